@@ -1,0 +1,153 @@
+"""The things in the stand-in AWS account."""
+
+import time
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from typing import Any, Literal
+
+REGION = "us-east-1"
+ACCOUNT = "123456789012"
+
+Json = dict[str, Any]
+Role = Literal["bastion", "control-plane", "node"]
+Lifecycle = Literal["Pending", "InService", "EnteringStandby", "Standby", "Terminating"]
+Power = Literal["pending", "running", "shutting-down", "terminated"]
+
+
+class AwsError(Exception):
+    def __init__(self, code: str, message: str, status: int = 400) -> None:
+        super().__init__(f"{code}: {message}")
+        self.code, self.message, self.status = code, message, status
+
+
+def invalid(message: str) -> AwsError:
+    return AwsError("ValidationError", message)
+
+
+def now() -> datetime:
+    return datetime.now(timezone.utc)
+
+
+@dataclass
+class Template:
+    id: str
+    name: str
+    latest: int = 1
+    default: int = 1
+    # Instances of these versions run, and never join the cluster.
+    broken: set[int] = field(default_factory=set)
+
+    def publish(self, *, broken: bool = False, make_default: bool = True) -> None:
+        self.latest += 1
+        if broken:
+            self.broken.add(self.latest)
+        if make_default:
+            self.default = self.latest
+
+
+@dataclass
+class Spec:
+    """A reference to a launch template: a number, `$Latest`, `$Default`, or None for absent."""
+
+    template: Template
+    version: str | None = "$Latest"
+
+    def resolved(self) -> "Spec":
+        aliases = {"$Latest": self.template.latest, "$Default": self.template.default}
+        version = self.version or "$Default"
+        return Spec(self.template, str(aliases.get(version, version)))
+
+
+# A string is the name of a launch configuration.
+Source = Spec | str
+
+
+@dataclass
+class Target:
+    state: Literal["initial", "healthy", "draining"]
+    since: float = field(default_factory=time.monotonic)
+
+
+@dataclass
+class Balancer:
+    """A target group, or a classic load balancer."""
+
+    name: str
+    classic: bool = False
+    draining_seconds: int = 2
+    targets: dict[str, Target] = field(default_factory=dict)
+
+    @property
+    def arn(self) -> str:
+        resource = f"targetgroup/{self.name}/73e2d6bc24d8a067"
+        return f"arn:aws:elasticloadbalancing:{REGION}:{ACCOUNT}:{resource}"
+
+
+@dataclass(eq=False)
+class Group:
+    name: str
+    tags: dict[str, str]
+    source: Source
+    desired: int
+    min: int
+    max: int
+    role: Role = "node"
+    # False for bastions, and for the groups of other clusters.
+    joins: bool = True
+    zones: tuple[str, ...] = (f"{REGION}a",)
+    # A mixed instances policy: instance types, each with a template of its own or none.
+    overrides: dict[str, Spec | None] = field(default_factory=dict)
+    balancers: list[Balancer] = field(default_factory=list)
+    suspended: set[str] = field(default_factory=set)
+    activities: list[Json] = field(default_factory=list)
+
+    boot_seconds: float = 0.3
+    listed_twice: bool = False
+    # While set, every launch fails with this message.
+    launch_failure: str | None = None
+    next_launch: float = 0
+
+    @property
+    def template(self) -> Template:
+        assert isinstance(self.source, Spec), f"{self.name} has a launch configuration"
+        return self.source.template
+
+    def target(self, instance_type: str) -> Source:
+        source = self.overrides.get(instance_type) or self.source
+        return source.resolved() if isinstance(source, Spec) else source
+
+
+@dataclass(eq=False)
+class Instance:
+    id: str
+    group: Group
+    zone: str
+    type: str
+    source: Source
+    address: str
+    tags: dict[str, str]
+    launched_at: datetime = field(default_factory=now)
+    power: Power = "pending"
+    # None once it has left its group.
+    lifecycle: Lifecycle | None = "Pending"
+    since: float = field(default_factory=time.monotonic)
+
+    @property
+    def node_name(self) -> str:
+        return f"ip-{self.address.replace('.', '-')}.ec2.internal"
+
+    @property
+    def alive(self) -> bool:
+        return self.power in ("pending", "running")
+
+    @property
+    def stale(self) -> bool:
+        return self.source != self.group.target(self.type)
+
+    @property
+    def broken(self) -> bool:
+        source = self.source
+        return isinstance(source, Spec) and int(source.version or 0) in source.template.broken
+
+    def enter(self, lifecycle: Lifecycle | None) -> None:
+        self.lifecycle, self.since = lifecycle, time.monotonic()

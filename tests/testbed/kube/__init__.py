@@ -1,0 +1,1 @@
+"""The Kubernetes control plane, and what stands in for its nodes."""

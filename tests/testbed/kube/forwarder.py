@@ -1,0 +1,61 @@
+"""A TCP forwarder between the binary and the API server, which a test can cut."""
+
+import contextlib
+import socket
+import socketserver
+import threading
+
+
+def _hang_up(*sockets: socket.socket) -> None:
+    for each in sockets:
+        with contextlib.suppress(OSError):
+            each.shutdown(socket.SHUT_RDWR)
+
+
+def _copy(source: socket.socket, sink: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        while data := source.recv(65536):
+            sink.sendall(data)
+    _hang_up(source, sink)
+
+
+class Forwarder(socketserver.ThreadingTCPServer):
+    daemon_threads = True
+    request_queue_size = 64
+
+    def __init__(self, upstream_port: int) -> None:
+        super().__init__(("127.0.0.1", 0), socketserver.BaseRequestHandler)
+        self.port = self.server_address[1]
+        self._upstream = ("127.0.0.1", upstream_port)
+        self._lock = threading.Lock()
+        self._clients: list[socket.socket] = []
+        self._cut = False
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def cut(self) -> None:
+        """Drops every connection, and each new one until `restore`."""
+        with self._lock:
+            self._cut = True
+            _hang_up(*self._clients)
+            self._clients.clear()
+
+    def restore(self) -> None:
+        self._cut = False
+
+    def close(self) -> None:
+        self.cut()
+        self.shutdown()
+        self.server_close()
+
+    def finish_request(self, request: object, client_address: object) -> None:
+        assert isinstance(request, socket.socket)
+        with self._lock:
+            if self._cut:
+                return
+            self._clients.append(request)
+        with socket.create_connection(self._upstream) as upstream:
+            replies = threading.Thread(target=_copy, args=(upstream, request), daemon=True)
+            replies.start()
+            _copy(request, upstream)
+            replies.join()

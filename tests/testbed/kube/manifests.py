@@ -1,0 +1,134 @@
+"""The Kubernetes objects of a test cluster."""
+
+import time
+
+from testbed.aws.model import Instance
+from testbed.kube.client import Json
+
+STATIC_PODS = ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "etcd-manager-main")
+CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
+EXCLUDED = "node.kubernetes.io/exclude-from-external-load-balancers"
+MIRROR = "kubernetes.io/config.mirror"
+VERSION = "v1.34.0"
+
+
+def _pod_spec(**fields: object) -> Json:
+    container = {"name": "main", "image": "example.invalid/never-pulled"}
+    return {"containers": [container], "terminationGracePeriodSeconds": 5, **fields}
+
+
+def node(instance: Instance) -> Json:
+    labels = {
+        "kubernetes.io/hostname": instance.node_name,
+        "topology.kubernetes.io/zone": instance.zone,
+        f"node-role.kubernetes.io/{instance.group.role}": "",
+    }
+    taints = []
+    if instance.group.role == "control-plane":
+        # kOps sets this label itself, so a roll must not take it for its own.
+        labels[EXCLUDED] = ""
+        taints.append({"key": CONTROL_PLANE, "effect": "NoSchedule"})
+    room = {"cpu": "4", "memory": "16Gi", "pods": "110"}
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": instance.node_name, "labels": labels},
+        "spec": {"providerID": f"aws:///{instance.zone}/{instance.id}", "taints": taints},
+        "status": {
+            "capacity": room,
+            "allocatable": room,
+            "addresses": [{"type": "InternalIP", "address": instance.address}],
+            "nodeInfo": {"kubeletVersion": VERSION},
+            "conditions": [ready_condition(ready=True)],
+        },
+    }
+
+
+def ready_condition(*, ready: bool) -> Json:
+    moment = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    return {"type": "Ready", "status": str(ready), "lastTransitionTime": moment}
+
+
+def mirror_pod(app: str, owner: Json) -> Json:
+    name, uid = owner["metadata"]["name"], owner["metadata"]["uid"]
+    return {
+        "metadata": {
+            "name": f"{app}-{name}",
+            "labels": {"k8s-app": app},
+            "annotations": {MIRROR: uid},
+            "ownerReferences": [
+                {"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid, "controller": True}
+            ],
+        },
+        "spec": _pod_spec(nodeName=name, priorityClassName="system-cluster-critical"),
+    }
+
+
+def pod_status(pod: Json, *, ready: bool) -> Json:
+    condition = ready_condition(ready=ready)
+    containers = [
+        {
+            "name": container["name"],
+            "image": container["image"],
+            "imageID": "",
+            "ready": ready,
+            "restartCount": 0,
+            "state": {"running": {}},
+        }
+        for container in pod["spec"]["containers"]
+    ]
+    return {
+        "phase": "Running",
+        "conditions": [condition, {**condition, "type": "ContainersReady"}],
+        "containerStatuses": containers,
+    }
+
+
+def _controller(kind: str, namespace: str, name: str, pod: Json, **fields: object) -> Json:
+    labels = {"app": name}
+    template = {"metadata": {"labels": labels}, "spec": pod}
+    return {
+        "apiVersion": "apps/v1",
+        "kind": kind,
+        "metadata": {"name": name, "namespace": namespace},
+        "spec": {"selector": {"matchLabels": labels}, "template": template, **fields},
+    }
+
+
+def network_daemon() -> Json:
+    pod = _pod_spec(priorityClassName="system-node-critical", tolerations=[{"operator": "Exists"}])
+    return _controller("DaemonSet", "kube-system", "cni", pod)
+
+
+def app(name: str, replicas: int) -> Json:
+    """Its pods avoid each other, so that every worker has some to drain."""
+    term = {
+        "labelSelector": {"matchLabels": {"app": name}},
+        "topologyKey": "kubernetes.io/hostname",
+    }
+    apart = {
+        "preferredDuringSchedulingIgnoredDuringExecution": [
+            {"weight": 100, "podAffinityTerm": term}
+        ]
+    }
+    pod = _pod_spec(affinity={"podAntiAffinity": apart})
+    return _controller("ReplicaSet", "default", name, pod, replicas=replicas)
+
+
+def budget(name: str, min_available: int) -> Json:
+    return {
+        "apiVersion": "policy/v1",
+        "kind": "PodDisruptionBudget",
+        "metadata": {"name": f"{name}-budget", "namespace": "default"},
+        "spec": {"minAvailable": min_available, "selector": {"matchLabels": {"app": name}}},
+    }
+
+
+def is_ready(thing: Json) -> bool:
+    conditions = thing.get("status", {}).get("conditions", [])
+    return any(c["type"] == "Ready" and c["status"] == "True" for c in conditions)
+
+
+def needs_draining(pod: Json) -> bool:
+    owners = {owner["kind"] for owner in pod["metadata"].get("ownerReferences", [])}
+    return not owners & {"DaemonSet", "Node"}
