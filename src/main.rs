@@ -1,1 +1,15 @@
-fn main(){}
+//! noderoll. docs/architecture.md says what each module is for, and what it may import.
+
+mod aws;
+mod cli;
+mod config;
+mod journal;
+mod kubernetes;
+mod ports;
+mod roll;
+mod runner;
+mod sim;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

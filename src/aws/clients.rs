@@ -1,0 +1,74 @@
+//! The SDK's clients, set up from the standard chain.
+
+use std::time::Duration;
+
+use aws_config::retry::RetryConfig;
+use aws_config::timeout::TimeoutConfig;
+use aws_config::{BehaviorVersion, Region, SdkConfig};
+use aws_smithy_http_client::tls::Provider;
+use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
+
+#[derive(Clone, Debug, Default)]
+pub struct AwsSource {
+    pub region: Option<String>,
+    pub profile: Option<String>,
+}
+
+pub struct Services {
+    pub autoscaling: aws_sdk_autoscaling::Client,
+    pub ec2: aws_sdk_ec2::Client,
+    pub classic: aws_sdk_elasticloadbalancing::Client,
+    pub elbv2: aws_sdk_elasticloadbalancingv2::Client,
+}
+
+pub struct Clients {
+    pub region: String,
+    pub retrying: Services,
+    /// For changes: after a retry, an error could hide a first attempt that worked.
+    pub once: Services,
+}
+
+impl Clients {
+    pub async fn load(source: &AwsSource) -> Option<Self> {
+        // ring, as kube uses: with two providers linked in, rustls cannot choose one.
+        let http = aws_smithy_http_client::Builder::new().build_with_connector_fn(|settings, components| {
+            let mut builder = aws_smithy_http_client::ConnectorBuilder::default();
+            builder.set_connector_settings(settings.cloned());
+            builder.set_sleep_impl(components.and_then(|components| components.sleep_impl()));
+            builder
+                .proxy_config(aws_smithy_http_client::proxy::ProxyConfig::from_env())
+                .tls_provider(Provider::Rustls(CryptoMode::Ring))
+                .build()
+        });
+        let timeouts = TimeoutConfig::builder()
+            .connect_timeout(Duration::from_secs(3))
+            .operation_attempt_timeout(Duration::from_secs(20))
+            .operation_timeout(Duration::from_secs(30));
+        let retries = RetryConfig::standard().with_max_attempts(3).with_initial_backoff(Duration::from_millis(200));
+        let mut loader = aws_config::defaults(BehaviorVersion::latest())
+            .http_client(http)
+            .timeout_config(timeouts.build())
+            .retry_config(retries);
+        if let Some(profile) = &source.profile {
+            loader = loader.profile_name(profile);
+        }
+        if let Some(region) = &source.region {
+            loader = loader.region(Region::new(region.clone()));
+        }
+        let config = loader.load().await;
+        let region = config.region().map(Region::to_string).filter(|region| !region.is_empty())?;
+        let once = config.to_builder().retry_config(RetryConfig::disabled()).build();
+        Some(Self { region, retrying: Services::new(&config), once: Services::new(&once) })
+    }
+}
+
+impl Services {
+    fn new(config: &SdkConfig) -> Self {
+        Self {
+            autoscaling: aws_sdk_autoscaling::Client::new(config),
+            ec2: aws_sdk_ec2::Client::new(config),
+            classic: aws_sdk_elasticloadbalancing::Client::new(config),
+            elbv2: aws_sdk_elasticloadbalancingv2::Client::new(config),
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! Finding the cluster's Auto Scaling groups, and reading them.
+
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
+
+use aws_sdk_autoscaling::types::{self as sdk, AutoScalingGroup, Filter};
+
+use super::clients::Clients;
+use super::errors::Named;
+use super::machines;
+use super::tags::{KOPS_CLUSTER, Membership, Tags, ownership_key};
+use super::templates::{self, Templates};
+use crate::roll::fleet::{Balancer, Fleet, Group, Instance, Lifecycle, Process, Role};
+use crate::roll::ids::{ClusterName, GroupName};
+use crate::roll::time::{Duration, Timestamp};
+use crate::roll::world::{Delays, LaunchFailure, ReadError};
+
+pub struct Discovery {
+    cluster: ClusterName,
+    /// These searches cost a call each, so one that finds nothing is not made again.
+    seeks_old_kops_groups: Cell<bool>,
+    seeks_detached: Cell<bool>,
+}
+
+impl Discovery {
+    pub fn new(cluster: &ClusterName) -> Self {
+        Self { cluster: cluster.clone(), seeks_old_kops_groups: Cell::new(true), seeks_detached: Cell::new(true) }
+    }
+
+    pub async fn fleet(&self, clients: &Clients) -> Result<Fleet, ReadError> {
+        let mut listed = describe(clients, "tag-key", &ownership_key(&self.cluster)).await?;
+        if self.seeks_old_kops_groups.get() {
+            let owned = listed.len();
+            for (name, group) in describe(clients, &format!("tag:{KOPS_CLUSTER}"), &self.cluster).await? {
+                listed.entry(name).or_insert(group);
+            }
+            self.seeks_old_kops_groups.set(listed.len() > owned || listed.is_empty());
+        }
+        let (mut fleet, mut members) = (Fleet::default(), Vec::new());
+        for (name, group) in &listed {
+            match tags(group).membership(&self.cluster) {
+                Membership::Foreign => {}
+                _ if group.status().is_some() => {
+                    fleet.skipped.extend([(name.clone(), "it is being deleted".to_owned())])
+                }
+                Membership::Skipped(why) => fleet.skipped.extend([(name.clone(), why.to_owned())]),
+                Membership::UnknownRole(tags) => fleet.unknown_roles.extend([(name.clone(), tags)]),
+                Membership::Member(role) => members.push((name, group, role)),
+            }
+        }
+        let templates = Templates::read(clients, members.iter().map(|(_, group, _)| *group)).await?;
+        let mut detached = BTreeMap::new();
+        if self.seeks_detached.get() && members.iter().any(|(_, group, _)| tags(group).get(KOPS_CLUSTER).is_some()) {
+            detached = machines::detached(clients, &self.cluster).await?;
+            self.seeks_detached.set(!detached.is_empty());
+        }
+        for (name, group, role) in members {
+            fleet.add(convert(name, group, role, &templates, detached.remove(name).unwrap_or_default()));
+        }
+        Ok(fleet)
+    }
+}
+
+async fn describe(
+    clients: &Clients,
+    filter: &str,
+    value: &str,
+) -> Result<BTreeMap<GroupName, AutoScalingGroup>, ReadError> {
+    let request = clients
+        .retrying
+        .autoscaling
+        .describe_auto_scaling_groups()
+        .filters(Filter::builder().name(filter).values(value).build())
+        .max_records(100);
+    let groups =
+        request.into_paginator().items().send().try_collect().await.named("autoscaling:DescribeAutoScalingGroups")?;
+    Ok(groups.into_iter().filter_map(|group| Some((group.auto_scaling_group_name()?.into(), group))).collect())
+}
+
+fn tags(group: &AutoScalingGroup) -> Tags<'_> {
+    Tags(group.tags().iter().filter_map(|tag| Some((tag.key()?, tag.value().unwrap_or_default()))).collect())
+}
+
+fn convert(
+    name: &GroupName,
+    group: &AutoScalingGroup,
+    role: Role,
+    templates: &Templates,
+    mut detached: Vec<Instance>,
+) -> Group {
+    let tags = tags(group);
+    let size = |size: Option<i32>| size.and_then(|size| u32::try_from(size).ok()).unwrap_or(0);
+    // kOps tags an instance before it detaches it. One that is still listed is an ordinary member.
+    detached.retain(|loose| group.instances().iter().all(|member| member.instance_id() != Some(&loose.id)));
+    let target_groups = group.target_group_arns().iter().cloned().map(Balancer::TargetGroup);
+    Group {
+        name: name.clone(),
+        arn: group.auto_scaling_group_arn().unwrap_or_default().to_owned(),
+        short_name: tags.short_name().unwrap_or(name).to_owned(),
+        role,
+        min: size(group.min_size()),
+        max: size(group.max_size()),
+        desired: size(group.desired_capacity()),
+        target: templates.target(group),
+        spans_zones: group.availability_zones().iter().collect::<BTreeSet<_>>().len() > 1,
+        obeys_balancer_health: group.health_check_type().is_some_and(|checks| checks.contains("ELB")),
+        balancers: target_groups.chain(group.load_balancer_names().iter().cloned().map(Balancer::Classic)).collect(),
+        suspended: group
+            .suspended_processes()
+            .iter()
+            .filter_map(|process| Process::parse(process.process_name()?))
+            .collect(),
+        marks: tags.marks(),
+        instances: group.instances().iter().filter_map(instance).chain(detached).collect(),
+    }
+}
+
+fn instance(instance: &sdk::Instance) -> Option<Instance> {
+    Some(Instance {
+        id: instance.instance_id()?.into(),
+        instance_type: instance.instance_type().unwrap_or_default().to_owned(),
+        lifecycle: match instance.lifecycle_state().map_or("unknown", |state| state.as_str()) {
+            "Pending" | "Pending:Wait" | "Pending:Proceed" => Lifecycle::Pending,
+            "InService" => Lifecycle::InService,
+            "EnteringStandby" => Lifecycle::EnteringStandby,
+            "Standby" => Lifecycle::Standby,
+            state if state.starts_with("Terminat") => Lifecycle::Terminating(state.to_owned()),
+            state => Lifecycle::Other(state.to_owned()),
+        },
+        healthy: instance.health_status().is_some_and(|status| status.eq_ignore_ascii_case("healthy")),
+        source: templates::source_of(instance),
+        weight: instance.weighted_capacity().and_then(|weight| weight.parse().ok()).unwrap_or(1),
+    })
+}
+
+pub async fn hook_delays(clients: &Clients, group: &GroupName) -> Result<Delays, ReadError> {
+    let reply = clients
+        .retrying
+        .autoscaling
+        .describe_lifecycle_hooks()
+        .auto_scaling_group_name(&**group)
+        .send()
+        .await
+        .named("autoscaling:DescribeLifecycleHooks")?;
+    let longest = |transition: &str| {
+        let hooks = reply
+            .lifecycle_hooks()
+            .iter()
+            .filter(|hook| hook.lifecycle_transition().is_some_and(|name| name.ends_with(transition)));
+        Duration::from_secs(hooks.map(|hook| hook.heartbeat_timeout().unwrap_or(3600)).max().unwrap_or(0).into())
+    };
+    Ok(Delays { launch_hook: longest("LAUNCHING"), termination_hook: longest("TERMINATING"), ..Delays::default() })
+}
+
+/// The first page holds the newest activities, and no older one matters.
+pub async fn launch_failure(clients: &Clients, group: &GroupName) -> Result<Option<LaunchFailure>, ReadError> {
+    let request =
+        clients.retrying.autoscaling.describe_scaling_activities().auto_scaling_group_name(&**group).max_records(50);
+    let reply = request.send().await.named("autoscaling:DescribeScalingActivities")?;
+    let failed = reply
+        .activities()
+        .iter()
+        .filter(|activity| activity.status_code().is_some_and(|code| matches!(code.as_str(), "Failed" | "Cancelled")));
+    let failures = failed.filter_map(|activity| {
+        let message = activity.status_message().or(activity.description())?.to_owned();
+        Some(LaunchFailure { at: Timestamp::from_second(activity.start_time()?.secs()).ok()?, message })
+    });
+    Ok(failures.max_by_key(|failure| failure.at))
+}

@@ -1,0 +1,74 @@
+//! Instances as EC2 sees them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use aws_sdk_ec2::types::{Filter, Instance as Ec2Instance};
+
+use super::clients::Clients;
+use super::errors::Named;
+use super::tags::KOPS_CLUSTER;
+use crate::roll::fleet::{Instance, Lifecycle};
+use crate::roll::ids::{GroupName, InstanceId};
+use crate::roll::time::Timestamp;
+use crate::roll::world::{Machine, ReadError};
+
+const DETACHED_FROM: &str = "kops.k8s.io/detached-from-asg";
+const VALUES_PER_FILTER: usize = 200;
+
+fn filter(name: &str, values: impl IntoIterator<Item = impl ToString>) -> Filter {
+    Filter::builder().name(name).set_values(Some(values.into_iter().map(|value| value.to_string()).collect())).build()
+}
+
+async fn describe(clients: &Clients, filters: Vec<Filter>) -> Result<Vec<Ec2Instance>, ReadError> {
+    let request = clients.retrying.ec2.describe_instances().set_filters(Some(filters)).max_results(1000);
+    let reservations = request.into_paginator().items().send().try_collect().await.named("ec2:DescribeInstances")?;
+    Ok(reservations.into_iter().flat_map(|reservation| reservation.instances.unwrap_or_default()).collect())
+}
+
+/// By filter, because one unknown id among `InstanceIds` fails the whole call.
+pub async fn read(clients: &Clients, ids: &BTreeSet<InstanceId>) -> Result<BTreeMap<InstanceId, Machine>, ReadError> {
+    let mut machines: BTreeMap<InstanceId, Machine> = ids.iter().map(|id| (id.clone(), Machine::Unlisted)).collect();
+    for chunk in Vec::from_iter(ids).chunks(VALUES_PER_FILTER) {
+        let found = describe(clients, vec![filter("instance-id", chunk)]).await?;
+        machines.extend(found.iter().filter_map(|instance| Some((instance.instance_id()?.into(), machine(instance)))));
+    }
+    Ok(machines)
+}
+
+fn machine(instance: &Ec2Instance) -> Machine {
+    match instance.state().and_then(|state| state.name()).map(|name| name.as_str()) {
+        Some("terminated") => Machine::Terminated,
+        Some("shutting-down") => Machine::ShuttingDown,
+        _ => Machine::Running {
+            launched: instance.launch_time().and_then(|time| Timestamp::from_second(time.secs()).ok()),
+        },
+    }
+}
+
+/// The instances that kOps tagged in order to detach them, by the group that they came from.
+pub async fn detached(clients: &Clients, cluster: &str) -> Result<BTreeMap<GroupName, Vec<Instance>>, ReadError> {
+    let filters = vec![
+        filter("tag-key", [DETACHED_FROM]),
+        filter("instance-state-name", ["pending", "running", "stopping", "stopped"]),
+    ];
+    let mut by_group = BTreeMap::<GroupName, Vec<Instance>>::new();
+    for instance in describe(clients, filters).await? {
+        let tag = |key| instance.tags().iter().find(|tag| tag.key() == Some(key)).and_then(|tag| tag.value());
+        let (Some(id), Some(group)) = (instance.instance_id(), tag(DETACHED_FROM)) else { continue };
+        // It may since have been attached to another group.
+        if tag(KOPS_CLUSTER) == Some(cluster) && tag("aws:autoscaling:groupName").is_none_or(|current| current == group)
+        {
+            let instance_type = instance.instance_type().map(|name| name.as_str().to_owned()).unwrap_or_default();
+            let loose = Instance {
+                id: id.into(),
+                instance_type,
+                lifecycle: Lifecycle::Detached,
+                healthy: true,
+                source: None,
+                weight: 1,
+            };
+            by_group.entry(group.into()).or_default().push(loose);
+        }
+    }
+    Ok(by_group)
+}

@@ -1,0 +1,94 @@
+//! What a group's tags say: whose it is, its role, and what a roll has changed on it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::roll::describe::list;
+use crate::roll::fleet::{GroupMarks, Process, RaisedMax, Role};
+
+pub const KOPS_CLUSTER: &str = "KubernetesCluster";
+/// Followed by the process. Its value is the roll's id.
+pub const SUSPENDED: &str = "noderoll.io/suspended-";
+/// `ROLL:FROM:TO`.
+pub const RAISED_MAX: &str = "noderoll.io/raised-max";
+
+pub fn ownership_key(cluster: &str) -> String {
+    format!("kubernetes.io/cluster/{cluster}")
+}
+
+pub struct Tags<'a>(pub BTreeMap<&'a str, &'a str>);
+
+#[derive(Debug, PartialEq)]
+pub enum Membership {
+    Foreign,
+    Skipped(&'static str),
+    UnknownRole(String),
+    Member(Role),
+}
+
+impl Tags<'_> {
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.get(key).copied()
+    }
+
+    pub fn membership(&self, cluster: &str) -> Membership {
+        match (self.get(KOPS_CLUSTER), self.get(&ownership_key(cluster))) {
+            (Some(owner), _) if owner != cluster => return Membership::Foreign,
+            (None, None) => return Membership::Foreign,
+            (None, Some(ownership)) if ownership != "owned" => {
+                return Membership::Skipped("its cluster tag does not say \"owned\"");
+            }
+            _ => {}
+        }
+        if self.get("eks:nodegroup-name").is_some() {
+            return Membership::Skipped("EKS manages it");
+        }
+        let names: Vec<&str> = self.0.keys().filter_map(|key| key.strip_prefix("k8s.io/role/")).collect();
+        let roles: Option<BTreeSet<Role>> = names.iter().map(|name| Role::parse(name)).collect();
+        // With several roles the earliest has the strictest rules. A bastion with a Node is none we know.
+        match roles.filter(|roles| roles.len() == 1 || !roles.contains(&Role::Bastion)) {
+            Some(roles) => Membership::Member(roles.first().copied().unwrap_or(Role::Node)),
+            None => Membership::UnknownRole(list(names.iter().map(|name| format!("k8s.io/role/{name}")))),
+        }
+    }
+
+    pub fn short_name(&self) -> Option<&str> {
+        ["kops.k8s.io/instancegroup", "alpha.eksctl.io/nodegroup-name", "eksctl.io/v1alpha2/nodegroup-name"]
+            .iter()
+            .find_map(|key| self.get(key))
+    }
+
+    pub fn marks(&self) -> GroupMarks {
+        let raised = |value: &str| {
+            let mut sizes = value.rsplit(':').map(|size| size.parse().ok());
+            Some(RaisedMax { to: sizes.next()??, from: sizes.next()?? })
+        };
+        GroupMarks {
+            suspended: self.0.keys().filter_map(|key| Process::parse(key.strip_prefix(SUSPENDED)?)).collect(),
+            raised_max: self.get(RAISED_MAX).and_then(raised),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Membership::*;
+    use super::*;
+
+    #[test]
+    fn groups_are_matched_exactly_and_an_unknown_role_is_never_a_worker() {
+        let of = |tags: &[(&'static str, &'static str)]| Tags(tags.iter().copied().collect()).membership("prod");
+        let (kops, eks) = (("KubernetesCluster", "prod"), ("kubernetes.io/cluster/prod", "owned"));
+        assert_eq!(of(&[eks]), Member(Role::Node));
+        assert_eq!(of(&[kops, ("k8s.io/role/master", "1")]), Member(Role::ControlPlane));
+        assert_eq!(
+            of(&[kops, ("k8s.io/role/node", "1"), ("k8s.io/role/control-plane", "1")]),
+            Member(Role::ControlPlane)
+        );
+        assert_eq!(of(&[("KubernetesCluster", "prod-2"), eks]), Foreign);
+        assert_eq!(of(&[("kubernetes.io/cluster/prod-2", "owned")]), Foreign);
+        assert!(matches!(of(&[("kubernetes.io/cluster/prod", "shared")]), Skipped(_)));
+        assert!(matches!(of(&[eks, ("eks:nodegroup-name", "a")]), Skipped(_)));
+        assert_eq!(of(&[kops, ("k8s.io/role/etcd", "1")]), UnknownRole("k8s.io/role/etcd".into()));
+        assert!(matches!(of(&[kops, ("k8s.io/role/bastion", "1"), ("k8s.io/role/node", "1")]), UnknownRole(_)));
+    }
+}

@@ -1,0 +1,147 @@
+//! Commands and their arguments.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::config::{AccessFlags, SelectionFlags, StrategyFlags};
+use crate::journal::Folder;
+use crate::roll::ids::ClusterName;
+
+const EXIT_CODES: &str = "Exit codes: 0 done or nothing to do; 1 error; 2 usage or settings; 3 stopped and resumable, or aborted; \
+                          4 refused before any change; 5 another runner has the cluster.";
+
+#[derive(Parser)]
+#[command(version, about, after_help = EXIT_CODES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Folder of the journals, one for each cluster [default: $XDG_STATE_HOME/noderoll]
+    #[arg(long, global = true, env = "NODEROLL_JOURNAL", value_name = "DIR", help_heading = "Global")]
+    pub journal: Option<PathBuf>,
+    /// Format of the log on stderr
+    #[arg(long, global = true, value_enum, default_value_t, value_name = "FORMAT", help_heading = "Global")]
+    pub log_format: Format,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show what is stale and why, and the order in which it would go. Changes nothing
+    Plan(PlanArgs),
+    /// Replace every stale instance, or go on with the unfinished roll
+    Roll {
+        /// Do it. Without this, only the plan is shown
+        #[arg(short, long)]
+        yes: bool,
+        #[command(flatten)]
+        plan: PlanArgs,
+    },
+    /// Go on with a roll that was stopped, paused or halted
+    Resume(TakeUpArgs),
+    /// Show the latest roll, and what it waits for
+    Status(ReadArgs),
+    /// Show every event of every roll
+    History(ReadArgs),
+    /// Check the whole cluster as a roll does between steps
+    Validate(ValidateArgs),
+    /// Stop the roll where it is, until `resume`
+    Pause(WhichCluster),
+    /// End the roll, and put back whatever it has not terminated
+    Abort(TakeUpArgs),
+    /// Check, copy or mend a journal
+    #[command(subcommand)]
+    Journal(JournalCommand),
+    /// Roll a simulated cluster. Needs no account and no network
+    Demo,
+}
+
+#[derive(Subcommand)]
+pub enum JournalCommand {
+    /// Check every event against the hash chain and the head
+    Verify(ReadArgs),
+    /// Write the journal to stdout as JSON Lines
+    Export(WhichCluster),
+    /// Read an export into a new journal
+    Import {
+        #[arg(value_parser = cluster_name)]
+        cluster: ClusterName,
+        /// The export [default: stdin]
+        file: Option<PathBuf>,
+    },
+    /// Keep a copy of a damaged journal, and rebuild it from what is sound
+    Repair(WhichCluster),
+}
+
+#[derive(Args)]
+pub struct PlanArgs {
+    /// The cluster's name, as in its groups' tags
+    #[arg(value_parser = cluster_name)]
+    pub cluster: ClusterName,
+    #[command(flatten)]
+    pub output: OutputFlag,
+    #[command(flatten)]
+    pub selection: SelectionFlags,
+    #[command(flatten)]
+    pub strategy: StrategyFlags,
+    #[command(flatten)]
+    pub access: AccessFlags,
+}
+
+#[derive(Args)]
+#[command(after_help = "A setting that is not given stays as the roll had it.")]
+pub struct TakeUpArgs {
+    #[command(flatten)]
+    pub which: WhichCluster,
+    #[command(flatten)]
+    pub output: OutputFlag,
+    #[command(flatten)]
+    pub strategy: StrategyFlags,
+    #[command(flatten)]
+    pub access: AccessFlags,
+}
+
+#[derive(Args)]
+pub struct ValidateArgs {
+    /// The cluster's name, as in its groups' tags
+    #[arg(value_parser = cluster_name)]
+    pub cluster: ClusterName,
+    #[command(flatten)]
+    pub output: OutputFlag,
+    #[command(flatten)]
+    pub access: AccessFlags,
+}
+
+#[derive(Args)]
+pub struct ReadArgs {
+    #[command(flatten)]
+    pub which: WhichCluster,
+    #[command(flatten)]
+    pub output: OutputFlag,
+}
+
+#[derive(Args)]
+pub struct WhichCluster {
+    /// Needed only where several journals fit
+    #[arg(value_parser = cluster_name)]
+    pub cluster: Option<ClusterName>,
+}
+
+#[derive(Args, Clone, Copy, Default)]
+pub struct OutputFlag {
+    /// Format of the result on stdout
+    #[arg(short = 'o', long = "output", value_enum, default_value_t, value_name = "FORMAT")]
+    pub format: Format,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+fn cluster_name(text: &str) -> Result<ClusterName, &'static str> {
+    let advice =
+        "a cluster's name has letters, digits, dots, hyphens and underscores; give the name alone, not an ARN or a URL";
+    Folder::is_usable_name(text).then(|| text.into()).ok_or(advice)
+}

@@ -1,0 +1,182 @@
+//! Reaching a cluster, with an error for each way in which that fails.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration as StdDuration;
+
+use async_trait::async_trait;
+use tokio::time::Instant;
+
+use super::failure::{Exit, Failure};
+use super::output::tell;
+use crate::aws::{Aws, AwsSource};
+use crate::config::AccessFlags;
+use crate::kubernetes::{KubeSource, Kubernetes};
+use crate::ports::{Clock, Cluster};
+use crate::roll::cluster::ClusterView;
+use crate::roll::event::Access;
+use crate::roll::fleet::Fleet;
+use crate::roll::health::mismatch;
+use crate::roll::ids::ClusterName;
+use crate::roll::time::{Duration, Timestamp};
+use crate::roll::world::{ApiStatus, CloudScope, CloudView, OwnHost, ReadError};
+use crate::runner::Ports;
+use crate::sim::Demo;
+
+/// How long a first read is retried: briefly where nothing answers, longer where AWS only throttles.
+const PATIENCE: StdDuration = StdDuration::from_secs(3);
+const PATIENCE_WHEN_THROTTLED: StdDuration = StdDuration::from_secs(120);
+
+struct SystemClock;
+
+#[async_trait(?Send)]
+impl Clock for SystemClock {
+    fn now(&self) -> Timestamp {
+        Timestamp::now()
+    }
+
+    async fn sleep(&self, span: Duration) {
+        tokio::time::sleep(span.unsigned_abs()).await;
+    }
+}
+
+pub struct Link {
+    pub cluster: ClusterName,
+    pub ports: Ports,
+    pub access: Access,
+    pub own_host: OwnHost,
+    kubernetes: Option<Rc<Kubernetes>>,
+}
+
+pub type Sighting = (Arc<ClusterView>, ApiStatus);
+
+impl Link {
+    /// A flag wins over what an unfinished roll `remembers`, and that over the environment.
+    pub async fn real(
+        cluster: &ClusterName,
+        flags: &AccessFlags,
+        remembers: &Access,
+        cloud_only: bool,
+    ) -> Result<Self, Failure> {
+        let source = AwsSource {
+            region: flags.region.clone().or(remembers.region.clone()),
+            profile: flags.profile.clone().or(remembers.profile.clone()),
+        };
+        let aws = Aws::connect(source, cluster).await.ok_or_else(|| {
+            Failure::usage("no AWS region is set; pass --region, or set AWS_REGION or the profile's region")
+        })?;
+        let source = KubeSource {
+            kubeconfig: flags.kubeconfig.clone().or(remembers.kubeconfig.as_ref().map(Into::into)),
+            context: flags.context.clone(),
+            preferred_context: remembers.context.clone(),
+        };
+        let kubernetes =
+            if cloud_only { None } else { Some(Rc::new(Kubernetes::connect(source).await.map_err(Failure::usage)?)) };
+        let access = flags.remembered(
+            Some(aws.region()),
+            kubernetes.as_ref().and_then(|kubernetes| kubernetes.context().map(str::to_owned)),
+        );
+        let ports = Ports {
+            cloud: Rc::new(aws),
+            cluster: kubernetes.clone().map(|kubernetes| kubernetes as Rc<dyn Cluster>),
+            clock: Rc::new(SystemClock),
+        };
+        Ok(Self { cluster: cluster.clone(), ports, access, own_host: own_host(), kubernetes })
+    }
+
+    pub fn simulated(cluster: &ClusterName, demo: &Demo, time: Option<Timestamp>) -> Result<Self, Failure> {
+        tell(&format!(
+            "This cluster is SIMULATED, at {} times real speed. Nothing here touches AWS or Kubernetes.",
+            Demo::SPEED
+        ));
+        let sim = demo.start(time).map_err(|error| {
+            Failure::error(format!("cannot read the simulated cluster: {error}; delete the demo's journal folder"))
+        })?;
+        let ports = Ports { cloud: sim.clone(), cluster: Some(sim.clone()), clock: sim };
+        Ok(Self {
+            cluster: cluster.clone(),
+            ports,
+            access: Access::default(),
+            own_host: OwnHost::default(),
+            kubernetes: None,
+        })
+    }
+
+    pub async fn read_cloud(&self, scope: &CloudScope) -> Result<CloudView, Failure> {
+        let (cluster, region) = (&self.cluster, self.access.region.as_deref().unwrap_or_default());
+        let view = retrying(async || self.ports.cloud.read(scope).await).await.map_err(|error| match error {
+            ReadError::Denied(cause) => {
+                Failure::error(format!("AWS access failed: {cause}. Renew the credentials, or pass --profile"))
+            }
+            other => Failure::error(format!(
+                "cannot read AWS in {region}: {other}. Check the network, the region and AWS_ENDPOINT_URL"
+            )),
+        })?;
+        let fleet = &view.fleet;
+        if fleet.groups().next().is_none() && fleet.skipped.is_empty() && fleet.unknown_roles.is_empty() {
+            return Err(Failure::error(format!(
+                "no Auto Scaling group in {region} is tagged kubernetes.io/cluster/{cluster} or KubernetesCluster={cluster}; \
+                 check the cluster's name, --region and --profile"
+            )));
+        }
+        Ok(view)
+    }
+
+    /// `None` with `--cloudonly`.
+    pub async fn read_cluster(&self) -> Option<Result<Sighting, ReadError>> {
+        let cluster = self.ports.cluster.as_ref()?;
+        let read = async || {
+            let api = cluster.probe().await?;
+            let view = match &self.kubernetes {
+                Some(kubernetes) => kubernetes.synced().await?,
+                None => cluster.cache()?,
+            };
+            Ok((view, api))
+        };
+        Some(retrying(read).await)
+    }
+
+    fn context(&self) -> String {
+        self.access.context.as_ref().map_or("the pod's own cluster".to_owned(), |context| format!("context {context}"))
+    }
+
+    pub fn check_match(&self, fleet: &Fleet, view: &ClusterView) -> Result<(), Failure> {
+        let Some(why) = mismatch(fleet, view) else { return Ok(()) };
+        Err(Failure::new(
+            Exit::Refused,
+            format!(
+                "{} is not {}: {why}. Nothing was changed; pass the right --context or --kubeconfig",
+                self.context(),
+                self.cluster
+            ),
+        ))
+    }
+
+    pub fn unreachable(&self, error: &ReadError) -> Failure {
+        let advice = match error {
+            ReadError::Denied(_) => "Renew the kubeconfig's credentials, or grant the permission",
+            _ => "Check the kubeconfig and the network. If the API is down for good, --cloudonly rolls without it",
+        };
+        Failure::error(format!("cannot read Kubernetes through {}: {error}. {advice}", self.context()))
+    }
+}
+
+async fn retrying<T>(read: impl AsyncFn() -> Result<T, ReadError>) -> Result<T, ReadError> {
+    let (start, mut pause) = (Instant::now(), StdDuration::from_millis(250));
+    loop {
+        match read().await {
+            Err(ReadError::Unavailable(_)) if start.elapsed() + pause < PATIENCE => {}
+            Err(ReadError::Throttled(_)) if start.elapsed() < PATIENCE_WHEN_THROTTLED => {}
+            result => return result,
+        }
+        tokio::time::sleep(pause).await;
+        pause = (pause * 2).min(StdDuration::from_secs(8));
+    }
+}
+
+/// Found without the metadata service: on Nitro the firmware names the instance, also inside a pod.
+fn own_host() -> OwnHost {
+    let tag = std::fs::read_to_string("/sys/devices/virtual/dmi/id/board_asset_tag").unwrap_or_default();
+    let node = std::env::var("NODE_NAME").ok().or(gethostname::gethostname().into_string().ok());
+    OwnHost { instance: tag.starts_with("i-").then(|| tag.trim().into()), node: node.map(Into::into) }
+}

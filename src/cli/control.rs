@@ -1,0 +1,89 @@
+//! `pause` and `abort`, through the runner if one is alive and on the journal if not.
+
+use std::time::Duration;
+
+use super::args::{TakeUpArgs, WhichCluster};
+use super::failure::{Exit, Failure};
+use super::journals::{self, Journals, Reached};
+use super::output::tell;
+use super::render;
+use super::rolling::take_up;
+use super::session::{Signals, conclude, operator};
+use super::socket::{Request, Response};
+use crate::journal::{Folder, Lock, Store};
+use crate::ports::Journal;
+use crate::roll::event::{Entry, Event};
+use crate::roll::report::Report;
+use crate::roll::state::{Roll, Status};
+use crate::roll::time::Timestamp;
+
+pub async fn pause(journals: &Journals, which: &WhichCluster) -> Result<Exit, Failure> {
+    let folder = journals.existing(which).await?;
+    if let Reached::Journal(lock) = journals::reach(&folder, &Request::Pause { by: operator() }).await? {
+        let (mut store, mut roll) = open(lock)?;
+        if roll.status.is_final() {
+            tell(&format!("There is nothing to pause: the latest roll is {}.", roll.status));
+            return Ok(Exit::Done);
+        }
+        record(&mut store, &mut roll, Event::Paused { by: operator() })?;
+    }
+    let report = journals::report(&folder).await?.ok_or_else(|| journals::no_roll(&folder))?;
+    tell(&render::next_step(&report));
+    Ok(Exit::Done)
+}
+
+pub async fn abort(journals: &Journals, args: &TakeUpArgs) -> Result<Exit, Failure> {
+    let mut signals = Signals::catch()?;
+    let folder = journals.existing(&args.which).await?;
+    let (lock, delegated) = signals.or_stop(leave_it_to_any_runner(&folder, args)).await?;
+    let (mut store, mut roll) = open(lock)?;
+    let has_work = match roll.status {
+        Status::Completed => false,
+        Status::Aborted => !delegated && (!roll.given_up.is_empty() || roll.outstanding() != roll.left_behind),
+        _ => true,
+    };
+    let report = if has_work {
+        // Recorded before any cluster is reached, so that it holds even if none can be.
+        let strategy = args.strategy.over(&roll.strategy)?;
+        record(&mut store, &mut roll, Event::AbortRequested { by: operator(), strategy })?;
+        take_up(store, roll, signals, args.output.format, &args.strategy, &args.access).await?
+    } else {
+        let report = Report::new(&roll, None, roll.last_event);
+        conclude(args.output.format, &report).map(|()| report)?
+    };
+    let all_undone = report.status == Status::Aborted && report.marks.is_empty() && report.gave_up.is_empty();
+    Ok(if all_undone || report.status == Status::Completed { Exit::Done } else { Exit::Stopped })
+}
+
+/// Returns the lock once no runner has it, and whether a runner took the order.
+async fn leave_it_to_any_runner(folder: &Folder, args: &TakeUpArgs) -> Result<(Lock, bool), Failure> {
+    let mut delegated = false;
+    loop {
+        match journals::reach(folder, &Request::Status).await? {
+            Reached::Journal(lock) => return Ok((lock, delegated)),
+            Reached::Runner(Response::Status { runner, strategy, .. }) if !delegated => {
+                let strategy = args.strategy.over(&strategy.unwrap_or_default())?;
+                if let Reached::Journal(lock) =
+                    journals::reach(folder, &Request::Abort { by: operator(), strategy }).await?
+                {
+                    return Ok((lock, false));
+                }
+                tracing::info!("{} is undoing the roll; waiting for it", runner.escape_debug());
+                delegated = true;
+            }
+            Reached::Runner(_) => tokio::time::sleep(Duration::from_millis(250)).await,
+        }
+    }
+}
+
+fn open(lock: Lock) -> Result<(Store, Roll), Failure> {
+    let (store, roll) = Store::open(lock)?;
+    let roll = roll.ok_or_else(|| journals::no_roll(store.folder()))?;
+    Ok((store, roll))
+}
+
+fn record(store: &mut Store, roll: &mut Roll, event: Event) -> Result<(), Failure> {
+    let at = Timestamp::now().max(roll.last_event);
+    roll.apply(&event, at).map_err(|illegal| Failure::error(illegal.why))?;
+    store.append(&[Entry { at, roll: roll.id.clone(), event }]).map_err(Failure::error)
+}

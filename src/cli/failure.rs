@@ -1,0 +1,74 @@
+//! How a command ends.
+
+use crate::config::ZeroBudget;
+use crate::journal::JournalError;
+use crate::roll::describe::printable;
+use crate::roll::selection::SelectionError;
+use crate::runner::RunError;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Exit {
+    Done = 0,
+    Error = 1,
+    Usage = 2,
+    Stopped = 3,
+    Refused = 4,
+    Busy = 5,
+}
+
+#[derive(Debug)]
+pub struct Failure {
+    pub exit: Exit,
+    /// Names the cause and the next step. Safe to print.
+    pub message: String,
+}
+
+impl Failure {
+    pub fn new(exit: Exit, message: impl ToString) -> Self {
+        Self { exit, message: printable(&message.to_string()) }
+    }
+
+    pub fn error(message: impl ToString) -> Self {
+        Self::new(Exit::Error, message)
+    }
+
+    pub fn usage(message: impl ToString) -> Self {
+        Self::new(Exit::Usage, message)
+    }
+}
+
+impl From<JournalError> for Failure {
+    fn from(error: JournalError) -> Self {
+        match &error {
+            JournalError::Damaged { folder, .. } => {
+                let cluster = folder.file_name().unwrap_or_default().display();
+                Self::error(format!("{error}. Nothing was changed. Run `noderoll journal repair {cluster}`"))
+            }
+            _ => Self::error(error),
+        }
+    }
+}
+
+impl From<RunError> for Failure {
+    fn from(error: RunError) -> Self {
+        match error {
+            RunError::Displaced(_) => Self::new(Exit::Busy, format!("{error}; wait for it to end, or stop it there")),
+            RunError::Journal(_) => {
+                Self::error(format!("{error}. Nothing was done that is not recorded; `noderoll resume` goes on"))
+            }
+            RunError::Illegal(_) => Self::error(error),
+        }
+    }
+}
+
+impl From<ZeroBudget> for Failure {
+    fn from(error: ZeroBudget) -> Self {
+        Self::usage(error)
+    }
+}
+
+impl From<SelectionError> for Failure {
+    fn from(error: SelectionError) -> Self {
+        Self::usage(error)
+    }
+}

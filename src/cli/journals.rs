@@ -1,0 +1,149 @@
+//! Finding a cluster's journal, and getting at it whether or not a runner has it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::args::WhichCluster;
+use super::failure::{Exit, Failure};
+use super::socket::{self, Request, Response};
+use crate::journal::{Folder, Lock, Store};
+use crate::roll::describe::list;
+use crate::roll::ids::ClusterName;
+use crate::roll::report::Report;
+use crate::roll::time::Timestamp;
+use crate::sim::Demo;
+
+/// A pause is answered once the calls in flight have ended, which can take as long as their timeouts.
+const PATIENCE: Duration = Duration::from_secs(90);
+const PATIENCE_FOR_STATUS: Duration = Duration::from_secs(15);
+
+pub struct Journals {
+    root: Option<PathBuf>,
+}
+
+pub enum Reached {
+    Journal(Lock),
+    Runner(Response),
+}
+
+impl Journals {
+    pub fn new(flag: Option<PathBuf>) -> Self {
+        let state = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+        let default = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+        Self { root: flag.or(default.map(|state| state.join("noderoll"))) }
+    }
+
+    fn root(&self) -> Result<&PathBuf, Failure> {
+        self.root
+            .as_ref()
+            .ok_or_else(|| Failure::usage("there is no home folder to keep the journal in; pass --journal"))
+    }
+
+    pub fn of(&self, cluster: &ClusterName) -> Result<Folder, Failure> {
+        Ok(Folder::of(self.root()?, cluster))
+    }
+
+    /// The named cluster's journal. Unnamed: the only one, or the only one with an unfinished roll.
+    pub async fn existing(&self, which: &WhichCluster) -> Result<Folder, Failure> {
+        let (root, mut all) = (self.root()?.display(), Folder::all(self.root()?));
+        let names = list(all.iter().map(|folder| &folder.cluster));
+        let others = if all.is_empty() { String::new() } else { format!(" (it has: {names})") };
+        let none = |what: String| {
+            Failure::error(format!(
+                "{root} has no journal{what}{others}; start a roll with `noderoll roll CLUSTER --yes`, or pass --journal"
+            ))
+        };
+        if let Some(cluster) = &which.cluster {
+            return Some(self.of(cluster)?).filter(Folder::exists).ok_or_else(|| none(format!(" for {cluster}")));
+        }
+        if all.len() <= 1 {
+            return all.pop().ok_or_else(|| none(String::new()));
+        }
+        let mut unfinished = Vec::new();
+        for folder in &all {
+            // A journal that cannot be read may be the one that is meant.
+            if !report(folder).await.is_ok_and(|report| report.is_none_or(|report| report.status.is_final())) {
+                unfinished.push(folder.clone());
+            }
+        }
+        all.retain(|folder| !Demo::in_folder(folder.path()).exists());
+        match (&unfinished[..], &all[..]) {
+            ([only], _) | ([], [only]) => Ok(only.clone()),
+            _ => Err(Failure::usage(format!("several clusters fit; name one of: {names}"))),
+        }
+    }
+}
+
+/// Takes the journal's lock, or puts the request to the runner that has it. A mere reader holds
+/// the lock only briefly, and is waited for.
+pub async fn reach(folder: &Folder, request: &Request) -> Result<Reached, Failure> {
+    let patience = if matches!(request, Request::Status) { PATIENCE_FOR_STATUS } else { PATIENCE };
+    let keep_trying = async {
+        loop {
+            if let Some(lock) = folder.try_lock()? {
+                return Ok(Reached::Journal(lock));
+            }
+            match socket::ask(folder.path(), request).await {
+                Ok(Response::Refused(why)) => return Err(Failure::error(why)),
+                Ok(response) => return Ok(Reached::Runner(response)),
+                Err(_) => tokio::time::sleep(Duration::from_millis(25)).await,
+            }
+        }
+    };
+    let silent = |_| {
+        Failure::error(format!(
+            "another process holds {} and does not answer; if it is stopped, continue or kill it",
+            folder.path().display()
+        ))
+    };
+    tokio::time::timeout(patience, keep_trying).await.map_err(silent)?
+}
+
+/// Fails with exit 5 if a runner has the journal.
+pub async fn lock(folder: &Folder) -> Result<Lock, Failure> {
+    match reach(folder, &Request::Status).await? {
+        Reached::Journal(lock) => Ok(lock),
+        Reached::Runner(Response::Status { runner, report, .. }) => {
+            let roll = report
+                .filter(|report| !report.status.is_final())
+                .map_or("a roll".to_owned(), |report| format!("roll {}", report.roll));
+            let cluster = &folder.cluster;
+            Err(Failure::new(
+                Exit::Busy,
+                format!(
+                    "{runner} is running {roll} of {cluster}; watch it with `noderoll status {cluster}`, or stop it with `noderoll pause {cluster}`"
+                ),
+            ))
+        }
+        Reached::Runner(_) => Err(unexpected()),
+    }
+}
+
+/// The latest roll, if there has been one.
+pub async fn report(folder: &Folder) -> Result<Option<Report>, Failure> {
+    match reach(folder, &Request::Status).await? {
+        Reached::Journal(lock) => Ok(Store::open(lock)?.1.map(|roll| Report::new(&roll, None, Timestamp::now()))),
+        Reached::Runner(Response::Status { report, .. }) => Ok(report.map(|report| *report)),
+        Reached::Runner(_) => Err(unexpected()),
+    }
+}
+
+/// Every event, checked, as it is stored.
+pub async fn history(folder: &Folder) -> Result<Vec<String>, Failure> {
+    match reach(folder, &Request::History).await? {
+        Reached::Journal(lock) => Ok(Store::open(lock)?.0.history()?),
+        Reached::Runner(Response::History(lines)) => Ok(lines),
+        Reached::Runner(_) => Err(unexpected()),
+    }
+}
+
+pub fn no_roll(folder: &Folder) -> Failure {
+    Failure::error(format!(
+        "the journal of {0} holds no roll; start one with `noderoll roll {0} --yes`",
+        folder.cluster
+    ))
+}
+
+pub fn unexpected() -> Failure {
+    Failure::error("the runner gave an answer to another question; use the same version of noderoll as it does")
+}

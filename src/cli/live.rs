@@ -1,0 +1,82 @@
+//! The view of a running roll on a terminal.
+
+use std::time::{Duration, Instant};
+
+use console::{Style, Term};
+
+use super::output::{canvas, has_live_view, tell};
+use super::render::{progress, waiting};
+use crate::roll::describe::printable;
+use crate::roll::event::State;
+use crate::roll::report::{Report, UpdateReport};
+
+const REFRESH: Duration = Duration::from_millis(200);
+const BAR_WIDTH: usize = 20;
+
+/// Never returns.
+pub async fn show(report: impl Fn() -> Option<Report>) {
+    if !has_live_view() {
+        return std::future::pending().await;
+    }
+    let mut drawn = Instant::now();
+    loop {
+        tokio::time::sleep(REFRESH).await;
+        // In the demo, tokio's time runs faster than the terminal's.
+        if drawn.elapsed() >= REFRESH / 2
+            && let Some(report) = report()
+        {
+            draw(&report);
+            drawn = Instant::now();
+        }
+    }
+}
+
+pub fn finish(report: Option<&Report>) {
+    if let Some(report) = report.filter(|_| has_live_view()) {
+        draw(report);
+        canvas().finish();
+        tell("");
+    }
+}
+
+fn draw(report: &Report) {
+    let (rows, columns) = Term::stderr().size();
+    let lines = frame(report, usize::from(rows).saturating_sub(2));
+    let fitted: Vec<_> =
+        lines.iter().map(|line| console::truncate_str(line, usize::from(columns).saturating_sub(1), "…")).collect();
+    canvas().set_message(fitted.join("\n"));
+}
+
+fn frame(report: &Report, rows: usize) -> Vec<String> {
+    let style = Style::new().for_stderr();
+    let estimate =
+        if report.seconds_left.is_none() && report.runner.is_some() { ", time left not known yet" } else { "" };
+    let title = format!("{}: {}, {}{estimate}", report.cluster, report.status, progress(report));
+    let mut lines = vec![style.clone().bold().apply_to(printable(&title)).to_string()];
+    lines.extend(report.waiting_for.iter().map(|wait| format!("  {}", printable(wait))));
+
+    let is_shown = |update: &&UpdateReport| update.in_flight || update.deadline.is_some();
+    let crowded = report.groups.len() + 2 * report.updates.iter().filter(is_shown).count() + lines.len() > rows;
+    let width = report.groups.iter().map(|group| group.instance_group.len()).max().unwrap_or(0);
+    for group in &report.groups {
+        let updates: Vec<_> =
+            report.updates.iter().filter(is_shown).filter(|update| update.group == group.name).collect();
+        if crowded && updates.is_empty() {
+            continue;
+        }
+        let filled = BAR_WIDTH * group.done / group.total.max(1);
+        let bar = format!(
+            "{}{}",
+            style.clone().green().apply_to("█".repeat(filled)),
+            style.clone().dim().apply_to("░".repeat(BAR_WIDTH - filled))
+        );
+        lines.push(format!("  {:width$}  {bar} {}/{}", printable(&group.instance_group), group.done, group.total));
+        for update in updates {
+            let colour = if update.state == State::Terminating { style.clone().yellow() } else { style.clone().cyan() };
+            lines.push(format!("    {} {}", printable(&update.instance), colour.apply_to(update.state)));
+            lines.extend(waiting(report, update).map(|wait| format!("      waits for {}", printable(&wait))));
+        }
+    }
+    lines.truncate(rows.max(1));
+    lines
+}

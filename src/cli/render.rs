@@ -1,0 +1,196 @@
+//! Plans and reports as text. Everything that came from outside passes through `printable`.
+
+use comfy_table::Table;
+
+use crate::roll::describe::printable;
+use crate::roll::event::State;
+use crate::roll::fleet::ControlPlane;
+use crate::roll::ids::GroupName;
+use crate::roll::plan::Plan;
+use crate::roll::report::{Report, UpdateReport};
+use crate::roll::state::Status;
+use crate::roll::time::{Duration, spell};
+
+#[derive(Default)]
+pub struct Page(String);
+
+impl Page {
+    pub fn line(&mut self, text: impl AsRef<str>) {
+        self.0 += &printable(text.as_ref());
+        self.0.push('\n');
+    }
+
+    pub fn section(&mut self, title: &str, items: impl IntoIterator<Item = impl AsRef<str>>) {
+        for (index, item) in items.into_iter().enumerate() {
+            if index == 0 {
+                self.0 += &format!("\n{title}:\n");
+            }
+            self.line(format!("  {}", item.as_ref()));
+        }
+    }
+
+    pub fn table<const N: usize>(&mut self, header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+        let mut table = Table::new();
+        table
+            .load_style(comfy_table::presets::NOTHING)
+            .set_header(header)
+            .add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell))));
+        table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+        if !table.is_empty() {
+            self.0 += &format!("\n{}\n", table.trim_fmt());
+        }
+    }
+
+    pub fn text(self) -> String {
+        self.0
+    }
+}
+
+pub fn control_plane(control_plane: ControlPlane) -> String {
+    match control_plane.members {
+        0 => "The control plane is not in these groups.".to_owned(),
+        members if control_plane.highly_available => {
+            format!("The control plane has {members} members and is highly available.")
+        }
+        1 => "The control plane has a single member.".to_owned(),
+        members => format!("The control plane has {members} members, and no quorum without either."),
+    }
+}
+
+pub fn plan(plan: &Plan) -> String {
+    let mut page = Page::default();
+    page.line(format!("Cluster {}. {}", plan.cluster, control_plane(plan.control_plane)));
+    page.table(
+        ["GROUP", "ROLE", "DESIRED", "STALE", "SURGE", "UNAVAILABLE", "TARGET"],
+        plan.groups.iter().map(|group| {
+            let if_selected = |count: u32| if group.selected { count.to_string() } else { "-".to_owned() };
+            let (surge, unavailable) = (if_selected(group.budget.surge), if_selected(group.budget.unavailable));
+            [
+                group.instance_group.clone(),
+                group.role.to_string(),
+                group.desired.to_string(),
+                if_selected(group.stale),
+                surge,
+                unavailable,
+                group.target.to_string(),
+            ]
+        }),
+    );
+    let short_name = |name: &GroupName| {
+        plan.groups
+            .iter()
+            .find(|group| group.name == *name)
+            .map(|group| group.instance_group.clone())
+            .unwrap_or_default()
+    };
+    page.table(
+        ["#", "INSTANCE", "GROUP", "REASON"],
+        plan.updates.iter().zip(1..).map(|(update, position)| {
+            [format!("{position}"), update.instance.to_string(), short_name(&update.group), update.reason.to_string()]
+        }),
+    );
+    page.section("Skipped", plan.skipped.iter().map(|skipped| format!("{}: {}", skipped.group, skipped.reason)));
+    page.section("Notes", &plan.notes);
+    page.section(
+        "Blockers",
+        plan.blockers.iter().map(|blocker| format!("{}: {}; {}", blocker.object, blocker.message, blocker.remedy)),
+    );
+    page.line("");
+    page.line(match plan.updates.len() {
+        0 => "No instance needs replacing.".to_owned(),
+        count => format!("To replace: {count}. Most extra instances at once: {}.", plan.peak_surge),
+    });
+    page.text()
+}
+
+pub fn progress(report: &Report) -> String {
+    let done = report.updates.iter().filter(|update| update.state == State::Done).count();
+    let left = report
+        .seconds_left
+        .filter(|_| report.runner.is_some())
+        .map(|seconds| format!(", about {} left", spell(Duration::from_secs(seconds))));
+    format!("{done} of {} done{}", report.updates.len(), left.unwrap_or_default())
+}
+
+pub fn waiting(report: &Report, update: &UpdateReport) -> Option<String> {
+    let reason = update.waiting_for.as_ref()?;
+    let waited = update
+        .waiting_since
+        .filter(|_| report.runner.is_some())
+        .map(|since| Duration::from_secs(report.as_of.duration_since(since).as_secs()));
+    Some(waited.map_or_else(|| reason.clone(), |waited| format!("{reason} ({})", spell(waited))))
+}
+
+pub fn status(report: &Report) -> String {
+    let mut page = Page::default();
+    page.line(format!("Roll {} of {}: {}, {}.", report.roll, report.cluster, report.status, progress(report)));
+    page.line(format!("Started {:.0} by {}.", report.started, report.started_by));
+    report.runner.iter().for_each(|runner| page.line(format!("Run by {runner}.")));
+    let short_name = |name: &GroupName| {
+        report
+            .groups
+            .iter()
+            .find(|group| group.name == *name)
+            .map(|group| group.instance_group.clone())
+            .unwrap_or_default()
+    };
+    page.table(
+        ["INSTANCE", "GROUP", "STATE", "REPLACEMENT", "WAITING FOR"],
+        report.updates.iter().map(|update| {
+            let ending = update.ending.filter(|_| update.replacement.is_none()).map(|ending| format!("({ending})"));
+            let replacement = update.replacement.as_ref().map_or("-".to_owned(), ToString::to_string);
+            [
+                update.instance.to_string(),
+                short_name(&update.group),
+                update.state.to_string(),
+                replacement,
+                waiting(report, update).or(ending).unwrap_or_default(),
+            ]
+        }),
+    );
+    page.section("Also", &report.waiting_for);
+    page.section(if report.status.is_final() { "Not put back" } else { "Changed, and to be put back" }, &report.marks);
+    page.line("");
+    page.text() + &next_step(report)
+}
+
+/// Why the roll is not going on, and the command that makes it.
+pub fn next_step(report: &Report) -> String {
+    let mut page = Page::default();
+    let (resume, abort) =
+        (format!("`noderoll resume {}`", report.cluster), format!("`noderoll abort {}`", report.cluster));
+    match (report.status, &report.halt) {
+        (Status::Running | Status::Aborting, _) if report.runner.is_some() => {}
+        (Status::Running, _) => page.line(format!("No runner is at work. Go on with {resume}, or undo with {abort}.")),
+        (Status::Aborting, _) => page.line(format!("The abort is unfinished. Finish it with {abort}.")),
+        (Status::Halted, Some(halt)) => {
+            page.line(format!("Halted: {}.", halt.message.trim_end_matches('.')));
+            page.line(format!("{}. Then go on with {resume}, or undo with {abort}.", halt.remedy));
+        }
+        (Status::Paused | Status::Halted, _) => {
+            page.line(format!(
+                "Paused by {}. Go on with {resume}, or undo with {abort}.",
+                report.paused_by.as_deref().unwrap_or("an operator")
+            ));
+        }
+        (Status::Aborted, _) if !report.gave_up.is_empty() => {
+            report.gave_up.iter().for_each(|why| page.line(format!("Gave up: {why}.")));
+            page.line(format!("Once that is mended, {abort} tries again."));
+        }
+        (Status::Aborted | Status::Completed, _) => {}
+    }
+    page.text()
+}
+
+/// What a runner says as it exits.
+pub fn farewell(report: &Report) -> String {
+    let mut page = Page::default();
+    let status =
+        if report.status.is_active() { "interrupted".to_owned() } else { report.status.to_string().to_lowercase() };
+    let took = spell(Duration::from_secs(report.as_of.duration_since(report.started).as_secs()));
+    page.line(format!("Roll {} of {} {status} after {took}: {}.", report.roll, report.cluster, progress(report)));
+    if report.status.is_final() {
+        page.section("Not put back", &report.marks);
+    }
+    page.text() + &next_step(report)
+}

@@ -1,0 +1,186 @@
+//! The commands that roll: `roll`, `resume` and `demo`.
+
+use super::args::{Format, PlanArgs, TakeUpArgs};
+use super::connect::Link;
+use super::failure::{Exit, Failure};
+use super::inspect::{draw_up, draw_up_real, show_plan};
+use super::journals::{self, Journals};
+use super::output::tell;
+use super::session::{Session, Signals, conclude, exit_of, new_roll_id, operator};
+use crate::config::{AccessFlags, StrategyFlags};
+use crate::journal::Store;
+use crate::roll::event::Event;
+use crate::roll::plan::resumption;
+use crate::roll::report::Report;
+use crate::roll::selection::Selection;
+use crate::roll::state::{Roll, Status};
+use crate::roll::strategy::Strategy;
+use crate::roll::time::Timestamp;
+use crate::roll::world::CloudScope;
+use crate::sim::{DEMO_CLUSTER, Demo};
+
+pub async fn dry_run(journals: &Journals, args: &PlanArgs) -> Result<Exit, Failure> {
+    let (_, plan, _) = draw_up_real(args).await?;
+    let exit = show_plan(args.output.format, &plan)?;
+    let folder = journals.of(&args.cluster)?;
+    let latest = if folder.exists() { journals::report(&folder).await? } else { None };
+    match latest.filter(|report| !report.status.is_final()) {
+        Some(report) => tell(&format!(
+            "Nothing was changed. A roll is unfinished ({}), and --yes goes on with that one.",
+            report.status
+        )),
+        None if exit == Exit::Done && (plan.cleans_up || !plan.updates.is_empty()) => {
+            tell("Nothing was changed. Add --yes to roll.")
+        }
+        None => {}
+    }
+    Ok(exit)
+}
+
+pub async fn roll(journals: &Journals, args: &PlanArgs) -> Result<Exit, Failure> {
+    let (folder, mut signals, format) = (journals.of(&args.cluster)?, Signals::catch()?, args.output.format);
+    if folder.exists()
+        && let (store, Some(roll)) = Store::open(signals.or_stop(journals::lock(&folder)).await?)?
+        && !roll.status.is_final()
+    {
+        if roll.charter.selection != args.selection.selection() {
+            return Err(Failure::usage(format!(
+                "roll {} is unfinished, and has another selection; finish it with `noderoll resume {1}`, or end it with `noderoll abort {1}`",
+                roll.id, args.cluster
+            )));
+        }
+        return take_up(store, roll, signals, format, &args.strategy, &args.access)
+            .await
+            .map(|report| exit_of(&report));
+    }
+
+    let (link, plan, opening) = signals.or_stop(draw_up_real(args)).await?;
+    let proceeds = plan.blockers.is_empty() && (plan.cleans_up || !plan.updates.is_empty());
+    // With -o json, stdout holds one document: the plan, or else how the roll ended.
+    if !proceeds || format == Format::Text {
+        show_plan(format, &plan)?;
+    }
+    if let Some(blocker) = plan.blockers.first() {
+        return Err(Failure::new(
+            Exit::Refused,
+            format!("nothing was changed, because of {}: {}; {}", blocker.object, blocker.message, blocker.remedy),
+        ));
+    } else if !proceeds {
+        return Ok(Exit::Done);
+    }
+    warn_if_cloud_only(link.ports.cluster.is_none());
+    let (store, roll) = Store::open(signals.or_stop(journals::lock(&folder)).await?)?;
+    if let Some(other) = roll.as_ref().filter(|roll| !roll.status.is_final()) {
+        return Err(Failure::new(
+            Exit::Busy,
+            format!("roll {} began while this one was planned; see `noderoll status {}`", other.id, args.cluster),
+        ));
+    }
+    Session { store, roll, id: new_roll_id(), signals, format }
+        .run(async { Ok((link, opening)) })
+        .await
+        .map(|report| exit_of(&report))
+}
+
+pub async fn resume(journals: &Journals, args: &TakeUpArgs) -> Result<Exit, Failure> {
+    let mut signals = Signals::catch()?;
+    let folder = journals.existing(&args.which).await?;
+    let (store, roll) = Store::open(signals.or_stop(journals::lock(&folder)).await?)?;
+    let roll = roll.ok_or_else(|| journals::no_roll(&folder))?;
+    if roll.status.is_final() {
+        let report = Report::new(&roll, None, roll.last_event);
+        conclude(args.output.format, &report)?;
+        tell(&format!("There is nothing to resume. `noderoll roll {} --yes` starts a new roll.", folder.cluster));
+        return Ok(exit_of(&report));
+    }
+    take_up(store, roll, signals, args.output.format, &args.strategy, &args.access).await.map(|report| exit_of(&report))
+}
+
+/// Runs an unfinished roll, or an unfinished abort.
+pub async fn take_up(
+    store: Store,
+    roll: Roll,
+    signals: Signals,
+    format: Format,
+    strategy: &StrategyFlags,
+    access: &AccessFlags,
+) -> Result<Report, Failure> {
+    let (strategy, demo) = (strategy.over(&roll.strategy)?, Demo::in_folder(store.folder().path()));
+    warn_if_cloud_only(strategy.cloud_only);
+    let session = Session { store, roll: Some(roll.clone()), id: roll.id.clone(), signals, format };
+    session.run(prepare_to_resume(roll, strategy, access, demo)).await
+}
+
+async fn prepare_to_resume(
+    roll: Roll,
+    strategy: Strategy,
+    access: &AccessFlags,
+    demo: Demo,
+) -> Result<(Link, Vec<Event>), Failure> {
+    let charter = &roll.charter;
+    let link = if demo.exists() {
+        Link::simulated(&charter.cluster, &demo, Some(roll.last_event))?
+    } else {
+        Link::real(&charter.cluster, access, &charter.access, strategy.cloud_only).await?
+    };
+    let fleet = link.read_cloud(&CloudScope::default()).await?.fleet;
+    let is_planned = |name, arn: &String| charter.groups.get(name).is_some_and(|planned| planned.arn == *arn);
+    if !fleet.groups().any(|group| is_planned(&group.name, &group.arn)) && roll.status != Status::Aborting {
+        return Err(Failure::new(
+            Exit::Refused,
+            format!(
+                "none of the groups of roll {} is in this account and region; pass the right --profile and --region, or if they are deleted, `noderoll abort {}`",
+                roll.id, charter.cluster
+            ),
+        ));
+    }
+    // An API that is away may be this roll's own doing, so the runner waits for it.
+    if let Some(Ok((view, api))) = link.read_cluster().await
+        && roll.identity != Some(api.identity)
+    {
+        link.check_match(&fleet, &view)?;
+    }
+    Ok((link, vec![resumption(&roll, &fleet, operator(), strategy)]))
+}
+
+fn warn_if_cloud_only(cloud_only: bool) {
+    if cloud_only {
+        tracing::warn!(
+            "--cloudonly: nodes are terminated WITHOUT A DRAIN, nothing in Kubernetes is checked, and no Lease keeps other runners out"
+        );
+    }
+}
+
+pub async fn demo(journals: &Journals) -> Result<Exit, Failure> {
+    let (folder, signals, format) = (journals.of(&DEMO_CLUSTER.into())?, Signals::catch()?, Format::Text);
+    let demo = Demo::in_folder(folder.path());
+    if folder.exists() && !demo.exists() {
+        return Err(Failure::usage(format!(
+            "{} holds the journal of a real cluster; pass another --journal for the demo",
+            folder.path().display()
+        )));
+    }
+    if folder.exists()
+        && let Ok((store, Some(roll))) = Store::open(journals::lock(&folder).await?)
+        && !roll.status.is_final()
+    {
+        return take_up(store, roll, signals, format, &StrategyFlags::default(), &AccessFlags::default())
+            .await
+            .map(|report| exit_of(&report));
+    }
+    let lock = journals::lock(&folder).await?;
+    lock.erase()?;
+    demo.create(Timestamp::now()).map_err(|error| {
+        Failure::error(format!("cannot write to {}: {error}; pass another --journal", folder.path().display()))
+    })?;
+    let prepare = async {
+        let link = Link::simulated(&folder.cluster, &demo, None)?;
+        tell("Stop it with Ctrl-C or kill -9 whenever you like, then try `noderoll status` and `noderoll resume`.\n");
+        let (plan, opening) = draw_up(&link, &Selection::default(), &Strategy::default()).await?;
+        show_plan(format, &plan).map(|_| (link, opening))
+    };
+    Session { store: Store::open(lock)?.0, roll: None, id: new_roll_id(), signals, format }
+        .run(prepare)
+        .await
+        .map(|report| exit_of(&report))
+}

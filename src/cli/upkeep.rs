@@ -1,0 +1,84 @@
+//! `journal verify`, `export`, `import` and `repair`.
+
+use std::fs::File;
+use std::io::{self, BufReader};
+
+use serde::Serialize;
+
+use super::args::JournalCommand;
+use super::failure::{Exit, Failure};
+use super::journals::{self, Journals};
+use super::output::{print, print_lines, tell};
+use super::session::operator;
+use crate::journal::{self, Folder, JournalError, Store};
+use crate::roll::describe::printable;
+use crate::roll::ids::ClusterName;
+use crate::roll::time::Timestamp;
+
+#[derive(Serialize)]
+struct Verified<'a> {
+    cluster: &'a ClusterName,
+    events: usize,
+}
+
+pub async fn run(journals: &Journals, command: JournalCommand) -> Result<Exit, Failure> {
+    match command {
+        JournalCommand::Verify(args) => {
+            let folder = journals.existing(&args.which).await?;
+            let verified = Verified { cluster: &folder.cluster, events: journals::history(&folder).await?.len() };
+            print(args.output.format, &verified, |Verified { cluster, events }| {
+                format!("The journal of {cluster} is sound: {events} events.")
+            })?;
+        }
+        JournalCommand::Export(which) => {
+            let lines = journals::history(&journals.existing(&which).await?).await?;
+            print_lines(lines.iter().map(|line| journal::export_line(line, lines.len())))?;
+        }
+        JournalCommand::Import { cluster, file } => {
+            let records = match file.filter(|path| path.as_os_str() != "-") {
+                Some(path) => {
+                    let file = File::open(&path)
+                        .map_err(|error| Failure::error(format!("cannot read {}: {error}", path.display())))?;
+                    journal::read_export(&cluster, BufReader::new(file))?
+                }
+                None => journal::read_export(&cluster, io::stdin().lock())?,
+            };
+            journal::import(&journals::lock(&journals.of(&cluster)?).await?, &records)?;
+            tell(&format!("Imported {} events. See `noderoll status {cluster}`.", records.len()));
+        }
+        JournalCommand::Repair(which) => repair(&journals.existing(&which).await?).await?,
+    }
+    Ok(Exit::Done)
+}
+
+async fn repair(folder: &Folder) -> Result<(), Failure> {
+    // The copy comes first, because sled cuts off a damaged tail as it opens.
+    let lock = journals::lock(folder).await?;
+    let copy = journal::Salvage::gather(&lock, Timestamp::now())?;
+    match Store::open(lock).and_then(|(store, _)| store.history()) {
+        Err(JournalError::Damaged { .. }) => {}
+        other => {
+            copy.discard();
+            return other
+                .map(|lines| tell(&format!("The journal is sound ({} events), and was left as it is.", lines.len())))
+                .map_err(Failure::from);
+        }
+    }
+    let repair = copy.rebuild(&journals::lock(folder).await?, operator())?;
+    let lost = repair.lost.map_or("an unknown number".to_owned(), |lost| lost.to_string());
+    tell(&printable(&format!(
+        "Kept {} events and lost {lost}. The damaged journal is in {}.",
+        repair.kept,
+        repair.copy.display()
+    )));
+    let cluster = &folder.cluster;
+    tell(&match journals::report(folder).await?.filter(|report| !report.status.is_final()) {
+        Some(_) => format!(
+            "Check `noderoll status {cluster}`, then `noderoll resume {cluster}`: it learns the rest from the cluster."
+        ),
+        None => format!(
+            "No unfinished roll is on record. `noderoll roll {cluster} --yes` finishes whatever the cluster shows."
+        ),
+    });
+    Ok(())
+}

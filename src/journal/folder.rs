@@ -1,0 +1,83 @@
+//! Where a cluster's journal lives, and the lock that gives one process the use of it.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use super::{JournalError, head};
+use crate::roll::ids::ClusterName;
+
+pub(super) const EVENTS: &str = "events";
+
+#[derive(Clone, Debug)]
+pub struct Folder {
+    pub cluster: ClusterName,
+    path: PathBuf,
+}
+
+/// Held until dropped, or until the process dies.
+pub struct Lock {
+    pub(super) folder: Folder,
+    _file: File,
+}
+
+impl Folder {
+    /// The name must be one that `is_usable_name` accepts.
+    pub fn of(root: &Path, cluster: &ClusterName) -> Self {
+        Self { cluster: cluster.clone(), path: root.join(&**cluster) }
+    }
+
+    /// Every name that kOps or EKS allows, and none that could lead out of the root.
+    pub fn is_usable_name(name: &str) -> bool {
+        name.len() <= 253
+            && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+    }
+
+    pub fn all(root: &Path) -> Vec<Self> {
+        let names =
+            fs::read_dir(root).into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+        let mut folders: Vec<Self> = names
+            .filter(|name| Self::is_usable_name(name))
+            .map(|name| Self::of(root, &name.into()))
+            .filter(Self::exists)
+            .collect();
+        folders.sort_by(|a, b| a.cluster.cmp(&b.cluster));
+        folders
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn exists(&self) -> bool {
+        // A folder that cannot be looked into may well hold a journal.
+        [head::FILE, EVENTS].iter().any(|name| match fs::symlink_metadata(self.path.join(name)) {
+            Ok(_) => true,
+            Err(error) => error.kind() == std::io::ErrorKind::PermissionDenied,
+        })
+    }
+
+    /// Creates the folder if need be. `None` if another process has the lock.
+    pub fn try_lock(&self) -> Result<Option<Lock>, JournalError> {
+        let io = |error| JournalError::io(&self.path, error);
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.path).map_err(io)?;
+        let file = File::options().create(true).truncate(false).write(true).open(self.path.join("lock")).map_err(io)?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(Lock { folder: self.clone(), _file: file })),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(io(error)),
+        }
+    }
+}
+
+impl Lock {
+    /// Destroys the journal.
+    pub fn erase(&self) -> Result<(), JournalError> {
+        let path = self.folder.path();
+        let removed = [fs::remove_dir_all(path.join(EVENTS)), fs::remove_file(path.join(head::FILE))];
+        let failure =
+            removed.into_iter().filter_map(Result::err).find(|error| error.kind() != std::io::ErrorKind::NotFound);
+        failure.map_or(Ok(()), |error| Err(JournalError::io(path, error)))
+    }
+}

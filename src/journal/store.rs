@@ -1,0 +1,187 @@
+//! Reading and appending events.
+
+use std::cell::RefCell;
+use std::fs::{self, File};
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::JournalError;
+use super::codec::{self, DecodeError, Link, Record};
+use super::folder::{EVENTS, Folder, Lock};
+use super::head::{self, Head};
+use crate::ports::{AppendError, Journal};
+use crate::roll::event::{Entry, Event};
+use crate::roll::state::Roll;
+
+/// Clones share one open journal, which stays locked until the last is dropped.
+#[derive(Clone)]
+pub struct Store(Rc<Shared>);
+
+struct Shared {
+    db: sled::Db,
+    head: RefCell<Head>,
+    lock: Lock,
+}
+
+impl Store {
+    /// Opens the journal, or starts one, and folds its latest roll.
+    pub fn open(lock: Lock) -> Result<(Self, Option<Roll>), JournalError> {
+        let folder = lock.folder.path().to_owned();
+        let head = match (Head::read(&folder)?, folder.join(EVENTS).exists()) {
+            (Some(head), false) if head.last.seq > 0 => {
+                return Err(JournalError::damaged(&folder, format!("its {EVENTS} folder is missing")));
+            }
+            (Some(head), _) => head,
+            (None, true) => return Err(JournalError::damaged(&folder, format!("{} is missing", head::FILE))),
+            (None, false) => {
+                let head = Head::new(Link::default(), 0);
+                head.write(&folder).map_err(|error| JournalError::io(&folder, error))?;
+                head
+            }
+        };
+        let store = Self(Rc::new(Shared { db: open_sled(&folder, EVENTS)?, head: RefCell::new(head.clone()), lock }));
+        let records = store.read_from(head.roll_start)?;
+        let roll = store.fold(&records)?;
+        // Events past the head were stored whole, by a process that died before it moved the head.
+        *store.0.head.borrow_mut() = moved(head, &records);
+        Ok((store, roll))
+    }
+
+    pub fn folder(&self) -> &Folder {
+        &self.0.lock.folder
+    }
+
+    /// Every event, checked against the chain, the head and the state machine.
+    pub fn history(&self) -> Result<Vec<String>, JournalError> {
+        let records = self.read_from(1)?;
+        self.fold(&records).map(|_| records.into_iter().map(|record| record.line).collect())
+    }
+
+    fn fold(&self, records: &[Record]) -> Result<Option<Roll>, JournalError> {
+        Roll::replay(records.iter().map(|record| &record.entry))
+            .map_err(|error| JournalError::damaged(self.folder().path(), error))
+    }
+
+    fn read_from(&self, first: u64) -> Result<Vec<Record>, JournalError> {
+        let (folder, head) = (self.folder().path(), self.0.head.borrow());
+        let damaged = |why: String| JournalError::damaged(folder, why);
+        let mut previous = Link::default();
+        if first > 1 {
+            let stored = self.0.db.get((first - 1).to_be_bytes()).map_err(|error| sled_error(folder, error))?;
+            let hash = stored.and_then(|line| Some(codec::split(std::str::from_utf8(&line).ok()?)?.1.to_owned()));
+            previous =
+                Link { seq: first - 1, hash: hash.ok_or_else(|| damaged(format!("event {} is missing", first - 1)))? };
+        }
+        let mut anchored = head.last == Link::default();
+        let mut records = Vec::new();
+        for line in self.0.db.range(first.to_be_bytes()..).values() {
+            let record = codec::decode(&previous, &line.map_err(|error| sled_error(folder, error))?).map_err(
+                |error| match error {
+                    DecodeError::Newer(format) => JournalError::Newer(format),
+                    DecodeError::Unsound(why) => damaged(why),
+                },
+            )?;
+            anchored |= record.link == head.last;
+            previous = record.link.clone();
+            records.push(record);
+        }
+        if previous.seq < head.last.seq {
+            return Err(damaged(format!(
+                "{} events were written, and only {} can be read",
+                head.last.seq, previous.seq
+            )));
+        }
+        if !anchored || (first > 1 && !records.first().is_some_and(starts_a_roll)) {
+            return Err(damaged(format!("the events are not those that {} describes", head::FILE)));
+        }
+        Ok(records)
+    }
+
+    fn write(&self, entries: &[Entry]) -> Result<(), JournalError> {
+        let (folder, head) = (self.folder().path(), self.0.head.borrow().clone());
+        let records = chain(head.last.clone(), entries).map_err(|error| JournalError::io(folder, error))?;
+        store_records(&self.0.db, folder, EVENTS, &records)?;
+        let head = moved(head, &records);
+        head.write(folder).map_err(|error| JournalError::io(folder, error))?;
+        *self.0.head.borrow_mut() = head;
+        Ok(())
+    }
+}
+
+impl Journal for Store {
+    fn append(&mut self, entries: &[Entry]) -> Result<(), AppendError> {
+        self.write(entries).map_err(|error| AppendError(error.to_string()))
+    }
+}
+
+pub(super) fn chain<'a>(
+    mut previous: Link,
+    entries: impl IntoIterator<Item = &'a Entry>,
+) -> Result<Vec<Record>, serde_json::Error> {
+    entries
+        .into_iter()
+        .map(|entry| codec::encode(&previous, entry).inspect(|record| previous = record.link.clone()))
+        .collect()
+}
+
+fn starts_a_roll(record: &Record) -> bool {
+    matches!(record.entry.event, Event::RollStarted(_))
+}
+
+/// The head, once these records are stored.
+pub(super) fn moved(head: Head, records: &[Record]) -> Head {
+    let roll_start =
+        records.iter().rfind(|record| starts_a_roll(record)).map_or(head.roll_start, |record| record.link.seq);
+    Head::new(records.last().map_or(head.last, |record| record.link.clone()), roll_start)
+}
+
+pub(super) fn open_sled(folder: &Path, name: &str) -> Result<sled::Db, JournalError> {
+    let config = sled::Config::new().path(folder.join(name)).cache_capacity(2 << 20).flush_every_ms(None);
+    let mut tries_left = 100;
+    loop {
+        // sled asserts on some kinds of damage.
+        match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| config.open())) {
+            // Its threads may hold its own lock a moment longer than the previous user held ours.
+            Ok(Err(sled::Error::Io(error)))
+                if tries_left > 0 && error.to_string().contains("could not acquire lock") =>
+            {
+                tries_left -= 1
+            }
+            Ok(opened) => return opened.map_err(|error| sled_error(folder, error)),
+            Err(_) => return Err(JournalError::damaged(folder, "sled cannot open it")),
+        }
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+pub(super) fn store_records(db: &sled::Db, folder: &Path, name: &str, records: &[Record]) -> Result<(), JournalError> {
+    let mut batch = sled::Batch::default();
+    for record in records {
+        batch.insert(&record.link.seq.to_be_bytes(), record.line.as_bytes());
+    }
+    db.apply_batch(batch).and_then(|()| db.flush()).map_err(|error| sled_error(folder, error))?;
+    // sled's flush stops at sync_file_range, which promises nothing about a power cut.
+    sync_tree(&folder.join(name)).map_err(|error| JournalError::io(folder, error))
+}
+
+pub(super) fn sync_tree(path: &Path) -> std::io::Result<()> {
+    if path.is_dir() {
+        fs::read_dir(path)?.try_for_each(|entry| sync_tree(&entry?.path()))?;
+    }
+    match File::open(path) {
+        // sled removes files that it no longer needs.
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+        opened => opened?.sync_all(),
+    }
+}
+
+fn sled_error(folder: &Path, error: sled::Error) -> JournalError {
+    match error {
+        // Only an error from the system is the disk's; sled makes up others when it meets damage.
+        sled::Error::Io(error) if error.raw_os_error().is_some() || error.to_string().contains("os error") => {
+            JournalError::io(folder, error)
+        }
+        other => JournalError::damaged(folder, format!("sled says: {other}")),
+    }
+}

@@ -1,0 +1,114 @@
+//! Finding the API server, and keeping the credentials for it fresh.
+
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::{Client, Config};
+
+use super::errors::Failure;
+use crate::ports::with_causes;
+use crate::roll::describe::list;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
+const CALL_TIMEOUT: Duration = Duration::from_secs(15);
+const BETWEEN_RELOADS: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug, Default)]
+pub struct KubeSource {
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+    /// Used where no context is asked for, if the kubeconfig has it.
+    pub preferred_context: Option<String>,
+}
+
+pub struct Connection {
+    source: KubeSource,
+    client: Mutex<(Client, Instant)>,
+}
+
+impl Connection {
+    pub async fn open(mut source: KubeSource) -> Result<Self, String> {
+        let (client, context) = build(&source).await?;
+        // Switching the current context in another terminal must not move a running roll.
+        source.context = context;
+        Ok(Self { source, client: Mutex::new((client, Instant::now())) })
+    }
+
+    pub fn context(&self) -> Option<&str> {
+        self.source.context.as_deref()
+    }
+
+    pub fn client(&self) -> Client {
+        self.client.lock().unwrap_or_else(PoisonError::into_inner).0.clone()
+    }
+
+    /// kube has no deadline of its own for a reply.
+    pub async fn call<T>(&self, request: impl AsyncFnOnce(Client) -> kube::Result<T>) -> Result<T, Failure> {
+        let reply = tokio::time::timeout(CALL_TIMEOUT, request(self.client())).await;
+        let result =
+            reply.map_err(|_| Failure::NoReply(format!("no reply in {CALL_TIMEOUT:?}")))?.map_err(Failure::from);
+        if result.as_ref().is_err_and(Failure::is_unauthenticated) {
+            self.reload().await;
+        }
+        result
+    }
+
+    /// kube refreshes no client certificate, and no token that names no expiry.
+    async fn reload(&self) {
+        {
+            let built = &mut self.client.lock().unwrap_or_else(PoisonError::into_inner).1;
+            if built.elapsed() < BETWEEN_RELOADS {
+                return;
+            }
+            *built = Instant::now();
+        }
+        if let Ok((client, _)) = build(&self.source).await {
+            self.client.lock().unwrap_or_else(PoisonError::into_inner).0 = client;
+        }
+    }
+}
+
+async fn build(source: &KubeSource) -> Result<(Client, Option<String>), String> {
+    let read = source.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+    let unspecified = source.kubeconfig.is_none()
+        && source.context.is_none()
+        && std::env::var_os("KUBECONFIG").is_none_or(|paths| paths.is_empty());
+    let (mut config, context) = match read {
+        Ok(file) => from_file(file, source).await?,
+        Err(error) => (Config::incluster().ok().filter(|_| unspecified).ok_or_else(|| unusable(&error))?, None),
+    };
+    // A retried eviction could land after a pause, and would hide what blocks it.
+    config.default_retry = false;
+    config.connect_timeout = Some(CONNECT_TIMEOUT);
+    let client = Client::try_from(config)
+        .map_err(|error| format!("cannot set up the Kubernetes client: {}", Failure::from(error)))?;
+    Ok((client, context))
+}
+
+async fn from_file(file: Kubeconfig, source: &KubeSource) -> Result<(Config, Option<String>), String> {
+    let has = |name: &String| file.contexts.iter().any(|context| context.name == *name);
+    let chosen =
+        source.context.clone().or(source.preferred_context.clone().filter(has)).or(file.current_context.clone());
+    if !chosen.as_ref().is_some_and(has) {
+        let problem = chosen
+            .filter(|name| !name.is_empty())
+            .map_or("no current context".to_owned(), |name| format!("no context {name}"));
+        return Err(format!(
+            "the kubeconfig has {problem}; pass --context one of: {}",
+            list(file.contexts.iter().map(|context| &context.name))
+        ));
+    }
+    let options = KubeConfigOptions { context: chosen.clone(), ..KubeConfigOptions::default() };
+    Ok((Config::from_custom_kubeconfig(file, &options).await.map_err(|error| unusable(&error))?, chosen))
+}
+
+fn unusable(error: &KubeconfigError) -> String {
+    // A parse error goes on to quote the file, which holds credentials.
+    let cause = with_causes(error);
+    format!(
+        "cannot use the kubeconfig: {}; set KUBECONFIG or pass --kubeconfig",
+        cause.lines().next().unwrap_or_default()
+    )
+}

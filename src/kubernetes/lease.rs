@@ -1,0 +1,63 @@
+//! The Lease object. Only its resourceVersion guards it; who may take it is the runner's business.
+
+use k8s_openapi::api::coordination::v1::{Lease as LeaseObject, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
+use kube::Api;
+use kube::api::{DeleteParams, PostParams, Preconditions};
+
+use super::connection::Connection;
+use super::errors::Failure;
+use crate::ports::{Holder, LEASE_DURATION, Lease};
+use crate::roll::time::Timestamp;
+
+const NAME: &str = "noderoll";
+const RUNNER: &str = "noderoll.io/runner";
+
+fn leases(client: kube::Client) -> Api<LeaseObject> {
+    Api::namespaced(client, "kube-system")
+}
+
+pub async fn read(connection: &Connection) -> Result<Option<Lease>, Failure> {
+    let object = connection.call(async |client| leases(client).get_opt(NAME).await).await?;
+    Ok(object.map(|LeaseObject { metadata, spec }| Lease {
+        holder: Holder {
+            roll: spec.and_then(|spec| spec.holder_identity).unwrap_or_default().into(),
+            runner: metadata.annotations.and_then(|mut annotations| annotations.remove(RUNNER)).unwrap_or_default(),
+        },
+        version: metadata.resource_version.unwrap_or_default(),
+    }))
+}
+
+pub async fn swap(connection: &Connection, seen: Option<&Lease>, holder: Option<&Holder>) -> Result<bool, Failure> {
+    let resource_version = seen.map(|lease| lease.version.clone());
+    let write = async |client| match holder.map(|holder| object(holder, resource_version.clone())) {
+        Some(lease) if seen.is_some() => leases(client).replace(NAME, &PostParams::default(), &lease).await.map(drop),
+        Some(lease) => leases(client).create(&PostParams::default(), &lease).await.map(drop),
+        None => {
+            let params = DeleteParams::default()
+                .preconditions(Preconditions { resource_version: resource_version.clone(), uid: None });
+            leases(client).delete(NAME, &params).await.map(drop)
+        }
+    };
+    match connection.call(write).await {
+        Err(failure) if matches!(failure.code(), Some(404 | 409)) => Ok(false),
+        result => result.map(|()| true),
+    }
+}
+
+fn object(holder: &Holder, resource_version: Option<String>) -> LeaseObject {
+    LeaseObject {
+        metadata: ObjectMeta {
+            name: Some(NAME.to_owned()),
+            annotations: Some([(RUNNER.to_owned(), holder.runner.clone())].into()),
+            resource_version,
+            ..ObjectMeta::default()
+        },
+        spec: Some(LeaseSpec {
+            holder_identity: Some(holder.roll.to_string()),
+            lease_duration_seconds: LEASE_DURATION.as_secs().try_into().ok(),
+            renew_time: Some(MicroTime(Timestamp::now())),
+            ..LeaseSpec::default()
+        }),
+    }
+}

@@ -1,0 +1,172 @@
+//! The cluster port, on a real API server.
+
+mod cache;
+mod connection;
+mod errors;
+mod eviction;
+mod lease;
+mod marks;
+mod objects;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::future::try_join_all;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::api::ListParams;
+use kube::{Api, Resource};
+use serde::de::DeserializeOwned;
+
+use self::cache::Cache;
+use self::connection::Connection;
+pub use self::connection::KubeSource;
+use self::errors::Failure;
+use self::objects::{SlimNode, SlimPod, minor_version};
+use crate::ports::{Cluster, EffectError, Holder, Lease, MarkChange};
+use crate::roll::action::Eviction;
+use crate::roll::cluster::{ClusterView, Node, NodeRef, PodRef};
+use crate::roll::ids::{InstanceId, NodeName, RollId};
+use crate::roll::world::{ApiStatus, Inspection, InspectionScope, ReadError};
+
+const PAGE_SIZE: u32 = 500;
+
+pub struct Kubernetes {
+    connection: Arc<Connection>,
+    cache: Cache,
+}
+
+impl Kubernetes {
+    /// Reads the kubeconfig and starts the watches. It does not wait for the API server.
+    pub async fn connect(source: KubeSource) -> Result<Self, String> {
+        let connection = Arc::new(Connection::open(source).await?);
+        Ok(Self { cache: Cache::start(&connection), connection })
+    }
+
+    /// Absent inside a pod.
+    pub fn context(&self) -> Option<&str> {
+        self.connection.context()
+    }
+
+    /// Waits for the first full read of nodes, pods and budgets.
+    pub async fn synced(&self) -> Result<Arc<ClusterView>, ReadError> {
+        self.cache.synced().await
+    }
+
+    async fn list<K>(&self, fields: &str, mut each: impl FnMut(K)) -> Result<(), Failure>
+    where
+        K: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug,
+    {
+        let mut params = ListParams::default().fields(fields).limit(PAGE_SIZE);
+        loop {
+            let page = self.connection.call(async |client| Api::<K>::all(client).list(&params).await).await?;
+            page.items.into_iter().for_each(&mut each);
+            match page.metadata.continue_.filter(|token| !token.is_empty()) {
+                Some(token) => params = params.continue_token(&token),
+                None => return Ok(()),
+            }
+        }
+    }
+
+    async fn node_named(&self, instance: &InstanceId, name: Option<&NodeName>) -> Result<Option<Node>, Failure> {
+        let Some(name) = name else { return Ok(None) };
+        let node = self.connection.call(async |client| Api::<SlimNode>::all(client).get_opt(name).await).await?;
+        Ok(node.map(Node::from).filter(|node| node.instance.as_ref() == Some(instance)))
+    }
+
+    async fn read_live(&self, scope: &InspectionScope) -> Result<ClusterView, Failure> {
+        let mut view = ClusterView::default();
+        for node in try_join_all(scope.iter().map(|(instance, name)| self.node_named(instance, name.as_ref())))
+            .await?
+            .into_iter()
+            .flatten()
+        {
+            view.put_node(node);
+        }
+        // No selector finds a Node by provider id, and the cache may have missed one that just joined.
+        let unfound: BTreeSet<&InstanceId> = scope.keys().filter(|instance| view.host(instance).is_none()).collect();
+        if !unfound.is_empty() {
+            let keep = |node: SlimNode| {
+                let node = Node::from(node);
+                if node.instance.as_ref().is_some_and(|instance| unfound.contains(instance)) {
+                    view.put_node(node);
+                }
+            };
+            self.list("", keep).await?;
+        }
+        let pods_on = async |node: &Node| {
+            let mut pods = Vec::new();
+            self.list(&format!("spec.nodeName={}", node.name), |pod: SlimPod| pods.push(pod.into()))
+                .await
+                .map(|()| pods)
+        };
+        for pod in try_join_all(view.nodes().map(&pods_on)).await?.into_iter().flatten() {
+            view.put_pod(pod);
+        }
+        Ok(view)
+    }
+
+    /// The checks of `/readyz` that fail, if any do.
+    async fn unready(&self) -> Result<Option<String>, Failure> {
+        let ask = async |client: kube::Client| {
+            client.request_text(http::Request::get("/readyz").body(Vec::new()).map_err(kube::Error::HttpError)?).await
+        };
+        match self.connection.call(ask).await {
+            Ok(_) => Ok(None),
+            Err(Failure::Status(status)) if status.code == 500 => {
+                let checks = status.message.split("[-]").skip(1).filter_map(|rest| rest.split_whitespace().next());
+                Ok(Some(checks.chain(["failed"]).collect::<Vec<_>>().join(" ")))
+            }
+            Err(other) => Err(other),
+        }
+    }
+}
+
+#[async_trait(?Send)]
+impl Cluster for Kubernetes {
+    fn cache(&self) -> Result<Arc<ClusterView>, ReadError> {
+        self.cache.view()
+    }
+
+    async fn changed(&self) {
+        self.cache.changed().await;
+    }
+
+    async fn probe(&self) -> Result<ApiStatus, ReadError> {
+        let namespace = self.connection.call(async |client| Api::<Namespace>::all(client).get("kube-system").await);
+        let version = self.connection.call(async |client| client.apiserver_version().await);
+        // A connection that died without a word leaves the watches waiting on it.
+        let (namespace, version, unready) =
+            tokio::try_join!(namespace, version, self.unready()).inspect_err(|failure| {
+                if matches!(failure, Failure::NoReply(_) | Failure::NotSent(_)) {
+                    self.cache.start_over();
+                }
+            })?;
+        Ok(ApiStatus {
+            identity: namespace.metadata.uid.unwrap_or_default().into(),
+            minor_version: minor_version(&version.git_version),
+            unready,
+        })
+    }
+
+    async fn inspect(&self, scope: &InspectionScope) -> Result<Inspection, ReadError> {
+        let (view, unready) = tokio::try_join!(self.read_live(scope), self.unready())?;
+        Ok(Inspection { covers: scope.keys().cloned().collect(), view, unready })
+    }
+
+    async fn change_marks(&self, roll: &RollId, node: &NodeRef, change: MarkChange<'_>) -> Result<(), EffectError> {
+        marks::change(&self.connection, roll, node, change).await
+    }
+
+    async fn evict(&self, pod: &PodRef) -> Result<Eviction, EffectError> {
+        eviction::evict(&self.connection, pod).await
+    }
+
+    async fn read_lease(&self) -> Result<Option<Lease>, ReadError> {
+        Ok(lease::read(&self.connection).await?)
+    }
+
+    async fn swap_lease(&self, seen: Option<&Lease>, holder: Option<&Holder>) -> Result<bool, ReadError> {
+        Ok(lease::swap(&self.connection, seen, holder).await?)
+    }
+}

@@ -1,0 +1,127 @@
+//! What the runner needs from the outside. The real adapters and the simulator implement these.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::roll::action::{CloudAction, Eviction, Outcome};
+use crate::roll::cluster::{ClusterView, NodeRef, PodRef};
+use crate::roll::event::Entry;
+use crate::roll::ids::RollId;
+use crate::roll::marks::{Mark, NodeMarks};
+use crate::roll::time::{Duration, Timestamp};
+use crate::roll::world::{ApiStatus, CloudScope, CloudView, Inspection, InspectionScope, ReadError};
+
+/// Every call ends by itself, with an error if need be. None is retried behind the runner's back
+/// if it changes anything.
+#[async_trait(?Send)]
+pub trait Cloud {
+    /// Whole or not at all: a missing page would look like a missing group.
+    async fn read(&self, scope: &CloudScope) -> Result<CloudView, ReadError>;
+
+    async fn act(&self, roll: &RollId, action: &CloudAction) -> Result<(), EffectError>;
+}
+
+#[async_trait(?Send)]
+pub trait Cluster {
+    /// The watch cache, unless it is incomplete or cut off.
+    fn cache(&self) -> Result<Arc<ClusterView>, ReadError>;
+
+    /// Returns once the cache has changed since the last return.
+    async fn changed(&self);
+
+    async fn probe(&self) -> Result<ApiStatus, ReadError>;
+
+    async fn inspect(&self, scope: &InspectionScope) -> Result<Inspection, ReadError>;
+
+    /// A node that is gone, or is now another with the same name, needs nothing and is no error.
+    async fn change_marks(&self, roll: &RollId, node: &NodeRef, change: MarkChange<'_>) -> Result<(), EffectError>;
+
+    async fn evict(&self, pod: &PodRef) -> Result<Eviction, EffectError>;
+
+    async fn read_lease(&self) -> Result<Option<Lease>, ReadError>;
+
+    /// Writes the Lease, or deletes it if there is no holder. False if it is no longer as `seen`.
+    async fn swap_lease(&self, seen: Option<&Lease>, holder: Option<&Holder>) -> Result<bool, ReadError>;
+}
+
+pub trait Journal {
+    /// All of the entries are on disk when this returns `Ok`.
+    fn append(&mut self, entries: &[Entry]) -> Result<(), AppendError>;
+}
+
+#[async_trait(?Send)]
+pub trait Clock {
+    /// The wall clock, which may jump either way.
+    fn now(&self) -> Timestamp;
+
+    async fn sleep(&self, span: Duration);
+}
+
+#[derive(Clone, Copy)]
+pub enum MarkChange<'a> {
+    Add(&'a BTreeSet<Mark>),
+    Remove(&'a BTreeSet<Mark>),
+}
+
+impl MarkChange<'_> {
+    pub fn apply_to(self, marks: &mut NodeMarks) {
+        match self {
+            Self::Add(added) => marks.add(added),
+            Self::Remove(removed) => marks.remove(removed),
+        }
+    }
+}
+
+/// How long a Lease outlives its last renewal.
+pub const LEASE_DURATION: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Lease {
+    pub holder: Holder,
+    /// Changes with every write.
+    pub version: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Holder {
+    pub roll: RollId,
+    /// Names one process.
+    pub runner: String,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum EffectError {
+    #[error("{0}")]
+    NotApplied(String),
+    #[error("{0}")]
+    Unknown(String),
+    #[error("{0}")]
+    Refused(String),
+}
+
+impl From<EffectError> for Outcome {
+    fn from(error: EffectError) -> Self {
+        match error {
+            EffectError::NotApplied(cause) => Self::NotApplied { cause },
+            EffectError::Unknown(cause) => Self::Unknown { cause },
+            EffectError::Refused(cause) => Self::Refused { cause },
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct AppendError(pub String);
+
+/// An error with its causes, each said once.
+pub fn with_causes(error: &dyn std::error::Error) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}

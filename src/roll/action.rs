@@ -1,0 +1,186 @@
+//! Everything a roll can do to the world, and what can come of trying.
+
+use std::collections::BTreeSet;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::cluster::{NodeRef, PodRef};
+use super::fleet::{Balancer, Process, RaisedMax};
+use super::ids::{GroupName, InstanceId};
+use super::marks::Mark;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Action {
+    Cloud(CloudAction),
+    Cluster(ClusterAction),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum CloudAction {
+    /// Without decrement, so the group launches a replacement.
+    EnterStandby {
+        group: GroupName,
+        instance: InstanceId,
+    },
+    /// Raises desired capacity by one.
+    ExitStandby {
+        group: GroupName,
+        instance: InstanceId,
+    },
+    Deregister {
+        instance: InstanceId,
+        balancers: BTreeSet<Balancer>,
+    },
+    Register {
+        instance: InstanceId,
+        balancers: BTreeSet<Balancer>,
+    },
+    Terminate {
+        instance: InstanceId,
+        via: Via,
+    },
+    /// Takes back the unit of desired capacity that `instance` added by leaving Standby.
+    LowerDesired {
+        group: GroupName,
+        instance: InstanceId,
+        to: u32,
+    },
+    Suspend {
+        group: GroupName,
+        process: Process,
+    },
+    Resume {
+        group: GroupName,
+        process: Process,
+    },
+    RaiseMax {
+        group: GroupName,
+        max: RaisedMax,
+    },
+    /// With no size to go back to, it only removes the tag.
+    RestoreMax {
+        group: GroupName,
+        to: Option<u32>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Via {
+    Group,
+    GroupWithDecrement,
+    /// Only for an instance that no group holds.
+    Ec2,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum ClusterAction {
+    Mark { instance: InstanceId, node: NodeRef, marks: BTreeSet<Mark> },
+    Unmark { instance: InstanceId, node: NodeRef, marks: BTreeSet<Mark> },
+    Evict { instance: InstanceId, pods: Vec<PodRef> },
+}
+
+/// Names a line of attempts. At most one attempt of each is ever in flight.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Call {
+    EnterStandby(InstanceId),
+    ExitStandby(InstanceId),
+    Deregister(InstanceId),
+    Register(InstanceId),
+    Terminate(InstanceId),
+    LowerDesired(InstanceId),
+    /// Adding and removing share a line, so that they cannot overtake each other.
+    Marks(InstanceId),
+    Evict(InstanceId),
+    Process(GroupName, Process),
+    Max(GroupName),
+}
+
+impl Call {
+    /// A second success would do harm, so the fold refuses an attempt after the first.
+    pub fn succeeds_once(&self) -> bool {
+        matches!(self, Self::EnterStandby(_) | Self::ExitStandby(_) | Self::Terminate(_) | Self::LowerDesired(_))
+    }
+
+    pub fn all_for(instance: &InstanceId) -> [Self; 7] {
+        [
+            Self::EnterStandby,
+            Self::ExitStandby,
+            Self::Deregister,
+            Self::Register,
+            Self::Terminate,
+            Self::LowerDesired,
+            Self::Evict,
+        ]
+        .map(|call| call(instance.clone()))
+    }
+}
+
+impl Action {
+    pub fn call(&self) -> Call {
+        use {CloudAction::*, ClusterAction::*};
+        match self {
+            Self::Cloud(EnterStandby { instance, .. }) => Call::EnterStandby(instance.clone()),
+            Self::Cloud(ExitStandby { instance, .. }) => Call::ExitStandby(instance.clone()),
+            Self::Cloud(Deregister { instance, .. }) => Call::Deregister(instance.clone()),
+            Self::Cloud(Register { instance, .. }) => Call::Register(instance.clone()),
+            Self::Cloud(Terminate { instance, .. }) => Call::Terminate(instance.clone()),
+            Self::Cloud(LowerDesired { instance, .. }) => Call::LowerDesired(instance.clone()),
+            Self::Cloud(Suspend { group, process } | Resume { group, process }) => {
+                Call::Process(group.clone(), *process)
+            }
+            Self::Cloud(RaiseMax { group, .. } | RestoreMax { group, .. }) => Call::Max(group.clone()),
+            Self::Cluster(Mark { instance, .. } | Unmark { instance, .. }) => Call::Marks(instance.clone()),
+            Self::Cluster(Evict { instance, .. }) => Call::Evict(instance.clone()),
+        }
+    }
+}
+
+impl From<CloudAction> for Action {
+    fn from(action: CloudAction) -> Self {
+        Self::Cloud(action)
+    }
+}
+
+impl From<ClusterAction> for Action {
+    fn from(action: ClusterAction) -> Self {
+        Self::Cluster(action)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "result", rename_all = "snake_case")]
+pub enum Outcome {
+    Acknowledged,
+    /// No reply said so, but a later read shows the effect.
+    Observed,
+    /// Throttled or never sent. Trying again is safe.
+    NotApplied {
+        cause: String,
+    },
+    /// Timed out or lost its reply. Look before sending it again.
+    Unknown {
+        cause: String,
+    },
+    /// The other side said no, and will again.
+    Refused {
+        cause: String,
+    },
+}
+
+/// The API server's answer to one eviction.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "result", rename_all = "snake_case")]
+pub enum Eviction {
+    /// Accepted, or the pod was already gone.
+    Accepted,
+    /// `budget` is the PodDisruptionBudget's `namespace/name`, where the reply names one.
+    Blocked { budget: Option<String>, cause: String },
+    /// Flow control, a conflict or a lost reply.
+    Retry { cause: String },
+}

@@ -1,0 +1,106 @@
+//! Leaving the load balancers that are attached to a group, without emptying one.
+
+use std::collections::BTreeSet;
+
+use super::context::Context;
+use super::step::{Flow, Step};
+use super::tidy;
+use crate::roll::action::{Call, CloudAction};
+use crate::roll::describe::list;
+use crate::roll::fleet::{Balancer, Group, Instance, Lifecycle, Process, Role};
+use crate::roll::ids::InstanceId;
+use crate::roll::trouble::{Cause, WaitKind};
+use crate::roll::world::{GroupDetail, TargetState};
+
+fn is_last(context: &Context<'_, '_>, detail: &GroupDetail, balancer: &Balancer, instance: &Instance) -> bool {
+    detail.is_last_target(balancer, &instance.id, |other| has_left(context, other))
+}
+
+/// The gate before Standby, which leaves every load balancer at once.
+pub fn keeps_a_target(context: &Context<'_, '_>, group: &Group, instance: &Instance) -> Flow<()> {
+    let detail = context.detail(&group.name)?;
+    let Some((balancer, targets)) =
+        detail.targets.iter().find(|(balancer, _)| is_last(context, detail, balancer, instance))
+    else {
+        return Ok(());
+    };
+    let id = &instance.id;
+    context.expect_cloud_change();
+    let others_in_flight = context.roll.in_flight(&group.name).any(|other| other.instance != *id);
+    Err(if targets.len() > 1 || group.desired > 1 || others_in_flight {
+        await_second_target(balancer)
+    } else {
+        Step::Halt(
+            Cause::LastTarget,
+            format!("{id} is the last healthy target of {balancer}, and Standby would take it out"),
+        )
+    })
+}
+
+/// Opens with nothing to do once the instance is out of every load balancer that can spare it.
+pub fn leave(context: &Context<'_, '_>, group: &Group, instance: &Instance) -> Flow<Option<CloudAction>> {
+    // A bastion has no pods to wait with, and the group drains its connections before it stops it.
+    if group.role == Role::Bastion {
+        return Ok(None);
+    }
+    let (id, ledger, detail) = (&instance.id, &context.roll.ledger, context.detail(&group.name)?);
+    let standby = Call::EnterStandby(id.clone());
+    let group_deregisters = instance.lifecycle.is_set_aside() || ledger.succeeded(&standby);
+    let asked = ledger.deregistered.get(id).filter(|_| ledger.succeeded(&Call::Deregister(id.clone())));
+    let (mut leaving, mut unasked) = (Vec::new(), BTreeSet::new());
+    for (balancer, targets) in &detail.targets {
+        match targets.get(id) {
+            None => {}
+            Some(state) if *state == TargetState::Draining || asked.is_some_and(|asked| asked.contains(balancer)) => {
+                leaving.push(balancer)
+            }
+            Some(_) if group_deregisters && instance.lifecycle != Lifecycle::Detached => leaving.push(balancer),
+            Some(_) if is_last(context, detail, balancer, instance) => {
+                stays_as_last(context, group, instance, balancer)?
+            }
+            Some(_) => unasked.extend([balancer.clone()]),
+        }
+    }
+    if !unasked.is_empty() {
+        // Otherwise the group calls the deregistered instance unhealthy and terminates it in mid-drain.
+        if group.obeys_balancer_health && instance.lifecycle == Lifecycle::InService {
+            tidy::suspend(context, group, Process::HealthCheck)?;
+        }
+        return Ok(Some(CloudAction::Deregister { instance: id.clone(), balancers: unasked }));
+    }
+    if leaving.is_empty() {
+        return Ok(None);
+    }
+    context.expect_cloud_change();
+    Err(Step::wait_longer(
+        WaitKind::Balancer,
+        format!("its deregistration from {}", list(leaving)),
+        detail.delays.deregistration,
+    ))
+}
+
+/// The last target serves until it is terminated, unless another update is about to add one.
+fn stays_as_last(context: &Context<'_, '_>, group: &Group, instance: &Instance, balancer: &Balancer) -> Flow<()> {
+    let mut others = context
+        .roll
+        .in_flight(&group.name)
+        .filter(|other| other.instance != instance.id && has_left(context, &other.instance));
+    if others.any(|other| other.served().any(|served| served == balancer)) {
+        context.expect_cloud_change();
+        return Err(await_second_target(balancer));
+    }
+    Ok(())
+}
+
+/// The roll has taken the instance out of its load balancers, whatever a read still shows.
+fn has_left(context: &Context<'_, '_>, id: &InstanceId) -> bool {
+    let roll = context.roll;
+    roll.ledger.deregistered.contains_key(id)
+        || roll.ledger.may_have_applied(&Call::EnterStandby(id.clone()))
+        || roll.ledger.may_have_applied(&Call::Terminate(id.clone()))
+        || roll.updates.get(id).is_some_and(|update| update.gone)
+}
+
+fn await_second_target(balancer: &Balancer) -> Step {
+    Step::wait(WaitKind::Balancer, format!("another healthy target in {balancer}, where it is the last"))
+}

@@ -1,0 +1,102 @@
+//! Whether the cluster can spare an instance.
+
+use super::context::Context;
+use super::replacement::missing_daemon;
+use super::step::{Flow, Step};
+use crate::roll::describe::list;
+use crate::roll::event::State;
+use crate::roll::fleet::{Group, Instance, Role};
+use crate::roll::health::{Examiner, shortfall};
+use crate::roll::ids::{GroupName, InstanceId};
+use crate::roll::state::{Roll, Update};
+use crate::roll::trouble::WaitKind;
+
+fn none_of(context: &Context<'_, '_>, problems: &[String]) -> Flow<()> {
+    if problems.is_empty() {
+        return Ok(());
+    }
+    context.expect_cloud_change();
+    Err(Step::wait_longer(
+        WaitKind::Validation,
+        format!("the cluster to validate: {}", list(problems)),
+        context.roll.strategy.settle,
+    ))
+}
+
+pub fn validates(context: &Context<'_, '_>, examiner: &Examiner<'_>, excused: Option<&InstanceId>) -> Flow<()> {
+    none_of(context, &examiner.problems(excused))
+}
+
+/// No member of a serial role is touched while another is down.
+pub fn peers_are_up(context: &Context<'_, '_>, examiner: &Examiner<'_>, role: Role, instance: &InstanceId) -> Flow<()> {
+    none_of(context, &examiner.member_problems(role, Some(instance)))
+}
+
+/// The first bastion may be the only way in, so it goes without a look at Kubernetes.
+pub fn is_first_bastion(roll: &Roll, group: &Group, update: &Update) -> bool {
+    let no_other_began = |name: &GroupName| {
+        roll.updates
+            .values()
+            .all(|other| other.group != *name || other.instance == update.instance || other.start.is_none())
+    };
+    group.role == Role::Bastion && roll.groups_of(Role::Bastion).all(|(name, _)| no_other_began(name))
+}
+
+/// While bastions roll, a broken control-plane member that this roll will replace is no reason to
+/// stop short of it. Any second fault still shows.
+pub fn sole_broken_member(context: &Context<'_, '_>, examiner: &Examiner<'_>, rolling: Role) -> Option<InstanceId> {
+    let is_queued = |id| context.roll.updates.get(id).is_some_and(|update| update.state == State::Pending);
+    let mut members = examiner
+        .fleet
+        .with_role(Role::ControlPlane)
+        .filter(|_| rolling == Role::Bastion)
+        .flat_map(|group| group.instances.live());
+    let broken = members.find(|member| examiner.unavailability(Role::ControlPlane, member).is_some())?;
+    is_queued(&broken.id).then(|| broken.id.clone())
+}
+
+/// The gate before the first disruptive act on an instance.
+pub fn can_spare(
+    context: &Context<'_, '_>,
+    examiner: &Examiner<'_>,
+    group: &Group,
+    update: &Update,
+    instance: &Instance,
+) -> Flow<()> {
+    if is_first_bastion(context.roll, group, update) {
+        return peers_are_up(context, examiner, Role::Bastion, &instance.id);
+    }
+    if group.role == Role::Bastion && is_serving(examiner, group, instance) {
+        return validates(context, examiner, sole_broken_member(context, examiner, group.role).as_ref());
+    }
+    validates(context, examiner, Some(&instance.id))?;
+    if group.role.is_serial() { Ok(()) } else { has_room(context, examiner, group, instance) }
+}
+
+/// Whether losing the instance would cost capacity.
+pub fn is_serving(examiner: &Examiner<'_>, group: &Group, instance: &Instance) -> bool {
+    examiner.sickness(group.role, instance).is_none()
+        && !examiner.host(&instance.id).is_some_and(|host| host.node.is_cordoned())
+}
+
+/// Without the instance, the group must still have all but `maxUnavailable` of its capacity.
+fn has_room(context: &Context<'_, '_>, examiner: &Examiner<'_>, group: &Group, instance: &Instance) -> Flow<()> {
+    if !is_serving(examiner, group, instance) {
+        return Ok(());
+    }
+    let roll = context.roll;
+    let spare = u64::from(roll.budget(&group.name).unavailable) * u64::from(instance.weight);
+    let short = shortfall(group, u64::from(group.desired).saturating_sub(spare), |other| {
+        if other.id == instance.id {
+            return Some("is next".to_owned());
+        }
+        let booting = || missing_daemon(context, examiner, roll.open_claim(&other.id)?, &other.id);
+        examiner.unavailability(group.role, other).or_else(booting)
+    });
+    let Some(short) = short else { return Ok(()) };
+    context.expect_cloud_change();
+    let queued = roll.updates.get(&instance.id).is_some_and(|update| update.state == State::Pending);
+    let others_progress = roll.in_flight(&group.name).any(|other| other.state > State::Pending);
+    let kind = if queued && others_progress { WaitKind::Turn } else { WaitKind::Capacity };
+    Err(Step::wait(kind, format!("room in the budget: {short}")))
+}

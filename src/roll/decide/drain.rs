@@ -1,0 +1,80 @@
+//! Which pods to ask to leave a cordoned node, and what holds the rest.
+
+use std::collections::BTreeMap;
+
+use super::context::Context;
+use super::step::{Flow, Step};
+use super::stopwatch::Condition;
+use crate::roll::action::{Call, Eviction};
+use crate::roll::cluster::{DisruptionBudget, Host, Pod, PodRef};
+use crate::roll::describe::list;
+use crate::roll::health::Examiner;
+use crate::roll::ids::InstanceId;
+use crate::roll::time::{Duration, after};
+use crate::roll::trouble::WaitKind;
+
+/// The least time between two rounds for the same pod.
+const SOON: Duration = Duration::from_millis(500);
+/// A blocked pod is retried when its budget has room, and this often in any case.
+const REGARDLESS: Duration = Duration::from_secs(10);
+
+/// Empty once the node is drained.
+pub fn pods_to_evict(
+    context: &Context<'_, '_>,
+    examiner: &Examiner<'_>,
+    instance: &InstanceId,
+    host: Host<'_>,
+) -> Flow<Vec<PodRef>> {
+    let ledger = &context.roll.ledger;
+    let last_round = ledger.attempt(&Call::Evict(instance.clone())).map(|attempt| attempt.at);
+    let rested = |span| last_round.is_none_or(|at| context.has_come(after(at, span)));
+    let mut budgets = BTreeMap::<&String, DisruptionBudget>::new();
+    let (mut due, mut blocked, mut stopping) = (Vec::new(), Vec::new(), Vec::new());
+
+    for pod in host.pods().filter(|pod| pod.blocks_drain() && !is_abandoned(context, host, pod)) {
+        match ledger.evictions.get(instance).and_then(|answers| answers.get(&pod.id.uid)) {
+            _ if pod.stopping.is_some() => stopping.push(&pod.id),
+            Some(Eviction::Accepted) => stopping.push(&pod.id),
+            None => due.push(pod.id.clone()),
+            Some(Eviction::Retry { .. }) if rested(SOON * 2) => due.push(pod.id.clone()),
+            Some(Eviction::Retry { cause }) => blocked.push(format!("pod {} ({cause})", pod.id)),
+            Some(Eviction::Blocked { budget, cause }) => {
+                let known = budget.as_ref().and_then(|name| Some((name, *examiner.sight?.cache.budgets.get(name)?)));
+                let has_room = known.is_some_and(|(name, status)| {
+                    let left = &mut budgets.entry(name).or_insert(status).allowed;
+                    *left = left.saturating_sub(1);
+                    *left >= 0
+                });
+                if rested(REGARDLESS) || (has_room && rested(SOON)) {
+                    due.push(pod.id.clone());
+                } else {
+                    blocked.push(obstacle(pod, known, cause));
+                }
+            }
+        }
+    }
+    let reason = match (blocked.is_empty(), stopping.is_empty()) {
+        _ if !due.is_empty() => return Ok(due),
+        (true, true) => return Ok(due),
+        (true, false) => format!("its pods to stop: {}", list(stopping)),
+        (false, _) => format!("the eviction of {}", list(blocked)),
+    };
+    Err(Step::wait(WaitKind::Drain, reason))
+}
+
+/// No kubelet will report the end of a pod on a node that is not Ready.
+fn is_abandoned(context: &Context<'_, '_>, host: Host<'_>, pod: &Pod) -> bool {
+    !host.node.ready
+        && pod.stopping.is_some_and(|grace| context.has_held(Condition::StoppingOnDeadNode(pod.id.uid.clone()), grace))
+}
+
+fn obstacle(pod: &Pod, budget: Option<(&String, DisruptionBudget)>, cause: &str) -> String {
+    let Some((name, DisruptionBudget { allowed, healthy, required })) = budget else {
+        return format!("pod {} ({cause})", pod.id);
+    };
+    let unready = if pod.ready { "" } else { "; the pod is itself not ready, and serves nothing" };
+    format!(
+        "pod {} (PodDisruptionBudget {name} has {healthy} healthy, needs {required}, allows {allowed} disruptions{unready})",
+        pod.id
+    )
+}

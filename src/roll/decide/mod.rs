@@ -1,0 +1,64 @@
+//! The decider: from a roll's state and what has been read, the events that happen next.
+//!
+//! Nothing is remembered between ticks but stopwatches, so a step that a crash lost is derived
+//! again. Each event is folded in as it is decided, so later steps of a tick see earlier ones.
+
+mod awaiting;
+mod balancers;
+mod budget;
+mod calls;
+mod context;
+mod drain;
+mod driver;
+mod group;
+mod pending;
+mod presence;
+mod replacement;
+mod retire;
+mod schedule;
+mod step;
+mod stopwatch;
+mod survey;
+mod terminating;
+mod tidy;
+mod validating;
+mod withdraw;
+
+use std::collections::BTreeMap;
+
+use self::driver::Driver;
+pub use self::stopwatch::Stopwatches;
+use super::event::Event;
+use super::state::{IllegalEvent, Roll};
+use super::time::Timestamp;
+use super::trouble::Subject;
+use super::world::{Needs, World};
+
+#[derive(Debug, Default)]
+pub struct Decision {
+    /// To be made durable. The actions of its `Attempted` events are then to be sent.
+    pub events: Vec<Event>,
+    pub needs: Needs,
+    pub waits: BTreeMap<Subject, Waiting>,
+    /// When a timer next runs out.
+    pub wake_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Waiting {
+    pub reason: String,
+    pub since: Timestamp,
+    pub deadline: Option<Timestamp>,
+}
+
+/// Folds the events it returns into `roll`.
+pub fn decide(
+    roll: &mut Roll,
+    world: &World<'_>,
+    stopwatches: &mut Stopwatches,
+    now: Timestamp,
+) -> Result<Decision, IllegalEvent> {
+    let mut driver = Driver::new(roll, world, stopwatches, now);
+    schedule::tick(&mut driver)?;
+    driver.finish()
+}

@@ -1,0 +1,190 @@
+//! Pending: taking a slot, and with surge, getting a healthy replacement first.
+
+use std::collections::BTreeSet;
+
+use super::balancers::keeps_a_target;
+use super::budget::{can_spare, is_first_bastion, is_serving, validates};
+use super::context::{Context, Focus};
+use super::group::{awaits_canary_approval, is_proven, pass_checkpoints};
+use super::presence::{Presence, presence};
+use super::step::{Flow, Step};
+use super::stopwatch::Condition;
+use super::{replacement, tidy};
+use crate::roll::action::{Call, CloudAction, ClusterAction};
+use crate::roll::event::{Baseline, Ending, Event, Method, State};
+use crate::roll::fleet::{Group, Instance, Lifecycle, Process};
+use crate::roll::health::{Examiner, critical_daemons};
+use crate::roll::marks::Mark;
+use crate::roll::state::Update;
+use crate::roll::trouble::{Cause, WaitKind};
+
+/// Comes to rest for an update that only waits for `begin`.
+pub fn step(context: &Context<'_, '_>, update: &Update) -> Flow {
+    let group = context.group(&update.group)?;
+    let instance = match (presence(context, group, &update.instance)?, update.method()) {
+        (Presence::Present(instance), _) => instance,
+        (Presence::Elsewhere, _) => return Ok(Step::done(update, Ending::LeftGroup)),
+        (_, None) => return began(context, group, update, Method::Vanished),
+        (_, Some(_)) => return Ok(Step::transition(update, State::Terminating)),
+    };
+    match update.method() {
+        None if instance.lifecycle.is_set_aside() && !group.role.is_serial() && update.skips == 0 => {
+            adopt(context, group, update, instance)
+        }
+        None => Ok(Step::Idle),
+        Some(method) if method.replaces_first() => surge(context, group, update, instance),
+        Some(_) => Ok(Step::transition(update, State::Terminating)),
+    }
+}
+
+/// It is out of its group's count already, so it holds a surge slot whether or not one is free.
+pub fn adopt(context: &Context<'_, '_>, group: &Group, update: &Update, instance: &Instance) -> Flow {
+    // Right after an undo, a lagging read still shows the Standby that it ended.
+    if let Some(at) = context.roll.ledger.last_resize {
+        context.cloud_shows(at)?;
+    }
+    // Only a surge shields the old node from scale-down.
+    let shielded = context
+        .examiner()?
+        .host(&instance.id)
+        .is_some_and(|host| host.node.marks.ours.contains(&Mark::ScaleDownShield));
+    let ours = shielded && instance.lifecycle != Lifecycle::Detached;
+    began(context, group, update, if ours { Method::InheritedSurge } else { Method::SetAside })
+}
+
+/// Takes a slot for the update at the head of the queue, if there is one to take.
+pub fn begin(context: &Context<'_, '_>, update: &Update) -> Flow {
+    let (roll, group) = (context.roll, context.group(&update.group)?);
+    let Some(instance) = group.instances.get(&update.instance) else { return Ok(Step::Idle) };
+    let method = choose_method(context, group, update, instance)?;
+    pass_checkpoints(roll)?;
+    if let Some(process) = Process::NEEDED
+        .into_iter()
+        .find(|process| group.suspended.contains(process) && !group.marks.suspended.contains(process))
+    {
+        return Ok(Step::Halt(
+            Cause::ProcessSuspended,
+            format!("the {process} process of group {} is suspended", group.name),
+        ));
+    }
+    context.detail(&group.name)?;
+    if method == Method::Surge {
+        validates(context, &context.examiner()?, None)?;
+        keeps_a_target(context, group, instance)?;
+    } else {
+        spared(context, group, update, |examiner| can_spare(context, examiner, group, update, instance))?;
+    }
+    began(context, group, update, method)
+}
+
+/// Runs a gate on live reads, or for the first bastion on a fresh read of the cloud alone.
+pub fn spared<'a, T>(
+    context: &Context<'a, '_>,
+    group: &Group,
+    update: &Update,
+    gate: impl Fn(&Examiner<'a>) -> Flow<T>,
+) -> Flow<T> {
+    if is_first_bastion(context.roll, group, update) {
+        let found = gate(&context.cloud_examiner()?)?;
+        return context.fresh_cloud().map(|()| found);
+    }
+    context.confirmed(
+        &Focus { instance: &update.instance, partner: update.replacement.as_ref(), control_plane: true },
+        gate,
+    )
+}
+
+fn choose_method(context: &Context<'_, '_>, group: &Group, update: &Update, instance: &Instance) -> Flow<Method> {
+    let (roll, name) = (context.roll, &group.name);
+    let turn = |reason: &str| Err(Step::wait(WaitKind::Turn, reason));
+    if group.role.is_serial() {
+        let busy = roll.groups_of(group.role).any(|(peer, _)| roll.in_flight(peer).next().is_some());
+        return if busy { turn("its turn") } else { Ok(Method::TerminateFirst) };
+    }
+    let in_flight: Vec<&Update> = roll.in_flight(name).collect();
+    let count = |counts: &dyn Fn(&Update) -> bool| {
+        u32::try_from(in_flight.iter().filter(|other| counts(other)).count()).unwrap_or(u32::MAX)
+    };
+    let using = |method| count(&|other| other.method() == Some(method));
+    if count(&|other| other.withdrawal.is_some()) > 0 {
+        return turn("another instance to be put back");
+    }
+    let (budget, proven, examiner) = (roll.budget(name), is_proven(roll, name), context.examiner()?);
+    let disrupted = count(&|other| {
+        other.method() != Some(Method::Vanished) && (other.state > State::Pending || !other.replaces_first())
+    });
+
+    let sick = examiner.sickness(group.role, instance).is_some();
+    if sick || (budget.surge == 0 && !is_serving(&examiner, group, instance)) {
+        // A blip must not cost a node its surge, nor a wider outage cost the group every node at once.
+        if sick && !context.has_held(Condition::Sick(update.instance.clone()), roll.strategy.settle) {
+            return turn("a moment, in case it recovers");
+        }
+        let room = if proven { using(Method::Unavailable) < budget.window() } else { disrupted == 0 };
+        return if room { Ok(Method::Unavailable) } else { turn("its turn") };
+    }
+    // Standby costs no capacity, unless it takes the instance out of a load balancer.
+    let canary_goes_alone =
+        (!proven && (budget.surge == 0 || !group.balancers.is_empty())) || awaits_canary_approval(roll, name);
+    if canary_goes_alone && !in_flight.is_empty() {
+        return turn("the canary");
+    }
+    let terminated = |other: &Update| {
+        other.state > State::Terminating || roll.ledger.succeeded(&Call::Terminate(other.instance.clone()))
+    };
+    if count(&|other| other.replaces_first() && !terminated(other)) < budget.surge {
+        Ok(Method::Surge)
+    } else if (proven || budget.surge == 0) && using(Method::TerminateFirst) < budget.unavailable {
+        Ok(Method::TerminateFirst)
+    } else {
+        turn("its turn")
+    }
+}
+
+fn began(context: &Context<'_, '_>, group: &Group, update: &Update, method: Method) -> Flow {
+    let host = context.examiner().ok().and_then(|examiner| examiner.host(&update.instance));
+    let baseline = Baseline {
+        desired: group.desired,
+        serving: context.detail(&group.name)?.serving(&update.instance).cloned().collect(),
+        daemons: host.into_iter().flat_map(critical_daemons).map(str::to_owned).collect(),
+    };
+    Ok(Step::record(Event::UpdateBegan { instance: update.instance.clone(), method, baseline }))
+}
+
+fn surge(context: &Context<'_, '_>, group: &Group, update: &Update, instance: &Instance) -> Flow {
+    let standby = Call::EnterStandby(instance.id.clone());
+    if instance.lifecycle.is_set_aside() {
+        context.note_effect(standby.clone())?;
+    } else if update.method() == Some(Method::Surge) && !context.roll.ledger.succeeded(&standby) {
+        return enter_standby(context, group, instance);
+    }
+    let new = replacement::track(context, group, update)?;
+    if new.is_none() {
+        replacement::none_is_owed(context, group, update)?;
+        let disrupted = |other: &Update| other.state > State::Pending && other.method() != Some(Method::Vanished);
+        if !is_proven(context.roll, &group.name) && context.roll.in_flight(&group.name).any(disrupted) {
+            return Ok(Step::wait(WaitKind::Turn, "the canary"));
+        }
+    }
+    spared(context, group, update, |examiner| {
+        new.map_or(Ok(()), |new| replacement::has_proved_itself(context, examiner, group, update, new))?;
+        can_spare(context, examiner, group, update, instance)
+    })?;
+    Ok(Step::transition(update, State::Terminating))
+}
+
+fn enter_standby(context: &Context<'_, '_>, group: &Group, instance: &Instance) -> Flow {
+    let id = &instance.id;
+    // The mark goes first: by it, a roll without this journal knows the Standby for ours.
+    if let Some(host) = context.examiner()?.host(id) {
+        let (node, marks) = (host.node.reference(), BTreeSet::from([Mark::SoftTaint, Mark::ScaleDownShield]));
+        if !context.roll.ledger.has_marked(id, &node, &marks) {
+            return context.send(ClusterAction::Mark { instance: id.clone(), node, marks });
+        }
+    }
+    tidy::hold_rebalancing(context, group)?;
+    context.may_send(&Call::EnterStandby(id.clone()))?;
+    keeps_a_target(context, group, instance)?;
+    context.fresh_cloud()?;
+    context.send(CloudAction::EnterStandby { group: group.name.clone(), instance: id.clone() })
+}

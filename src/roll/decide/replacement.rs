@@ -1,0 +1,211 @@
+//! An update's replacement: claiming one, keeping track of it, and judging it.
+
+use super::context::Context;
+use super::group::is_proven;
+use super::presence::{Presence, presence};
+use super::step::{Flow, Step};
+use super::stopwatch::Condition;
+use crate::roll::action::Call;
+use crate::roll::event::{Event, Loss, Method};
+use crate::roll::fleet::{Group, Instance, Lifecycle, Role};
+use crate::roll::health::{Examiner, critical_daemons};
+use crate::roll::ids::InstanceId;
+use crate::roll::state::{Roll, Update};
+use crate::roll::time::{Duration, spell};
+use crate::roll::trouble::{Cause, WaitKind};
+use crate::roll::world::TargetState;
+
+const LOSSES_BEFORE_HALT: u32 = 3;
+/// How long a Ready node may take to get its DaemonSet pods. After that, they are not meant for it.
+const DAEMON_GRACE: Duration = Duration::from_secs(30);
+
+/// Keeps the claim true to the world, and returns the claimed instance.
+pub fn track<'a>(context: &Context<'_, '_>, group: &'a Group, update: &Update) -> Flow<Option<&'a Instance>> {
+    let Some(id) = &update.replacement else { return claim(context.roll, group, update).map(|()| None) };
+    let why = match presence(context, group, id)? {
+        Presence::Present(instance) if !group.target.is_run_by(instance) => Loss::Stale,
+        Presence::Present(instance) if instance.lifecycle.fills_desired() => return Ok(Some(instance)),
+        _ => Loss::Died,
+    };
+    Err(Step::record(Event::ReplacementLost { instance: update.instance.clone(), replacement: id.clone(), why }))
+}
+
+fn claim(roll: &Roll, group: &Group, update: &Update) -> Flow<()> {
+    let id = &update.instance;
+    let launch_is_due = update.gone
+        || matches!(update.method(), Some(Method::InheritedSurge | Method::SetAside | Method::Vanished))
+        || roll.ledger.succeeded(&Call::EnterStandby(id.clone()))
+        || roll.ledger.succeeded(&Call::Terminate(id.clone()));
+    let candidates =
+        unclaimed(roll, group).filter(|instance| launch_is_due && instance.healthy && group.target.is_run_by(instance));
+    let mut candidates: Vec<_> = candidates
+        .filter(|instance| !roll.updates.contains_key(&instance.id) && !roll.released.contains(&instance.id))
+        .collect();
+    candidates.sort_by_key(|instance| instance.lifecycle != Lifecycle::InService);
+    candidates.first().map_or(Ok(()), |instance| {
+        Err(Step::record(Event::ReplacementClaimed { instance: id.clone(), replacement: instance.id.clone() }))
+    })
+}
+
+/// Instances launched during the roll that no update has claimed.
+pub fn unclaimed<'a>(roll: &Roll, group: &'a Group) -> impl Iterator<Item = &'a Instance> {
+    let is_free = |id| !roll.is_original(&group.name, id) && !roll.claims.contains_key(id) && !roll.is_sent_away(id);
+    group.instances.iter().filter(move |instance| instance.lifecycle.fills_desired() && is_free(&instance.id))
+}
+
+/// Whether the group has all the instances it wants, leaving out `without`.
+pub fn is_full(roll: &Roll, group: &Group, without: Option<&InstanceId>) -> bool {
+    let counts = |instance: &&Instance| {
+        instance.lifecycle.fills_desired() && Some(&instance.id) != without && !fills_no_more(roll, &instance.id)
+    };
+    group.instances.iter().filter(counts).map(|instance| u64::from(instance.weight)).sum::<u64>()
+        >= group.desired.into()
+}
+
+/// For an update without a replacement. Opens only if the group will launch none, and rightly so.
+pub fn none_is_owed(context: &Context<'_, '_>, group: &Group, update: &Update) -> Flow<()> {
+    let (id, name) = (&update.instance, &group.name);
+    let Some(start) = &update.start else { return Ok(()) };
+    if update.losses >= LOSSES_BEFORE_HALT {
+        return Err(Step::Halt(
+            Cause::ReplacementsLost,
+            format!("{} replacements of {id} in group {name} died one after another", update.losses),
+        ));
+    }
+    if !is_full(context.roll, group, Some(id)) {
+        return Err(await_launch(context, group, update)?);
+    }
+    context.persists(Condition::GroupIsFull(id.clone()))?;
+    // An autoscaler lowers desired capacity when launches fail, which looks like a scale-in.
+    if group.desired < start.baseline.desired && !update.accepts_shrinking {
+        let lost = update.ever_lost.then_some("its replacement died");
+        if let Some(cause) = context.launch_failure(name, start.at)?.or(lost) {
+            let (from, to) = (start.baseline.desired, group.desired);
+            return Err(Step::Halt(
+                Cause::CapacityLowered,
+                format!(
+                    "{id} has no replacement, and the desired capacity of group {name} fell from {from} to {to} after this: {cause}"
+                ),
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// The roll knows that the group has stopped counting the instance, whatever a read still shows.
+fn fills_no_more(roll: &Roll, id: &InstanceId) -> bool {
+    let standing_by = roll.ledger.succeeded(&Call::EnterStandby(id.clone()))
+        && !roll.ledger.succeeded(&Call::ExitStandby(id.clone()));
+    standing_by
+        || roll.ledger.succeeded(&Call::Terminate(id.clone()))
+        || roll.updates.get(id).is_some_and(|update| update.gone)
+}
+
+fn await_launch(context: &Context<'_, '_>, group: &Group, update: &Update) -> Flow {
+    context.expect_cloud_change();
+    let mut reason = format!("group {} to launch a replacement", group.name);
+    // Scaling activities cost a call, so they are read only once the launch is late.
+    let late = (context.roll.strategy.validation_timeout / 4).min(Duration::from_secs(30));
+    if context.has_held(Condition::Unlaunched(update.instance.clone()), late)
+        && let Some(start) = &update.start
+        && let Ok(Some(failure)) = context.launch_failure(&group.name, start.at)
+    {
+        reason += &format!("; its last launch failed: {failure}");
+    }
+    Ok(Step::wait(WaitKind::Launch, reason))
+}
+
+/// Opens when the replacement is healthy and serves wherever the old instance did.
+pub fn is_healthy(
+    context: &Context<'_, '_>,
+    examiner: &Examiner<'_>,
+    group: &Group,
+    update: &Update,
+    new: &Instance,
+) -> Flow<()> {
+    let detail = context.detail(&group.name)?;
+    let unserved = || {
+        let is_out = |balancer: &_| {
+            detail.targets.get(balancer).is_some_and(|targets| targets.get(&new.id) != Some(&TargetState::Healthy))
+        };
+        let balancer = update.served().find(|balancer| is_out(balancer))?;
+        context.expect_cloud_change();
+        Some(format!("is not healthy in {balancer}"))
+    };
+    if new.lifecycle != Lifecycle::InService {
+        context.expect_cloud_change();
+    }
+    if let Some(why) = examiner
+        .unavailability(group.role, new)
+        .or_else(|| missing_daemon(context, examiner, update, &new.id))
+        .or_else(unserved)
+    {
+        return Err(await_health(context, group, format!("its replacement {}, which {why}", new.id))?);
+    }
+    check_skew(examiner, group, &new.id)
+}
+
+pub fn await_health(context: &Context<'_, '_>, group: &Group, reason: String) -> Flow {
+    let allowance = context.detail(&group.name)?.delays.launch_hook.saturating_add(context.roll.strategy.settle);
+    Ok(Step::wait_longer(WaitKind::Health, reason, allowance))
+}
+
+/// As `is_healthy`, and a canary or a control-plane replacement must have stayed so for `--settle`.
+pub fn has_proved_itself(
+    context: &Context<'_, '_>,
+    examiner: &Examiner<'_>,
+    group: &Group,
+    update: &Update,
+    new: &Instance,
+) -> Flow<()> {
+    is_healthy(context, examiner, group, update, new)?;
+    let is_canary = !is_proven(context.roll, &group.name);
+    if (is_canary || group.role == Role::ControlPlane) && !has_settled(context, examiner, &new.id) {
+        return Err(await_health(
+            context,
+            group,
+            format!("its replacement {} to stay healthy for {}", new.id, spell(context.roll.strategy.settle)),
+        )?);
+    }
+    if is_canary {
+        Err(Step::record(Event::CanaryProved { group: group.name.clone(), instance: new.id.clone() }))
+    } else {
+        Ok(())
+    }
+}
+
+/// For an instance that is healthy now.
+pub fn has_settled(context: &Context<'_, '_>, examiner: &Examiner<'_>, id: &InstanceId) -> bool {
+    let ready_changed = examiner.host(id).and_then(|host| host.node.ready_changed);
+    context.has_held(Condition::Healthy(id.clone(), ready_changed), context.roll.strategy.settle)
+}
+
+/// A node turns Ready before its DaemonSet pods exist, and for that moment looks healthy.
+pub fn missing_daemon(
+    context: &Context<'_, '_>,
+    examiner: &Examiner<'_>,
+    update: &Update,
+    new: &InstanceId,
+) -> Option<String> {
+    let host = examiner.host(new)?;
+    let expected = &update.start.as_ref()?.baseline.daemons;
+    let missing = expected.iter().find(|daemon| critical_daemons(host).all(|running| running != *daemon))?;
+    let just_ready = context.now.duration_since(host.node.ready_changed?).abs() < DAEMON_GRACE;
+    just_ready.then(|| format!("has no {missing} pod yet"))
+}
+
+fn check_skew(examiner: &Examiner<'_>, group: &Group, new: &InstanceId) -> Flow<()> {
+    let minor_of = |id| examiner.host(id)?.node.kubelet_minor;
+    let members = examiner.fleet.with_role(Role::ControlPlane).flat_map(|group| group.instances.live());
+    let oldest = members
+        .filter_map(|member| minor_of(&member.id))
+        .chain(examiner.sight.and_then(|sight| sight.api.minor_version))
+        .min();
+    match (minor_of(new), oldest) {
+        (Some(kubelet), Some(server)) if group.role == Role::Node && kubelet > server => Err(Step::Halt(
+            Cause::VersionSkew,
+            format!("{new} runs kubelet 1.{kubelet}, which is newer than the oldest API server, 1.{server}"),
+        )),
+        _ => Ok(()),
+    }
+}

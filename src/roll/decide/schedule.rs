@@ -1,0 +1,204 @@
+//! Whose turn it is: the order of roles, of groups, and of updates within them.
+
+use std::collections::BTreeSet;
+
+use super::context::Context;
+use super::driver::{Driver, Ran};
+use super::step::{Flow, Step};
+use super::{awaiting, group, pending, survey, terminating, tidy, validating, withdraw};
+use crate::roll::describe::list;
+use crate::roll::event::{Event, State};
+use crate::roll::fleet::Role;
+use crate::roll::ids::{GroupName, InstanceId};
+use crate::roll::state::{Roll, Status, Update};
+use crate::roll::trouble::{Cause, Subject};
+
+pub fn tick(driver: &mut Driver<'_>) -> Ran {
+    let sees = driver.run(&Subject::Roll, survey::access)?;
+    match driver.roll().status {
+        Status::Running if sees => advance(driver),
+        Status::Aborting if sees => abort(driver),
+        _ => Ok(()),
+    }
+}
+
+fn advance(driver: &mut Driver<'_>) -> Ran {
+    let mut in_doubt = BTreeSet::new();
+    for name in group_names(driver.roll()) {
+        if !driver.run(&Subject::Group(name.clone()), |context| survey::group(context, &name))? {
+            in_doubt.insert(name);
+        }
+    }
+    let role = current_role(driver.roll());
+    let tidy = tidy::sweep(driver, role)?;
+    if let Some(role) = role {
+        let lanes = lanes(&driver.context(), role);
+        for lane in lanes.iter().filter(|lane| lane.iter().all(|name| !in_doubt.contains(name))) {
+            advance_lane(driver, lane, role)?;
+        }
+        driver.run(&Subject::Roll, |context| skipped_nodes(context, role))?;
+    } else if tidy && in_doubt.is_empty() {
+        // The fresh read is the last chance to see a target that moved.
+        driver.run(&Subject::Roll, |context| context.fresh_cloud().map(|()| Step::record(Event::Completed)))?;
+    }
+    Ok(())
+}
+
+fn abort(driver: &mut Driver<'_>) -> Ran {
+    if !driver.roll().given_up.contains_key(&Subject::Roll) {
+        let mut undone = true;
+        let open: Vec<InstanceId> = driver.roll().groups.values().flat_map(|run| run.open.iter().cloned()).collect();
+        for instance in open {
+            undone &= run_update(driver, &instance, withdraw::abort)?;
+        }
+        // Last, because undoing an update frees marks.
+        if !tidy::sweep(driver, None)? || !undone {
+            return Ok(());
+        }
+    }
+    driver.record(Event::Aborted)
+}
+
+fn group_names(roll: &Roll) -> Vec<GroupName> {
+    roll.groups.keys().cloned().collect()
+}
+
+/// The first role with work left. One that a moved target reopens lets updates in flight finish.
+fn current_role(roll: &Roll) -> Option<Role> {
+    let busy = roll.groups.iter().filter(|(name, _)| roll.in_flight(name).next().is_some());
+    busy.map(|(_, run)| run.role).min().or_else(|| first_unfinished_role(roll))
+}
+
+fn first_unfinished_role(roll: &Roll) -> Option<Role> {
+    roll.groups.values().filter(|run| !run.finished).map(|run| run.role).min()
+}
+
+/// The sets of groups that share a window: all of a serial role together, else one group each.
+fn lanes(context: &Context<'_, '_>, role: Role) -> Vec<Vec<GroupName>> {
+    let roll = context.roll;
+    let mut unfinished: Vec<_> = roll.groups_of(role).filter(|(_, run)| !run.finished).collect();
+    if role.is_serial() {
+        return vec![unfinished.into_iter().map(|(name, _)| name.clone()).collect()];
+    }
+    let own = context.own_instance();
+    unfinished.sort_by_cached_key(|(name, run)| {
+        let soonest = roll.open_updates(name).map(|update| rank(update, own.as_ref())).min();
+        (roll.in_flight(name).next().is_none(), soonest, !run.touched)
+    });
+    // A resume may lower --parallel-groups below the number already in flight.
+    let busy = unfinished.iter().filter(|(name, _)| roll.in_flight(name).next().is_some()).count();
+    let width = busy.max(roll.strategy.parallel_groups as usize);
+    unfinished.into_iter().take(width).map(|(name, _)| vec![name.clone()]).collect()
+}
+
+fn advance_lane(driver: &mut Driver<'_>, lane: &[GroupName], role: Role) -> Ran {
+    let mut queue = Vec::new();
+    for name in lane {
+        driver.run(&Subject::Group(name.clone()), |context| group::prove_target(context, name))?;
+        let open: Vec<InstanceId> = driver.roll().open_updates(name).map(|update| update.instance.clone()).collect();
+        for instance in open {
+            let idle = run_update(driver, &instance, step_update)?;
+            if idle && driver.roll().updates.get(&instance).is_some_and(|update| update.state == State::Pending) {
+                queue.push(instance);
+            }
+        }
+        driver.run(&Subject::Group(name.clone()), |context| group::finish(context, name))?;
+    }
+    if first_unfinished_role(driver.roll()) != Some(role) {
+        return Ok(());
+    }
+    for instance in in_order(&driver.context(), queue, role) {
+        run_update(driver, &instance, |context, update| {
+            if update.start.is_some() { step_update(context, update) } else { pending::begin(context, update) }
+        })?;
+        if driver.roll().updates.get(&instance).is_none_or(|update| update.start.is_none()) {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn run_update(
+    driver: &mut Driver<'_>,
+    instance: &InstanceId,
+    step: impl Fn(&Context<'_, '_>, &Update) -> Flow,
+) -> Ran<bool> {
+    driver.run(&Subject::Update(instance.clone()), |context| match context.roll.updates.get(instance) {
+        Some(update) if update.state != State::Done => step(context, update),
+        _ => Ok(Step::Idle),
+    })
+}
+
+fn step_update(context: &Context<'_, '_>, update: &Update) -> Flow {
+    if update.withdrawal.is_some() {
+        return withdraw::undo(context, update);
+    }
+    withdraw::if_no_longer_stale(context, update)?;
+    match update.state {
+        State::Pending => pending::step(context, update),
+        State::Terminating => terminating::step(context, update),
+        State::AwaitingReplacement => awaiting::step(context, update),
+        State::Validating => validating::step(context, update),
+        State::Done => Ok(Step::Idle),
+    }
+}
+
+/// An update waits until its role has none left of a lower rank.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    Ordinary,
+    Skipped,
+    OwnNode,
+    GivenUp,
+}
+
+fn rank(update: &Update, own: Option<&InstanceId>) -> Rank {
+    if update.is_given_up() {
+        Rank::GivenUp
+    } else if own == Some(&update.instance) {
+        Rank::OwnNode
+    } else if update.skips > 0 {
+        Rank::Skipped
+    } else {
+        Rank::Ordinary
+    }
+}
+
+/// The updates that may begin, broken ones first and cordoned ones next.
+fn in_order(context: &Context<'_, '_>, queue: Vec<InstanceId>, role: Role) -> Vec<InstanceId> {
+    let (roll, own) = (context.roll, context.own_instance());
+    let open = roll.groups_of(role).flat_map(|(name, _)| roll.open_updates(name));
+    let due = open.map(|update| rank(update, own.as_ref())).min().filter(|rank| *rank != Rank::GivenUp);
+    let Ok(examiner) = context.examiner().or_else(|_| context.cloud_examiner()) else { return Vec::new() };
+    let keyed = queue.into_iter().filter_map(|id| {
+        let update = roll.updates.get(&id)?;
+        let instance = examiner.fleet.group(&update.group)?.instances.get(&id)?;
+        let (healthy, available) =
+            (examiner.sickness(role, instance).is_none(), examiner.unavailability(role, instance).is_none());
+        // A broken instance cannot wait for the others: they are waiting for it.
+        (Some(rank(update, own.as_ref())) == due || (!available && update.skips == 0))
+            .then(|| (healthy, available, update.group.clone(), id))
+    });
+    keyed.collect::<BTreeSet<_>>().into_iter().map(|(.., id)| id).collect()
+}
+
+fn skipped_nodes(context: &Context<'_, '_>, role: Role) -> Flow {
+    let roll = context.roll;
+    let open = || roll.groups_of(role).flat_map(|(name, _)| roll.open_updates(name));
+    if open().next().is_none() || !open().all(Update::is_given_up) {
+        return Ok(Step::Idle);
+    }
+    Ok(Step::Halt(
+        Cause::NodesSkipped,
+        format!(
+            "these instances did not drain in two tries and are still stale: {}",
+            list(open().map(|update| &update.instance))
+        ),
+    ))
+}
+
+impl Context<'_, '_> {
+    fn own_instance(&self) -> Option<InstanceId> {
+        self.world.own_host.instance_in(self.world.cluster.as_ref().ok().map(|(view, _)| &**view))
+    }
+}

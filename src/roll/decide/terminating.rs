@@ -1,0 +1,109 @@
+//! Terminating: cordon, leave load balancers, evict, terminate, and see the instance gone.
+
+use super::budget::{can_spare, peers_are_up};
+use super::context::{Context, Focus};
+use super::pending::spared;
+use super::presence::{Presence, presence};
+use super::retire::Retirement;
+use super::step::{Flow, Step};
+use super::{replacement, tidy, withdraw};
+use crate::roll::action::{Call, Via};
+use crate::roll::event::{Ending, Event, Method, State, Withdrawal};
+use crate::roll::fleet::{Group, Instance, Lifecycle};
+use crate::roll::health::Examiner;
+use crate::roll::marks::Mark;
+use crate::roll::state::Update;
+use crate::roll::strategy::OnDrainTimeout;
+use crate::roll::trouble::{Subject, WaitKind};
+
+pub fn step(context: &Context<'_, '_>, update: &Update) -> Flow {
+    let (id, group) = (&update.instance, context.group(&update.group)?);
+    let terminate = Call::Terminate(id.clone());
+    context.is_settled(&terminate)?;
+    let shown = match presence(context, group, id)? {
+        Presence::Present(instance) if update.method() != Some(Method::Vanished) => {
+            return take_down(context, group, update, instance);
+        }
+        Presence::Elsewhere => return Ok(Step::done(update, Ending::LeftGroup)),
+        Presence::Gone => None,
+        Presence::Present(instance) => Some(instance.lifecycle.to_string()),
+        Presence::Departing(shown) => Some(shown),
+    };
+    context.note_effect(terminate)?;
+    let Some(shown) = shown else { return Ok(Step::transition(update, State::AwaitingReplacement)) };
+    // The group does not wait for the old instance before it launches.
+    if let Err(claim @ Step::Record(_)) = replacement::track(context, group, update) {
+        return Ok(claim);
+    }
+    context.expect_cloud_change();
+    let delays = context.detail(&group.name)?.delays;
+    Ok(Step::wait_longer(
+        WaitKind::Shutdown,
+        format!("its termination to finish ({shown})"),
+        delays.deregistration.saturating_add(delays.termination_hook),
+    ))
+}
+
+fn take_down(context: &Context<'_, '_>, group: &Group, update: &Update, instance: &Instance) -> Flow {
+    let new = if update.replaces_first() { replacement::track(context, group, update)? } else { None };
+    if update.replaces_first() && new.is_none() {
+        replacement::none_is_owed(context, group, update)?;
+    }
+    tidy::hold_rebalancing(context, group)?;
+    let via = if instance.lifecycle == Lifecycle::Detached { Via::Ec2 } else { Via::Group };
+    let retirement = Retirement { group, instance, via, with_pods: update.drain_forced };
+    let next = |examiner: &Examiner<'_>| {
+        new.map_or(Ok(()), |new| replacement::is_healthy(context, examiner, group, update, new))?;
+        if !retirement.has_cordoned(context, examiner) {
+            tidy::stale_nodes_are_tainted(context, examiner, group.role)?;
+            can_spare(context, examiner, group, update, instance)
+                .map_err(|blocked| reconsider(context, update, blocked))?;
+        } else if group.role.is_serial() {
+            peers_are_up(context, examiner, group.role, &instance.id)?;
+        }
+        retirement.next(context, examiner)
+    };
+    // Evictions from a cordoned worker rest on nothing in AWS or on the control plane.
+    let only_evicts =
+        !group.role.is_serial() && context.examiner().is_ok_and(|examiner| retirement.is_draining(context, &examiner));
+    let action = if only_evicts {
+        context
+            .confirmed(
+                &Focus { instance: &instance.id, partner: update.replacement.as_ref(), control_plane: false },
+                next,
+            )
+            .and_then(|action| {
+                if matches!(action.call(), Call::Evict(_)) {
+                    Ok(action)
+                } else {
+                    context.fresh_cloud().map(|()| action)
+                }
+            })
+    } else {
+        spared(context, group, update, next)
+    };
+    action.map(Step::attempt).map_err(|step| on_drain_timeout(context, update, step))
+}
+
+/// An update that has not touched its instance gives its slot back rather than block the broken
+/// instance that is in its way.
+fn reconsider(context: &Context<'_, '_>, update: &Update, blocked: Step) -> Step {
+    let (ledger, id) = (&context.roll.ledger, &update.instance);
+    let touched = ledger.nodes.get(id).is_some_and(|node| node.intended.contains(&Mark::Cordon))
+        || ledger.deregistered.contains_key(id)
+        || ledger.may_have_applied(&Call::Terminate(id.clone()));
+    if touched || update.replaces_first() { blocked } else { withdraw::withdrawn(update, Withdrawal::NoRoom) }
+}
+
+fn on_drain_timeout(context: &Context<'_, '_>, update: &Update, step: Step) -> Step {
+    if !step.waits_for(WaitKind::Drain)
+        || !context.is_overdue(&Subject::Update(update.instance.clone()), WaitKind::Drain)
+    {
+        return step;
+    }
+    match context.roll.strategy.on_drain_timeout {
+        OnDrainTimeout::Halt => step,
+        OnDrainTimeout::Skip => withdraw::withdrawn(update, Withdrawal::Skipped),
+        OnDrainTimeout::Force => Step::record(Event::DrainForced { instance: update.instance.clone() }),
+    }
+}

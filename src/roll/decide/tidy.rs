@@ -1,0 +1,249 @@
+//! The marks that are no one step's own: placing them, and removing every mark no longer wanted.
+
+use std::collections::BTreeSet;
+
+use super::context::Context;
+use super::driver::{Driver, Ran};
+use super::step::{Flow, Step};
+use super::withdraw::sizes_are_current;
+use crate::roll::action::{Action, Call, CloudAction, ClusterAction};
+use crate::roll::event::{Event, State};
+use crate::roll::fleet::{Group, GroupMarks, Lifecycle, Process, Role};
+use crate::roll::health::Examiner;
+use crate::roll::ids::{GroupName, InstanceId};
+use crate::roll::marks::Mark;
+use crate::roll::state::{Roll, Status, Update};
+use crate::roll::trouble::{Subject, WaitKind};
+
+/// Keeps a sweep over thousands of nodes from flooding the API server.
+const CALLS_AT_ONCE: usize = 16;
+
+/// True when no mark waits to be placed or removed. `role` is the one being rolled.
+pub fn sweep(driver: &mut Driver<'_>, role: Option<Role>) -> Ran<bool> {
+    for event in inherited(&driver.context()) {
+        if driver.roll().status.is_active() {
+            driver.record(event)?;
+        }
+    }
+    let mut done = true;
+    let (steering, instances) = (steering(driver.roll(), role), marked_or_due(driver.roll(), role));
+    for id in instances {
+        done &= driver.run(&Subject::NodeMarks(id.clone()), |context| node(context, &id, steering))?;
+    }
+    let groups: Vec<GroupName> = driver.roll().ledger.groups.keys().cloned().collect();
+    for name in groups {
+        done &= driver.run(&Subject::GroupMarks(name.clone()), |context| group(context, &name))?;
+    }
+    Ok(done)
+}
+
+/// Marks in the selected groups that this journal never made.
+fn inherited(context: &Context<'_, '_>) -> Vec<Event> {
+    let (roll, ledger) = (context.roll, &context.roll.ledger);
+    let mut events = Vec::new();
+    let examiner = context.examiner().ok();
+    for group in roll.groups.keys().filter_map(|name| context.group(name).ok()) {
+        let (name, held) = (&group.name, ledger.groups.get(&group.name));
+        let is_new = |process: &&Process| {
+            ledger.attempt(&Call::Process(name.clone(), **process)).is_none()
+                && held.is_none_or(|held| !held.suspended.contains(process))
+        };
+        let marks = GroupMarks {
+            suspended: group.marks.suspended.iter().filter(is_new).copied().collect(),
+            raised_max: group.marks.raised_max.filter(|_| {
+                ledger.attempt(&Call::Max(name.clone())).is_none() && held.is_none_or(|held| held.raised_max.is_none())
+            }),
+        };
+        if marks != GroupMarks::default() {
+            events.push(Event::GroupMarksInherited { group: name.clone(), marks });
+        }
+        for id in group.instances.live().map(|instance| &instance.id) {
+            let Some(node) = examiner
+                .and_then(|examiner| examiner.host(id))
+                .map(|host| host.node)
+                .filter(|node| !node.marks.ours.is_empty())
+            else {
+                continue;
+            };
+            // A node that the ledger has let go of may still be marked in a lagging cache.
+            let known = ledger.nodes.contains_key(id) || ledger.attempt(&Call::Marks(id.clone())).is_some();
+            let going = ledger.succeeded(&Call::Terminate(id.clone()))
+                || roll.updates.get(id).is_some_and(|update| update.gone);
+            if !known && !going {
+                events.push(Event::NodeMarksInherited {
+                    instance: id.clone(),
+                    node: node.reference(),
+                    marks: node.marks.ours.clone(),
+                });
+            }
+        }
+    }
+    events
+}
+
+/// The role whose stale nodes are tainted: a role of workers, from its first update on.
+fn steering(roll: &Roll, role: Option<Role>) -> Option<Role> {
+    role.filter(|role| {
+        !role.is_serial() && !roll.strategy.cloud_only && roll.groups_of(*role).any(|(_, run)| run.touched)
+    })
+}
+
+fn marked_or_due(roll: &Roll, role: Option<Role>) -> BTreeSet<InstanceId> {
+    let open = steering(roll, role)
+        .into_iter()
+        .flat_map(|role| roll.groups_of(role))
+        .flat_map(|(name, _)| roll.open_updates(name));
+    let due = open.flat_map(|update| [&update.instance].into_iter().chain(&update.replacement));
+    due.chain(roll.ledger.nodes.keys()).cloned().collect()
+}
+
+fn is_live(roll: &Roll, update: &Update) -> bool {
+    roll.status == Status::Running
+        && update.state != State::Done
+        && update.withdrawal.is_none()
+        && !update.is_given_up()
+}
+
+/// The mark that the sweep itself keeps on an instance's node.
+fn due(roll: &Roll, id: &InstanceId, steering: Option<Role>) -> Option<Mark> {
+    let steers = |update: &Update| {
+        is_live(roll, update) && roll.groups.get(&update.group).is_some_and(|run| Some(run.role) == steering)
+    };
+    if roll.updates.get(id).is_some_and(|update| steers(update) && !roll.is_leaving(id)) {
+        Some(Mark::SoftTaint)
+    } else {
+        roll.open_claim(id).is_some_and(steers).then_some(Mark::ScaleDownShield)
+    }
+}
+
+fn is_wanted(context: &Context<'_, '_>, id: &InstanceId, mark: Mark) -> bool {
+    let roll = context.roll;
+    let undoing = |update: &Update| !roll.given_up.contains_key(&Subject::Update(update.instance.clone()));
+    let standing_by = |update: &Update| {
+        context.group(&update.group).is_ok_and(|group| {
+            group.instances.get(&update.instance).is_some_and(|instance| instance.lifecycle == Lifecycle::Standby)
+        })
+    };
+    if let Some(update) = roll.open_claim(id) {
+        return if update.withdrawal.is_some() {
+            undoing(update)
+        } else {
+            mark == Mark::ScaleDownShield && is_live(roll, update)
+        };
+    }
+    // By the shield, a roll without this journal knows a Standby instance for ours.
+    let identifies = |update: &Update| {
+        update.withdrawal.is_some() && update.replaces_first() && (undoing(update) || standing_by(update))
+    };
+    roll.updates.get(id).is_some_and(|update| {
+        let begun_or_soft = update.start.is_some() || update.skips == 0 || mark == Mark::SoftTaint;
+        (is_live(roll, update) && begun_or_soft) || (mark == Mark::ScaleDownShield && identifies(update))
+    })
+}
+
+fn node(context: &Context<'_, '_>, id: &InstanceId, steering: Option<Role>) -> Flow {
+    let roll = context.roll;
+    let throttled = |action: ClusterAction| {
+        if roll.ledger.calls_in_flight() >= CALLS_AT_ONCE {
+            Ok(Step::wait(WaitKind::Turn, "other calls to finish"))
+        } else {
+            context.send(action)
+        }
+    };
+    if let Some(marked) = roll.ledger.nodes.get(id).filter(|_| !roll.strategy.cloud_only) {
+        let marks: BTreeSet<Mark> =
+            marked.intended.iter().copied().filter(|mark| !is_wanted(context, id, *mark)).collect();
+        if !marks.is_empty() {
+            context.examiner()?;
+            return throttled(ClusterAction::Unmark { instance: id.clone(), node: marked.node.clone(), marks });
+        }
+    }
+    let host = context.examiner().ok().and_then(|examiner| examiner.host(id));
+    let (Some(mark), Some(host)) = (due(roll, id, steering), host) else { return Ok(Step::Idle) };
+    let (node, marks) = (host.node.reference(), BTreeSet::from([mark]));
+    if roll.ledger.has_marked(id, &node, &marks) {
+        Ok(Step::Idle)
+    } else {
+        throttled(ClusterAction::Mark { instance: id.clone(), node, marks })
+    }
+}
+
+/// The gate before a drain: its pods must not land on a node that is next.
+pub fn stale_nodes_are_tainted(context: &Context<'_, '_>, examiner: &Examiner<'_>, role: Role) -> Flow<()> {
+    let (roll, taint) = (context.roll, BTreeSet::from([Mark::SoftTaint]));
+    let steering = steering(roll, Some(role));
+    let mut stale = steering
+        .into_iter()
+        .flat_map(|role| roll.groups_of(role))
+        .flat_map(|(name, _)| roll.open_updates(name))
+        .map(|update| &update.instance);
+    let lacks_it = |id| {
+        due(roll, id, steering) == Some(Mark::SoftTaint)
+            && examiner.host(id).is_some_and(|host| !roll.ledger.has_marked(id, &host.node.reference(), &taint))
+    };
+    if stale.any(lacks_it) { Err(Step::wait(WaitKind::Call, "the other stale nodes to be tainted")) } else { Ok(()) }
+}
+
+/// Rebalancing zones would terminate an instance without a drain.
+pub fn hold_rebalancing(context: &Context<'_, '_>, group: &Group) -> Flow<()> {
+    if group.spans_zones && !group.role.is_serial() { suspend(context, group, Process::AZRebalance) } else { Ok(()) }
+}
+
+/// Opens once the process is suspended, by the roll or by someone before it.
+pub fn suspend(context: &Context<'_, '_>, group: &Group, process: Process) -> Flow<()> {
+    let attempt = context.roll.ledger.attempt(&Call::Process(group.name.clone(), process));
+    let by_roll = attempt.is_some_and(|attempt| {
+        attempt.succeeded() && matches!(attempt.action, Action::Cloud(CloudAction::Suspend { .. }))
+    });
+    let by_others = group.suspended.contains(&process) && !group.marks.suspended.contains(&process);
+    if by_roll || by_others {
+        return Ok(());
+    }
+    context.fresh_cloud()?;
+    Err(context.send(CloudAction::Suspend { group: group.name.clone(), process })?)
+}
+
+fn group(context: &Context<'_, '_>, name: &GroupName) -> Flow {
+    let roll = context.roll;
+    let (Some(marks), Some(run)) = (roll.ledger.groups.get(name), roll.groups.get(name)) else { return Ok(Step::Idle) };
+    let is_stuck = |update: &Update| roll.given_up.contains_key(&Subject::Update(update.instance.clone()));
+    let undoing = || roll.in_flight(name).filter(|update| update.withdrawal.is_some());
+    let is_undoing = undoing().any(|update| !is_stuck(update));
+    let is_draining = || {
+        roll.in_flight(name).any(|update| {
+            is_live(roll, update)
+                && update.state == State::Terminating
+                && !roll.ledger.succeeded(&Call::Terminate(update.instance.clone()))
+        })
+    };
+    for &process in &marks.suspended {
+        let wanted = match process {
+            Process::AZRebalance => is_undoing || (roll.status == Status::Running && !run.finished),
+            Process::HealthCheck => is_undoing || is_draining(),
+            Process::Launch => undoing()
+                .any(|update| !is_stuck(update) && roll.ledger.succeeded(&Call::ExitStandby(update.instance.clone()))),
+            Process::Terminate | Process::AddToLoadBalancer => false,
+        };
+        if !wanted {
+            return context.send(CloudAction::Resume { group: name.clone(), process });
+        }
+    }
+    let Some(raised) = marks.raised_max.filter(|_| undoing().next().is_none()) else { return Ok(Step::Idle) };
+    context.may_send(&Call::Max(name.clone()))?;
+    sizes_are_current(context)?;
+    let group = context.group(name)?;
+    let restore = |to| Event::Attempted { action: CloudAction::RestoreMax { group: name.clone(), to }.into() };
+    Ok(Step::Record(if group.max != raised.to {
+        vec![restore(None)]
+    } else if group.desired <= raised.from {
+        vec![restore(Some(raised.from))]
+    } else {
+        // Lowering the maximum would make the group terminate an instance of its own choice.
+        let what = format!(
+            "group {name}: its maximum size stays at {} instead of {}, because it has grown",
+            raised.to, raised.from
+        );
+        let noted = roll.left_behind.contains(&what);
+        (!noted).then_some(Event::LeftBehind { what }).into_iter().chain([restore(None)]).collect()
+    }))
+}

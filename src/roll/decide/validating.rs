@@ -1,0 +1,43 @@
+//! Validating: the update's own replacement is healthy, and the cluster validates.
+
+use super::budget::{sole_broken_member, validates};
+use super::context::{Context, Focus};
+use super::replacement;
+use super::step::{Flow, Step};
+use super::stopwatch::Condition;
+use crate::roll::event::{Ending, State};
+use crate::roll::fleet::Role;
+use crate::roll::state::Update;
+use crate::roll::time::spell;
+use crate::roll::trouble::WaitKind;
+
+pub fn step(context: &Context<'_, '_>, update: &Update) -> Flow {
+    let group = context.group(&update.group)?;
+    let Some(new) = update.replacement.as_ref().map_or(Ok(None), |_| replacement::track(context, group, update))?
+    else {
+        return Ok(Step::transition(update, State::AwaitingReplacement));
+    };
+    let settle = context.roll.strategy.settle;
+    context.confirmed(
+        &Focus { instance: &update.instance, partner: Some(&new.id), control_plane: group.role.is_serial() },
+        |examiner| {
+            // Both are evaluated first, so that their settling times run side by side.
+            let valid = validates(context, examiner, sole_broken_member(context, examiner, group.role).as_ref());
+            let stable = valid.is_ok()
+                && (group.role != Role::ControlPlane
+                    || context.has_held(Condition::Validates(update.instance.clone()), settle));
+            replacement::has_proved_itself(context, examiner, group, update, new)?;
+            valid?;
+            if stable {
+                Ok(())
+            } else {
+                Err(Step::wait_longer(
+                    WaitKind::Validation,
+                    format!("the cluster to stay valid for {}", spell(settle)),
+                    settle,
+                ))
+            }
+        },
+    )?;
+    Ok(Step::done(update, Ending::Replaced))
+}

@@ -1,0 +1,208 @@
+//! Events in words, for the log and for `history`.
+
+use std::fmt::{self, Display};
+
+use super::action::{Action, Call, CloudAction, ClusterAction, Eviction, Outcome, Via};
+use super::event::{Checkpoint, Ending, Event, Loss, Method, Withdrawal};
+use super::trouble::Subject;
+
+/// Joins items with commas, and counts those beyond the first twelve.
+pub fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
+    let mut items = items.into_iter();
+    let shown: Vec<String> = items.by_ref().take(12).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+/// Text from a user, a tag or the cluster must not steer a terminal or forge a log line.
+pub fn printable(text: &str) -> String {
+    let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let mut safe = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() || reorders(c) {
+            safe.extend(c.escape_default());
+        } else {
+            safe.push(c);
+        }
+    }
+    safe
+}
+
+impl Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::RollStarted(charter) => write!(f, "{} started a roll of {}", charter.by, charter.cluster),
+            Self::ClusterIdentified { uid, .. } => write!(f, "the Kubernetes cluster ({uid}) runs on these groups"),
+            Self::UpdatePlanned { instance, group, reason } => {
+                write!(f, "{instance} of {group} is to be replaced: {reason}")
+            }
+            Self::UpdateBegan { instance, method, .. } => write!(f, "{instance} begins: {method}"),
+            Self::Transition { instance, from, to, ending: None } => write!(f, "{instance} {from} -> {to}"),
+            Self::Transition { instance, from, to, ending: Some(ending) } => {
+                write!(f, "{instance} {from} -> {to} ({ending})")
+            }
+            Self::ReplacementClaimed { instance, replacement } => {
+                write!(f, "{replacement} is the replacement of {instance}")
+            }
+            Self::ReplacementLost { instance, replacement, why: Loss::Died } => {
+                write!(f, "{replacement}, the replacement of {instance}, is gone")
+            }
+            Self::ReplacementLost { instance, replacement, why: Loss::Stale } => {
+                write!(f, "{replacement}, the replacement of {instance}, is now stale")
+            }
+            Self::DrainForced { instance } => {
+                write!(f, "{instance} did not drain in time and goes with its pods (--on-drain-timeout force)")
+            }
+            Self::Withdrawn { instance, why } => write!(f, "{instance} is being put back: {why}"),
+            Self::Restored { instance } => write!(f, "{instance} is put back"),
+            Self::Attempted { action } => action.fmt(f),
+            Self::Settled { call, outcome, evictions } => {
+                write!(f, "{call}: {outcome}")?;
+                let blocked = evictions.values().filter(|eviction| **eviction != Eviction::Accepted).count();
+                if blocked > 0 { write!(f, ", but {blocked} of {} pods stay for now", evictions.len()) } else { Ok(()) }
+            }
+            Self::NodeMarksInherited { instance, marks, .. } => {
+                write!(f, "{instance} has marks of an earlier roll: {}", list(marks))
+            }
+            Self::GroupMarksInherited { group, .. } => write!(f, "{group} has marks of an earlier roll"),
+            Self::LeftBehind { what } => write!(f, "not put back: {what}"),
+            Self::CanaryProved { group, instance } => write!(f, "{instance} shows that the target of {group} works"),
+            Self::GroupReplanned { group, target } => write!(f, "{group} now rolls to {target}"),
+            Self::GroupFinished { group } => write!(f, "{group} is finished"),
+            Self::WaitBegan { subject, reason, deadline, .. } => {
+                write!(f, "{subject} waits for {reason} (until {deadline:.0})")
+            }
+            Self::WaitEnded { subject, kind } => write!(f, "{subject} has dropped its {kind:?} deadline"),
+            Self::Interrupted => f.write_str("a signal stopped the runner"),
+            Self::Paused { by } => write!(f, "{by} paused the roll"),
+            Self::Held { checkpoints } => write!(f, "holding for approval at {}", list(checkpoints)),
+            Self::Halted(halt) => write!(f, "halted: {}", halt.message),
+            Self::Resumed { by, .. } => write!(f, "{by} took the roll up"),
+            Self::AbortRequested { by, .. } => write!(f, "{by} asked to abort the roll"),
+            Self::GaveUp(halt) => write!(f, "could not undo: {}", halt.message),
+            Self::Aborted => f.write_str("the roll is aborted"),
+            Self::Completed => f.write_str("the roll is complete"),
+            Self::JournalRepaired { by, lost: Some(lost) } => {
+                write!(f, "{by} repaired the journal; {lost} events were lost")
+            }
+            Self::JournalRepaired { by, lost: None } => {
+                write!(f, "{by} repaired the journal; how much was lost is unknown")
+            }
+        }
+    }
+}
+
+impl Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        use {CloudAction::*, ClusterAction::*};
+        match self {
+            Self::Cloud(EnterStandby { instance, .. }) => write!(f, "put {instance} in Standby"),
+            Self::Cloud(ExitStandby { instance, .. }) => write!(f, "take {instance} out of Standby"),
+            Self::Cloud(Deregister { instance, balancers }) => {
+                write!(f, "deregister {instance} from {}", list(balancers))
+            }
+            Self::Cloud(Register { instance, balancers }) => write!(f, "register {instance} with {}", list(balancers)),
+            Self::Cloud(Terminate { instance, via: Via::GroupWithDecrement }) => {
+                write!(f, "terminate the surplus instance {instance}")
+            }
+            Self::Cloud(Terminate { instance, .. }) => write!(f, "terminate {instance}"),
+            Self::Cloud(LowerDesired { group, to, .. }) => write!(f, "lower the desired capacity of {group} to {to}"),
+            Self::Cloud(Suspend { group, process }) => write!(f, "suspend {process} in {group}"),
+            Self::Cloud(Resume { group, process }) => write!(f, "resume {process} in {group}"),
+            Self::Cloud(RaiseMax { group, max }) => write!(f, "raise the maximum size of {group} to {}", max.to),
+            Self::Cloud(RestoreMax { group, .. }) => write!(f, "restore the maximum size of {group}"),
+            Self::Cluster(Mark { instance, marks, .. }) => write!(f, "mark the node of {instance}: {}", list(marks)),
+            Self::Cluster(Unmark { instance, marks, .. }) => {
+                write!(f, "unmark the node of {instance}: {}", list(marks))
+            }
+            Self::Cluster(Evict { instance, pods }) => write!(f, "evict from {instance}: {}", list(pods)),
+        }
+    }
+}
+
+impl Display for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::EnterStandby(id) => write!(f, "the call to put {id} in Standby"),
+            Self::ExitStandby(id) => write!(f, "the call to take {id} out of Standby"),
+            Self::Deregister(id) => write!(f, "the deregistration of {id}"),
+            Self::Register(id) => write!(f, "the registration of {id}"),
+            Self::Terminate(id) => write!(f, "the termination of {id}"),
+            Self::LowerDesired(id) => write!(f, "the lowering of desired capacity for {id}"),
+            Self::Marks(id) => write!(f, "the change to the node of {id}"),
+            Self::Evict(id) => write!(f, "the evictions from {id}"),
+            Self::Process(group, process) => write!(f, "the change to {process} in {group}"),
+            Self::Max(group) => write!(f, "the change to the maximum size of {group}"),
+        }
+    }
+}
+
+impl Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Acknowledged => f.write_str("acknowledged"),
+            Self::Observed => f.write_str("seen to have taken effect"),
+            Self::NotApplied { cause } => write!(f, "not applied ({cause})"),
+            Self::Unknown { cause } => write!(f, "outcome unknown ({cause})"),
+            Self::Refused { cause } => write!(f, "refused ({cause})"),
+        }
+    }
+}
+
+impl Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Roll => f.write_str("the roll"),
+            Self::Group(group) | Self::GroupMarks(group) => write!(f, "group {group}"),
+            Self::Update(instance) => instance.fmt(f),
+            Self::NodeMarks(instance) => write!(f, "the node of {instance}"),
+        }
+    }
+}
+
+impl Display for Method {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Surge => "replacement first",
+            Self::InheritedSurge => "an earlier roll put it in Standby",
+            Self::SetAside => "it is already out of its group's count",
+            Self::TerminateFirst => "termination first",
+            Self::Unavailable => "it is already unavailable",
+            Self::Vanished => "it is going by itself",
+        })
+    }
+}
+
+impl Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Replaced => "replaced",
+            Self::NoReplacementOwed => "the group needs no replacement",
+            Self::NoLongerStale => "no longer stale",
+            Self::LeftGroup => "someone else took it out of its group",
+        })
+    }
+}
+
+impl Display for Withdrawal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Abort => "the roll is being aborted",
+            Self::NoLongerStale => "it is no longer stale",
+            Self::Skipped => "its drain timed out (--on-drain-timeout skip)",
+            Self::NoRoom => "the cluster can no longer spare it",
+        })
+    }
+}
+
+impl Display for Checkpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Canary(group) => write!(f, "the canary of {group}"),
+            Self::Group(group) => write!(f, "the end of {group}"),
+            Self::Role(role) => write!(f, "the end of the {role} role"),
+        }
+    }
+}

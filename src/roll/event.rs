@@ -1,0 +1,279 @@
+//! What the journal stores. These types are journal format 1: see migrations/ before changing one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::action::{Action, Call, Eviction, Outcome};
+use super::cluster::NodeRef;
+use super::drift::{Reason, Target};
+use super::fleet::{Balancer, GroupMarks, Role};
+use super::ids::{ClusterName, GroupName, InstanceId, RollId, Uid};
+use super::marks::Mark;
+use super::selection::Selection;
+use super::strategy::Strategy;
+use super::time::Timestamp;
+use super::trouble::{Halt, Subject, WaitKind};
+
+/// An event, with when it happened and to which roll.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Entry {
+    pub at: Timestamp,
+    pub roll: RollId,
+    #[serde(flatten)]
+    pub event: Event,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Event {
+    RollStarted(Box<Charter>),
+    /// A Node was found to be one of the fleet's instances, so this is the right cluster.
+    ClusterIdentified {
+        uid: Uid,
+        etcd: BTreeSet<String>,
+    },
+
+    UpdatePlanned {
+        instance: InstanceId,
+        group: GroupName,
+        reason: Reason,
+    },
+    /// The update takes a slot of the window.
+    UpdateBegan {
+        instance: InstanceId,
+        method: Method,
+        baseline: Baseline,
+    },
+    Transition {
+        instance: InstanceId,
+        from: State,
+        to: State,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        ending: Option<Ending>,
+    },
+    ReplacementClaimed {
+        instance: InstanceId,
+        replacement: InstanceId,
+    },
+    ReplacementLost {
+        instance: InstanceId,
+        replacement: InstanceId,
+        why: Loss,
+    },
+    DrainForced {
+        instance: InstanceId,
+    },
+    /// Everything done to the instance is to be undone.
+    Withdrawn {
+        instance: InstanceId,
+        why: Withdrawal,
+    },
+    Restored {
+        instance: InstanceId,
+    },
+
+    /// Durable before the action is sent.
+    Attempted {
+        action: Action,
+    },
+    Settled {
+        call: Call,
+        outcome: Outcome,
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        evictions: BTreeMap<Uid, Eviction>,
+    },
+
+    /// Marks of a roll whose journal is lost are now this roll's to undo.
+    NodeMarksInherited {
+        instance: InstanceId,
+        node: NodeRef,
+        marks: BTreeSet<Mark>,
+    },
+    GroupMarksInherited {
+        group: GroupName,
+        marks: GroupMarks,
+    },
+    /// Something that cannot be put back as it was.
+    LeftBehind {
+        what: String,
+    },
+
+    CanaryProved {
+        group: GroupName,
+        instance: InstanceId,
+    },
+    GroupReplanned {
+        group: GroupName,
+        target: Target,
+    },
+    GroupFinished {
+        group: GroupName,
+    },
+
+    WaitBegan {
+        subject: Subject,
+        kind: WaitKind,
+        reason: String,
+        deadline: Timestamp,
+    },
+    WaitEnded {
+        subject: Subject,
+        kind: WaitKind,
+    },
+
+    /// A signal stopped the runner.
+    Interrupted,
+    Paused {
+        by: String,
+    },
+    /// `--pause-after` holds for approval.
+    Held {
+        checkpoints: BTreeSet<Checkpoint>,
+    },
+    Halted(Halt),
+    /// A runner takes the roll up. `targets` are those the operator accepts by resuming.
+    Resumed {
+        by: String,
+        strategy: Strategy,
+        targets: BTreeMap<GroupName, Target>,
+    },
+    AbortRequested {
+        by: String,
+        strategy: Strategy,
+    },
+    /// An abort leaves this part and goes on with the rest.
+    GaveUp(Halt),
+    Aborted,
+    Completed,
+    /// `lost` is the number of events dropped, where that is known.
+    JournalRepaired {
+        by: String,
+        lost: Option<u64>,
+    },
+}
+
+/// What is fixed when a roll starts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Charter {
+    pub cluster: ClusterName,
+    pub by: String,
+    pub access: Access,
+    pub selection: Selection,
+    pub strategy: Strategy,
+    /// The selected groups.
+    pub groups: BTreeMap<GroupName, PlannedGroup>,
+    /// The size of every bastion and control-plane group, selected or not.
+    pub members: BTreeMap<GroupName, Membership>,
+}
+
+/// Where the cluster was reached, so that `resume` needs no flags. It holds no credential.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Access {
+    pub region: Option<String>,
+    pub profile: Option<String>,
+    pub kubeconfig: Option<String>,
+    pub context: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PlannedGroup {
+    pub arn: String,
+    pub short_name: String,
+    pub role: Role,
+    pub target: Target,
+    pub instances: BTreeSet<InstanceId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Membership {
+    pub role: Role,
+    pub size: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub enum State {
+    Pending,
+    Terminating,
+    AwaitingReplacement,
+    Validating,
+    Done,
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}"))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Method {
+    /// Standby first, so that the replacement boots before the drain.
+    Surge,
+    /// Found in Standby with a roll's marks. An abort takes it back.
+    InheritedSurge,
+    /// Someone else put it in Standby or detached it. An abort leaves it so.
+    SetAside,
+    TerminateFirst,
+    /// Already out of service, so removing it costs no budget.
+    Unavailable,
+    /// It went by itself.
+    Vanished,
+}
+
+impl Method {
+    pub fn replaces_first(self) -> bool {
+        matches!(self, Self::Surge | Self::InheritedSurge | Self::SetAside)
+    }
+}
+
+/// What the old instance had, and so what its replacement is expected to have.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Baseline {
+    /// The group's desired capacity.
+    pub desired: u32,
+    /// The load balancers in which it was healthy.
+    pub serving: BTreeSet<Balancer>,
+    /// The system-node-critical DaemonSets on its node.
+    pub daemons: BTreeSet<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Replaced,
+    NoReplacementOwed,
+    NoLongerStale,
+    /// Someone else took the instance out of its group and kept it running.
+    LeftGroup,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Loss {
+    Died,
+    /// The target moved past it.
+    Stale,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Withdrawal {
+    Abort,
+    NoLongerStale,
+    /// Its drain timed out, and it goes to the end of the queue.
+    Skipped,
+    /// The budget no longer has the room that it began with.
+    NoRoom,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Checkpoint {
+    Canary(GroupName),
+    Group(GroupName),
+    Role(Role),
+}

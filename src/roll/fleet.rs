@@ -1,0 +1,256 @@
+//! The cluster as Auto Scaling sees it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::drift::{LaunchSource, Target};
+use super::ids::{GroupName, InstanceId};
+
+/// Every group of the cluster. It cannot be narrowed: what the user picked is a `Selection`,
+/// which holds no instances and so cannot be reasoned about.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Fleet {
+    groups: BTreeMap<GroupName, Group>,
+    /// Groups that carry the cluster's tag but are not ours to roll, and why.
+    pub skipped: BTreeMap<GroupName, String>,
+    /// Groups whose role tags name no role we know, with those tags.
+    pub unknown_roles: BTreeMap<GroupName, String>,
+}
+
+impl Fleet {
+    pub fn add(&mut self, group: Group) {
+        self.groups.insert(group.name.clone(), group);
+    }
+
+    pub fn group(&self, name: &GroupName) -> Option<&Group> {
+        self.groups.get(name)
+    }
+
+    pub fn groups(&self) -> impl Iterator<Item = &Group> {
+        self.groups.values()
+    }
+
+    pub fn with_role(&self, role: Role) -> impl Iterator<Item = &Group> {
+        self.groups().filter(move |group| group.role == role)
+    }
+
+    pub fn control_plane(&self) -> ControlPlane {
+        let sizes = self.with_role(Role::ControlPlane).map(|group| group.desired);
+        let members = sizes.fold(0, u32::saturating_add);
+        ControlPlane { members, highly_available: members >= 3 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct ControlPlane {
+    /// Zero where the provider runs the control plane.
+    pub members: u32,
+    pub highly_available: bool,
+}
+
+/// Declared in the order in which roles are rolled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    Bastion,
+    ControlPlane,
+    #[serde(rename = "apiserver")]
+    ApiServer,
+    Node,
+}
+
+impl Role {
+    /// Reads every spelling kOps has used, in any letter case.
+    pub fn parse(text: &str) -> Option<Self> {
+        match text.trim().to_lowercase().replace('-', "").as_str() {
+            "bastion" => Some(Self::Bastion),
+            "controlplane" | "master" => Some(Self::ControlPlane),
+            "apiserver" => Some(Self::ApiServer),
+            "node" => Some(Self::Node),
+            _ => None,
+        }
+    }
+
+    /// Goes one instance at a time and terminates first, whatever the budgets say.
+    pub fn is_serial(self) -> bool {
+        matches!(self, Self::Bastion | Self::ControlPlane)
+    }
+
+    pub fn has_nodes(self) -> bool {
+        self != Self::Bastion
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Bastion => "bastion",
+            Self::ControlPlane => "control-plane",
+            Self::ApiServer => "apiserver",
+            Self::Node => "node",
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Group {
+    pub name: GroupName,
+    /// Tells this group from a namesake in another account or region.
+    pub arn: String,
+    /// What kOps or eksctl calls it.
+    pub short_name: String,
+    pub role: Role,
+    pub min: u32,
+    pub max: u32,
+    pub desired: u32,
+    pub target: Target,
+    pub spans_zones: bool,
+    /// The group replaces instances that its load balancers call unhealthy.
+    pub obeys_balancer_health: bool,
+    pub balancers: BTreeSet<Balancer>,
+    pub suspended: BTreeSet<Process>,
+    /// What the group's tags say that some roll changed and has not undone.
+    pub marks: GroupMarks,
+    pub instances: Instances,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct GroupMarks {
+    pub suspended: BTreeSet<Process>,
+    pub raised_max: Option<RaisedMax>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RaisedMax {
+    pub from: u32,
+    pub to: u32,
+}
+
+/// A group's instances, keyed by id, so an entry that a reply repeats is still one instance.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Instances(BTreeMap<InstanceId, Instance>);
+
+impl Instances {
+    pub fn get(&self, id: &InstanceId) -> Option<&Instance> {
+        self.0.get(id)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Instance> {
+        self.0.values()
+    }
+
+    pub fn live(&self) -> impl Iterator<Item = &Instance> {
+        self.iter().filter(|instance| instance.lifecycle.is_live())
+    }
+}
+
+impl FromIterator<Instance> for Instances {
+    fn from_iter<T: IntoIterator<Item = Instance>>(entries: T) -> Self {
+        let mut instances = BTreeMap::<InstanceId, Instance>::new();
+        for entry in entries {
+            // Where two entries disagree, believe the one that promises less.
+            let promise = |instance: &Instance| (instance.lifecycle == Lifecycle::InService, instance.healthy);
+            if instances.get(&entry.id).is_none_or(|known| promise(&entry) < promise(known)) {
+                instances.insert(entry.id.clone(), entry);
+            }
+        }
+        Self(instances)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Instance {
+    pub id: InstanceId,
+    pub instance_type: String,
+    pub lifecycle: Lifecycle,
+    /// Auto Scaling's own verdict.
+    pub healthy: bool,
+    pub source: Option<LaunchSource>,
+    /// Units of desired capacity that it fills.
+    pub weight: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Lifecycle {
+    Pending,
+    InService,
+    EnteringStandby,
+    Standby,
+    /// kOps took it out of the group to surge, and left it running.
+    Detached,
+    /// Any of the Terminating states, as AWS spells it.
+    Terminating(String),
+    /// Warm, detaching, or a state we do not know: neither capacity nor ours to touch.
+    Other(String),
+}
+
+impl Lifecycle {
+    pub fn fills_desired(&self) -> bool {
+        matches!(self, Self::Pending | Self::InService)
+    }
+
+    /// Runs pods, but the group has replaced it or will.
+    pub fn is_set_aside(&self) -> bool {
+        matches!(self, Self::EnteringStandby | Self::Standby | Self::Detached)
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.fills_desired() || self.is_set_aside()
+    }
+}
+
+impl fmt::Display for Lifecycle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Terminating(state) | Self::Other(state) => f.write_str(state),
+            named => write!(f, "{named:?}"),
+        }
+    }
+}
+
+/// The Auto Scaling processes that matter to a roll, spelled as AWS does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub enum Process {
+    Launch,
+    Terminate,
+    AddToLoadBalancer,
+    AZRebalance,
+    HealthCheck,
+}
+
+impl Process {
+    /// While one of these is suspended, an instance cannot be replaced.
+    pub const NEEDED: [Self; 3] = [Self::Launch, Self::Terminate, Self::AddToLoadBalancer];
+
+    pub fn parse(name: &str) -> Option<Self> {
+        let mut all = Self::NEEDED.into_iter().chain([Self::AZRebalance, Self::HealthCheck]);
+        all.find(|process| process.to_string() == name)
+    }
+}
+
+impl fmt::Display for Process {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self:?}")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Balancer {
+    /// By ARN.
+    TargetGroup(String),
+    /// By name.
+    Classic(String),
+}
+
+impl fmt::Display for Balancer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TargetGroup(arn) => write!(f, "target group {}", arn.split('/').nth(1).unwrap_or(arn)),
+            Self::Classic(name) => write!(f, "load balancer {name}"),
+        }
+    }
+}

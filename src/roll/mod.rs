@@ -1,0 +1,20 @@
+//! What a roll is and what it does next. Nothing here reads, writes, sleeps or logs.
+
+pub mod action;
+pub mod cluster;
+pub mod decide;
+pub mod describe;
+pub mod drift;
+pub mod event;
+pub mod fleet;
+pub mod health;
+pub mod ids;
+pub mod marks;
+pub mod plan;
+pub mod report;
+pub mod selection;
+pub mod state;
+pub mod strategy;
+pub mod time;
+pub mod trouble;
+pub mod world;

@@ -1,0 +1,317 @@
+//! What a roll would do: which instances, why, in what order, and what stands in the way.
+
+use std::collections::BTreeSet;
+
+use serde::{Serialize, Serializer};
+
+use super::cluster::{ClusterView, Host};
+use super::describe::list;
+use super::drift::{Reason, Target};
+use super::event::{Access, Charter, Event, Membership, PlannedGroup};
+use super::fleet::{ControlPlane, Fleet, Group, GroupMarks, Instance, Lifecycle, Process, Role};
+use super::ids::{ClusterName, GroupName, InstanceId};
+use super::selection::Selection;
+use super::state::Roll;
+use super::strategy::{Budget, Strategy};
+use super::time::Timestamp;
+use super::world::{CloudScope, CloudView, Machine};
+
+#[derive(Debug, Serialize)]
+pub struct Plan {
+    pub cluster: ClusterName,
+    pub control_plane: ControlPlane,
+    pub groups: Vec<GroupSummary>,
+    pub updates: Vec<PlannedUpdate>,
+    /// The most instances that will run beyond desired capacity.
+    pub peak_surge: u64,
+    /// An earlier roll left marks, which this one will undo.
+    pub cleans_up: bool,
+    pub skipped: Vec<SkippedGroup>,
+    pub notes: Vec<String>,
+    pub blockers: Vec<Blocker>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct GroupSummary {
+    pub name: GroupName,
+    pub instance_group: String,
+    pub role: Role,
+    pub selected: bool,
+    pub desired: u32,
+    pub instances: u32,
+    pub stale: u32,
+    pub budget: Budget,
+    #[serde(serialize_with = "as_text")]
+    pub target: Target,
+}
+
+#[derive(Debug, Serialize)]
+pub struct PlannedUpdate {
+    pub instance: InstanceId,
+    pub group: GroupName,
+    pub role: Role,
+    #[serde(serialize_with = "as_text")]
+    pub reason: Reason,
+}
+
+#[derive(Debug, Serialize)]
+pub struct SkippedGroup {
+    pub group: GroupName,
+    pub reason: String,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Blocker {
+    pub check: &'static str,
+    pub object: String,
+    pub message: String,
+    pub remedy: String,
+}
+
+fn as_text<S: Serializer>(value: &impl ToString, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&value.to_string())
+}
+
+/// Why an instance that was there when the roll began must go, flags aside.
+pub fn standing_reason(target: &Target, instance: &Instance, host: Option<Host<'_>>) -> Option<Reason> {
+    if instance.lifecycle == Lifecycle::Detached {
+        return Some(Reason::Detached);
+    }
+    let annotated = host.is_some_and(|host| host.node.needs_update);
+    let ours = host.is_some_and(|host| !host.node.marks.ours.is_empty());
+    target
+        .drift_of(instance)
+        .or_else(|| annotated.then_some(Reason::Annotated))
+        .or_else(|| (ours && instance.lifecycle.is_set_aside()).then_some(Reason::LeftInStandby))
+}
+
+/// The event with which a runner takes up an unfinished roll.
+pub fn resumption(roll: &Roll, fleet: &Fleet, by: String, strategy: Strategy) -> Event {
+    let moved =
+        fleet.groups().filter(|group| roll.groups.get(&group.name).is_some_and(|run| run.target != group.target));
+    Event::Resumed { by, strategy, targets: moved.map(|group| (group.name.clone(), group.target.clone())).collect() }
+}
+
+pub struct Planner<'a> {
+    pub cluster: &'a ClusterName,
+    pub cloud: &'a CloudView,
+    /// Absent when Kubernetes is not read.
+    pub view: Option<&'a ClusterView>,
+    pub selection: &'a Selection,
+    pub strategy: &'a Strategy,
+    pub now: Timestamp,
+}
+
+/// What a plan needs to have read besides the fleet.
+pub fn scope(fleet: &Fleet, selection: &Selection) -> CloudScope {
+    let picked = || fleet.groups().filter(|group| selection.picks_group(group));
+    let aged = picked().filter(|_| selection.max_age.is_some());
+    CloudScope {
+        machines: aged.flat_map(|group| group.instances.live()).map(|instance| instance.id.clone()).collect(),
+        details: picked().filter(|group| !group.balancers.is_empty()).map(|group| group.name.clone()).collect(),
+        failures: BTreeSet::new(),
+    }
+}
+
+impl Planner<'_> {
+    pub fn plan(&self) -> Plan {
+        let fleet = &self.cloud.fleet;
+        let skipped =
+            fleet.skipped.iter().map(|(group, reason)| SkippedGroup { group: group.clone(), reason: reason.clone() });
+        let mut plan = Plan {
+            cluster: self.cluster.clone(),
+            control_plane: fleet.control_plane(),
+            groups: Vec::new(),
+            updates: Vec::new(),
+            peak_surge: 0,
+            cleans_up: self.picked().any(|group| self.has_marks(group)),
+            skipped: skipped.collect(),
+            notes: Vec::new(),
+            blockers: Vec::new(),
+        };
+        let mut groups: Vec<&Group> = fleet.groups().collect();
+        groups.sort_by_key(|group| group.role);
+        for group in groups {
+            self.add_group(&mut plan, group);
+        }
+        plan.peak_surge = self.peak_surge(&plan.groups);
+        self.add_cluster_notes(&mut plan);
+        plan
+    }
+
+    /// The events with which a roll of this plan begins.
+    pub fn opening(&self, plan: &Plan, by: String, access: Access) -> Vec<Event> {
+        let pin = |group: &Group| PlannedGroup {
+            arn: group.arn.clone(),
+            short_name: group.short_name.clone(),
+            role: group.role,
+            target: group.target.clone(),
+            instances: group.instances.iter().map(|instance| instance.id.clone()).collect(),
+        };
+        let members = self.cloud.fleet.groups().filter(|group| group.role.is_serial());
+        let charter = Charter {
+            cluster: self.cluster.clone(),
+            by,
+            access,
+            selection: self.selection.clone(),
+            strategy: self.strategy.clone(),
+            groups: self.picked().map(|group| (group.name.clone(), pin(group))).collect(),
+            members: members
+                .map(|group| (group.name.clone(), Membership { role: group.role, size: group.desired }))
+                .collect(),
+        };
+        let planned = plan.updates.iter().map(|update| Event::UpdatePlanned {
+            instance: update.instance.clone(),
+            group: update.group.clone(),
+            reason: update.reason.clone(),
+        });
+        [Event::RollStarted(Box::new(charter))].into_iter().chain(planned).collect()
+    }
+
+    fn picked(&self) -> impl Iterator<Item = &Group> {
+        self.cloud.fleet.groups().filter(|group| self.selection.picks_group(group))
+    }
+
+    fn host(&self, instance: &Instance) -> Option<Host<'_>> {
+        self.view?.host(&instance.id)
+    }
+
+    fn has_marks(&self, group: &Group) -> bool {
+        let mut hosts = group.instances.live().filter_map(|instance| self.host(instance));
+        group.marks != GroupMarks::default() || hosts.any(|host| !host.node.marks.ours.is_empty())
+    }
+
+    fn reason(&self, group: &Group, instance: &Instance) -> Option<Reason> {
+        let too_old = match (self.selection.max_age, self.cloud.machines.get(&instance.id)) {
+            (Some(limit), Some(Machine::Running { launched: Some(at) })) => self.now.duration_since(*at) > limit,
+            _ => false,
+        };
+        standing_reason(&group.target, instance, self.host(instance))
+            .or_else(|| too_old.then_some(Reason::TooOld))
+            .or_else(|| self.selection.force.then_some(Reason::Forced))
+    }
+
+    fn add_group(&self, plan: &mut Plan, group: &Group) {
+        let selected = self.selection.picks_group(group);
+        let picked = group.instances.live().filter(|instance| selected && self.selection.picks_instance(&instance.id));
+        let stale: Vec<(&Instance, Reason)> =
+            picked.filter_map(|instance| Some((instance, self.reason(group, instance)?))).collect();
+        let count = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
+        let instances = count(group.instances.iter().count());
+        let budget = self.strategy.budget(group.role, instances);
+        plan.groups.push(GroupSummary {
+            name: group.name.clone(),
+            instance_group: group.short_name.clone(),
+            role: group.role,
+            selected,
+            desired: group.desired,
+            instances,
+            stale: count(stale.len()),
+            budget,
+            target: group.target.clone(),
+        });
+        if stale.is_empty() {
+            return;
+        }
+        let standing_by: Vec<_> =
+            stale.iter().filter(|(instance, _)| instance.lifecycle == Lifecycle::Standby).collect();
+        if !standing_by.is_empty() {
+            let ids = list(standing_by.iter().map(|(instance, _)| &instance.id));
+            plan.notes.push(format!("Already in Standby, and to be drained and terminated like the rest: {ids}."));
+        }
+        if budget.surge > 0 && !group.balancers.is_empty() {
+            plan.notes.push(format!(
+                "Each instance of {} leaves {} when it enters Standby, before its replacement is up.",
+                group.name,
+                list(&group.balancers)
+            ));
+            plan.blockers.extend(self.last_target(group, stale.iter().map(|(instance, _)| &instance.id)));
+        }
+        plan.blockers.extend(launch_blockers(group));
+        plan.updates.extend(stale.into_iter().map(|(instance, reason)| PlannedUpdate {
+            instance: instance.id.clone(),
+            group: group.name.clone(),
+            role: group.role,
+            reason,
+        }));
+    }
+
+    fn last_target<'a>(&self, group: &Group, mut stale: impl Iterator<Item = &'a InstanceId>) -> Option<Blocker> {
+        let detail = self.cloud.details.get(&group.name)?;
+        // A target that is not healthy yet may be by the time it matters.
+        let alone_in = |id: &InstanceId| {
+            detail.serving(id).find(|balancer| detail.targets.get(balancer).is_some_and(|all| all.len() == 1)).cloned()
+        };
+        let (instance, balancer) = stale.find_map(|id| Some((id, alone_in(id)?)))?;
+        // Where a replacement is on its way, so is a second target.
+        (group.desired <= 1).then(|| Blocker {
+            check: "last-target",
+            object: group.name.to_string(),
+            message: format!("{instance} is the only target of {balancer}, and Standby would take it out"),
+            remedy: "add an instance to the group, or accept a gap with --max-surge 0".to_owned(),
+        })
+    }
+
+    fn peak_surge(&self, groups: &[GroupSummary]) -> u64 {
+        let peak = |role: Role| -> u64 {
+            let of_role = groups.iter().filter(|group| group.role == role);
+            let mut surges: Vec<u64> = of_role.map(|group| group.budget.surge.min(group.stale).into()).collect();
+            surges.sort_unstable();
+            surges.iter().rev().take(self.strategy.parallel_groups as usize).sum()
+        };
+        peak(Role::ApiServer).max(peak(Role::Node))
+    }
+
+    fn add_cluster_notes(&self, plan: &mut Plan) {
+        if plan.updates.iter().any(|update| update.role == Role::ControlPlane) && !plan.control_plane.highly_available {
+            plan.notes.push(
+                "Expect API downtime while each control-plane instance is replaced. Workloads keep running.".to_owned(),
+            );
+        }
+        for group in self.cloud.fleet.with_role(Role::ControlPlane).filter(|group| group.desired == 0) {
+            plan.notes.push(format!(
+                "Control-plane group {} is scaled to zero. If etcd still counts it, one member is already down.",
+                group.name
+            ));
+        }
+        if self.strategy.cloud_only {
+            plan.notes.push(
+                "WARNING: --cloudonly terminates nodes WITHOUT DRAINING them, and checks nothing in Kubernetes."
+                    .to_owned(),
+            );
+        }
+        if plan.cleans_up {
+            plan.notes
+                .push("An earlier roll left marks on these groups or their nodes. This roll undoes them.".to_owned());
+        }
+        if plan.updates.is_empty() && !self.selection.instances.is_empty() {
+            plan.notes.push("The named instances are up to date. Add --force to replace them all the same.".to_owned());
+        }
+    }
+}
+
+fn launch_blockers(group: &Group) -> Vec<Blocker> {
+    let blocker = |check, message, remedy| Blocker { check, object: group.name.to_string(), message, remedy };
+    let suspended = Process::NEEDED
+        .into_iter()
+        .filter(|process| group.suspended.contains(process) && !group.marks.suspended.contains(process));
+    let mut blockers: Vec<Blocker> = suspended
+        .map(|process| {
+            let remedy = format!("resume {process} with `aws autoscaling resume-processes`");
+            blocker(
+                "suspended-process",
+                format!("its {process} process is suspended, so no instance can be replaced"),
+                remedy,
+            )
+        })
+        .collect();
+    if group.target.base.is_none() {
+        let message = "its launch template does not exist, so it cannot launch".to_owned();
+        blockers.push(blocker(
+            "missing-template",
+            message,
+            "point the group at a launch template that exists".to_owned(),
+        ));
+    }
+    blockers
+}

@@ -1,0 +1,176 @@
+//! A roll as `status` and the live view show it. The field names are a stable interface.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::decide::Waiting;
+use super::event::{Ending, State};
+use super::fleet::Role;
+use super::ids::{ClusterName, GroupName, InstanceId, RollId};
+use super::state::{Roll, Status, Update};
+use super::time::Timestamp;
+use super::trouble::{Cause, Subject};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub cluster: ClusterName,
+    pub roll: RollId,
+    pub status: Status,
+    /// The process at work on it now, if one is.
+    pub runner: Option<String>,
+    pub started: Timestamp,
+    pub started_by: String,
+    /// The moment that the report describes.
+    pub as_of: Timestamp,
+    pub halt: Option<HaltReport>,
+    pub paused_by: Option<String>,
+    /// From the updates that this roll has finished; absent until there is one.
+    pub seconds_left: Option<i64>,
+    /// Waits that belong to no one update.
+    pub waiting_for: Vec<String>,
+    pub groups: Vec<GroupReport>,
+    pub updates: Vec<UpdateReport>,
+    /// What the roll has changed and not put back.
+    pub marks: Vec<String>,
+    /// Why an abort left some of them.
+    pub gave_up: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HaltReport {
+    pub cause: Cause,
+    pub message: String,
+    pub remedy: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GroupReport {
+    pub name: GroupName,
+    pub instance_group: String,
+    pub role: Role,
+    pub done: usize,
+    pub total: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UpdateReport {
+    pub instance: InstanceId,
+    pub group: GroupName,
+    pub state: State,
+    pub in_flight: bool,
+    pub replacement: Option<InstanceId>,
+    pub ending: Option<Ending>,
+    pub waiting_for: Option<String>,
+    pub waiting_since: Option<Timestamp>,
+    pub deadline: Option<Timestamp>,
+}
+
+/// A runner's name and what it is waiting for.
+pub type Live<'a> = (&'a str, &'a BTreeMap<Subject, Waiting>);
+
+impl Report {
+    /// With no runner, the waits are the last that the journal recorded.
+    pub fn new(roll: &Roll, live: Option<Live<'_>>, now: Timestamp) -> Self {
+        let journaled = journaled_waits(roll);
+        let waits = live.map_or(&journaled, |(_, waits)| waits);
+        let mut by_group: BTreeMap<&GroupName, Vec<&Update>> = BTreeMap::new();
+        for update in roll.updates.values() {
+            by_group.entry(&update.group).or_default().push(update);
+        }
+        let mut runs: Vec<_> =
+            roll.groups.iter().filter_map(|(name, run)| Some((name, run.role, by_group.get(name)?))).collect();
+        runs.sort_by_key(|(_, role, _)| *role);
+        let groups = runs.iter().map(|&(name, role, updates)| GroupReport {
+            name: name.clone(),
+            instance_group: roll.short_name(name).to_owned(),
+            role,
+            done: updates.iter().filter(|update| update.state == State::Done).count(),
+            total: updates.len(),
+        });
+        let others =
+            waits.iter().filter(|(subject, _)| !matches!(subject, Subject::Update(_)) && !roll.status.is_final());
+        Self {
+            cluster: roll.charter.cluster.clone(),
+            roll: roll.id.clone(),
+            status: roll.status,
+            runner: live.map(|(runner, _)| runner.to_owned()),
+            started: roll.started,
+            started_by: roll.charter.by.clone(),
+            as_of: now.max(roll.last_event),
+            halt: roll.halt.as_ref().map(|halt| HaltReport {
+                cause: halt.cause,
+                message: halt.message.clone(),
+                remedy: halt.cause.remedy().to_owned(),
+            }),
+            paused_by: roll.paused_by.clone(),
+            seconds_left: seconds_left(roll, &runs, now),
+            waiting_for: others.map(|(subject, waiting)| format!("{subject} waits for {}", waiting.reason)).collect(),
+            groups: groups.collect(),
+            updates: runs
+                .iter()
+                .flat_map(|(.., updates)| *updates)
+                .map(|update| update_report(roll, update, waits))
+                .collect(),
+            marks: roll.outstanding(),
+            gave_up: roll.given_up.values().cloned().collect(),
+        }
+    }
+}
+
+fn journaled_waits(roll: &Roll) -> BTreeMap<Subject, Waiting> {
+    let latest = roll.deadlines.iter().filter_map(|(subject, waits)| {
+        let wait = waits.values().max_by_key(|wait| wait.since)?;
+        Some((subject.clone(), Waiting { reason: wait.reason.clone(), since: wait.since, deadline: Some(wait.at) }))
+    });
+    latest.collect()
+}
+
+fn update_report(roll: &Roll, update: &Update, waits: &BTreeMap<Subject, Waiting>) -> UpdateReport {
+    let open = update.state != State::Done && !roll.status.is_final();
+    let wait = waits.get(&Subject::Update(update.instance.clone())).filter(|_| open);
+    let in_flight = open && update.start.is_some();
+    let otherwise = if in_flight { "the roll to go on" } else { "its turn" };
+    UpdateReport {
+        instance: update.instance.clone(),
+        group: update.group.clone(),
+        state: update.state,
+        in_flight,
+        replacement: update.replacement.clone(),
+        ending: update.ending,
+        waiting_for: open.then(|| wait.map_or(otherwise, |wait| &wait.reason).to_owned()),
+        waiting_since: wait.map(|wait| wait.since),
+        deadline: wait.and_then(|wait| wait.deadline),
+    }
+}
+
+fn seconds_left(roll: &Roll, runs: &[(&GroupName, Role, &Vec<&Update>)], now: Timestamp) -> Option<i64> {
+    if roll.status != Status::Running {
+        return None;
+    }
+    let elapsed = |update: &Update, until: Timestamp| {
+        update.start.as_ref().map(|start| until.duration_since(start.at).as_secs_f64())
+    };
+    let mean = |role: Option<Role>| {
+        let of_role = runs.iter().filter(|run| role.is_none_or(|role| run.1 == role)).flat_map(|run| run.2);
+        let times: Vec<f64> = of_role
+            .filter(|update| update.ending == Some(Ending::Replaced))
+            .filter_map(|update| elapsed(update, update.since))
+            .collect();
+        (!times.is_empty()).then(|| times.iter().sum::<f64>() / times.len() as f64)
+    };
+    let overall = mean(None)?;
+    let mut total = 0.0;
+    for role in [Role::Bastion, Role::ControlPlane, Role::ApiServer, Role::Node] {
+        let each = mean(Some(role)).unwrap_or(overall);
+        let per_group = runs.iter().filter(|run| run.1 == role).map(|&(name, _, updates)| {
+            let open = updates.iter().filter(|update| update.state != State::Done);
+            let work: Vec<f64> = open.map(|update| (each - elapsed(update, now).unwrap_or(0.0)).max(0.0)).collect();
+            work.iter().sum::<f64>() / f64::from(roll.budget(name).window()).min(work.len().max(1) as f64)
+        });
+        let (sum, longest) = per_group.fold((0.0, 0.0_f64), |(sum, longest), left| (sum + left, longest.max(left)));
+        let lanes = if role.is_serial() { 1 } else { roll.strategy.parallel_groups.max(1) };
+        total += longest.max(sum / f64::from(lanes));
+    }
+    Some(total as i64)
+}

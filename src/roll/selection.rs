@@ -1,0 +1,75 @@
+//! The part of the fleet that the user asked to change.
+
+use std::collections::BTreeSet;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::describe::list;
+use super::fleet::{Fleet, Group, Role};
+use super::ids::{GroupName, InstanceId};
+use super::time::Duration;
+
+/// An empty set selects everything. Named groups add up; roles and instances narrow.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Selection {
+    pub instance_groups: BTreeSet<String>,
+    pub asgs: BTreeSet<GroupName>,
+    pub roles: BTreeSet<Role>,
+    pub instances: BTreeSet<InstanceId>,
+    pub force: bool,
+    pub max_age: Option<Duration>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct SelectionError(String);
+
+impl Selection {
+    pub fn picks_group(&self, group: &Group) -> bool {
+        let unnamed = self.instance_groups.is_empty() && self.asgs.is_empty();
+        let named = self.instance_groups.contains(&group.short_name) || self.asgs.contains(&group.name);
+        let holds_instance = || self.instances.iter().any(|id| group.instances.get(id).is_some());
+        (unnamed || named)
+            && (self.roles.is_empty() || self.roles.contains(&group.role))
+            && (self.instances.is_empty() || holds_instance())
+    }
+
+    pub fn picks_instance(&self, id: &InstanceId) -> bool {
+        self.instances.is_empty() || self.instances.contains(id)
+    }
+
+    /// A name that matches nothing is a mistake, never an empty roll.
+    pub fn check(&self, fleet: &Fleet) -> Result<(), SelectionError> {
+        let refuse = |message: String| Err(SelectionError(message));
+        if let Some((group, tags)) = fleet.unknown_roles.first_key_value() {
+            return refuse(format!(
+                "group {group} has a role that noderoll does not know ({tags}), so it has no place in the order; \
+                 tag it with one of k8s.io/role/bastion, control-plane, apiserver or node"
+            ));
+        }
+        for name in &self.instance_groups {
+            if !fleet.groups().any(|group| group.short_name == *name) {
+                let known = list(fleet.groups().map(|group| &group.short_name));
+                return refuse(format!("no instance group is named {name}; pass --instance-group one of: {known}"));
+            }
+        }
+        for name in &self.asgs {
+            if let Some(why) = fleet.skipped.get(name) {
+                return refuse(format!("group {name} cannot be rolled: {why}"));
+            } else if fleet.group(name).is_none() {
+                let known = list(fleet.groups().map(|group| &group.name));
+                return refuse(format!("the cluster has no Auto Scaling group {name}; pass --asg one of: {known}"));
+            }
+        }
+        let picked = || fleet.groups().filter(|group| self.picks_group(group));
+        if let Some(id) = self.instances.iter().find(|id| picked().all(|group| group.instances.get(id).is_none())) {
+            return refuse(format!("instance {id} is in none of the selected groups; check --instance"));
+        }
+        if picked().next().is_none() && fleet.groups().next().is_some() {
+            let known = list(fleet.groups().map(|group| format!("{} ({})", group.short_name, group.role)));
+            return refuse(format!("the selection matches no group; the cluster has: {known}"));
+        }
+        Ok(())
+    }
+}

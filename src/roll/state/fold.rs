@@ -1,0 +1,362 @@
+//! The one place where a roll's state changes, live and on replay alike.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::update::Start;
+use super::{Deadline, GroupRun, Ledger, Roll, Status, Update};
+use crate::roll::action::Call;
+use crate::roll::describe::list;
+use crate::roll::drift::Target;
+use crate::roll::event::{Charter, Ending, Entry, Event, Loss, PlannedGroup, State, Withdrawal};
+use crate::roll::ids::{GroupName, InstanceId, RollId};
+use crate::roll::time::Timestamp;
+use crate::roll::trouble::{Cause, Halt, Subject};
+
+#[derive(Debug, thiserror::Error)]
+#[error("the event \"{event}\" cannot apply: {why}")]
+pub struct IllegalEvent {
+    event: String,
+    pub why: &'static str,
+}
+
+type Folded = Result<(), &'static str>;
+
+fn require(condition: bool, otherwise: &'static str) -> Folded {
+    if condition { Ok(()) } else { Err(otherwise) }
+}
+
+impl Roll {
+    /// Folds a journal, or its tail from the start of a roll, into its latest roll.
+    pub fn replay<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> Result<Option<Self>, IllegalEvent> {
+        let mut latest = None;
+        for entry in entries {
+            Self::advance(&mut latest, entry)?;
+        }
+        Ok(latest)
+    }
+
+    pub fn advance(latest: &mut Option<Self>, entry: &Entry) -> Result<(), IllegalEvent> {
+        let illegal = |why| IllegalEvent { event: entry.event.to_string(), why };
+        match (&entry.event, &mut *latest) {
+            (Event::RollStarted(_), Some(roll)) if !roll.status.is_final() => {
+                Err(illegal("the roll before it is unfinished"))
+            }
+            (Event::RollStarted(charter), _) => {
+                *latest = Some(Self::new(entry.roll.clone(), charter, entry.at));
+                Ok(())
+            }
+            (event, Some(roll)) if roll.id == entry.roll => roll.apply(event, entry.at),
+            (Event::JournalRepaired { .. }, None) => Ok(()),
+            _ => Err(illegal("its roll has not started")),
+        }
+    }
+
+    fn new(id: RollId, charter: &Charter, at: Timestamp) -> Self {
+        let run = |planned: &PlannedGroup| GroupRun {
+            role: planned.role,
+            target: planned.target.clone(),
+            superseded: None,
+            accepted: None,
+            adopts_stale: false,
+            proof: None,
+            touched: false,
+            replaced_any: false,
+            finished: true,
+            open: BTreeSet::new(),
+        };
+        Self {
+            id,
+            charter: charter.clone(),
+            strategy: charter.strategy.clone(),
+            status: Status::Running,
+            halt: None,
+            paused_by: None,
+            started: at,
+            last_event: at,
+            identity: None,
+            etcd: BTreeSet::new(),
+            groups: charter.groups.iter().map(|(name, planned)| (name.clone(), run(planned))).collect(),
+            updates: BTreeMap::new(),
+            claims: BTreeMap::new(),
+            released: BTreeSet::new(),
+            ledger: Ledger::default(),
+            deadlines: BTreeMap::new(),
+            checkpoints: BTreeSet::new(),
+            given_up: BTreeMap::new(),
+            left_behind: Vec::new(),
+            interrupted: false,
+        }
+    }
+
+    /// An illegal event changes nothing.
+    pub fn apply(&mut self, event: &Event, at: Timestamp) -> Result<(), IllegalEvent> {
+        self.fold(event, at).map_err(|why| IllegalEvent { event: event.to_string(), why })?;
+        self.last_event = at;
+        Ok(())
+    }
+
+    fn fold(&mut self, event: &Event, at: Timestamp) -> Folded {
+        match event {
+            // A reply may arrive after the roll has stopped.
+            Event::Settled { call, outcome, evictions } => self.ledger.settle(call, outcome, evictions, at),
+            Event::Interrupted => {
+                self.interrupted = true;
+                Ok(())
+            }
+            Event::Paused { by } => {
+                require(!self.status.is_final(), "the roll has ended")?;
+                require(self.status != Status::Aborting, "an abort cannot be paused; to stop it, signal its runner")?;
+                (self.status, self.paused_by) = (Status::Paused, Some(by.clone()));
+                Ok(())
+            }
+            Event::Resumed { strategy, targets, .. } => {
+                require(!self.status.is_final(), "the roll has ended")?;
+                self.strategy = strategy.clone();
+                self.resume(targets, at);
+                Ok(())
+            }
+            Event::AbortRequested { strategy, .. } => {
+                require(self.status != Status::Completed, "the roll is complete")?;
+                self.strategy = strategy.clone();
+                self.renew(Status::Aborting);
+                Ok(())
+            }
+            Event::JournalRepaired { lost, .. } => {
+                if !self.status.is_final() && *lost != Some(0) {
+                    self.ledger.distrust_marks(at);
+                    if self.status != Status::Aborting {
+                        let message = "the journal was damaged, and events are lost".to_owned();
+                        (self.status, self.halt) = (
+                            Status::Halted,
+                            Some(Halt { subject: Subject::Roll, cause: Cause::JournalRepaired, message }),
+                        );
+                    }
+                }
+                Ok(())
+            }
+            decided => {
+                require(self.status.is_active(), "the roll is not running")?;
+                self.fold_decision(decided, at)
+            }
+        }
+    }
+
+    fn fold_decision(&mut self, event: &Event, at: Timestamp) -> Folded {
+        let running = require(self.status == Status::Running, "the roll is being aborted");
+        let aborting = require(self.status == Status::Aborting, "the roll is not being aborted");
+        match event {
+            Event::ClusterIdentified { uid, etcd } => {
+                self.identity = Some(uid.clone());
+                self.etcd.extend(etcd.iter().cloned());
+            }
+            Event::Attempted { action } => self.ledger.open(action, at)?,
+            Event::NodeMarksInherited { instance, node, marks } => self.ledger.inherit(instance, node, marks),
+            Event::GroupMarksInherited { group, marks } => {
+                let held = self.ledger.groups.entry(group.clone()).or_default();
+                held.suspended.extend(&marks.suspended);
+                held.raised_max = held.raised_max.or(marks.raised_max);
+            }
+            Event::LeftBehind { what } => self.left_behind.push(what.clone()),
+            Event::CanaryProved { group, instance } => self.group_mut(group)?.proof = Some(instance.clone()),
+            Event::GroupReplanned { group, target } => self.replan(group, target, at)?,
+            Event::GroupFinished { group } => {
+                let run = self.group_mut(group)?;
+                require(run.open.is_empty(), "the group has open updates")?;
+                run.finished = true;
+                self.deadlines.remove(&Subject::Group(group.clone()));
+            }
+            Event::WaitBegan { subject, kind, reason, deadline } => {
+                let deadline = Deadline { since: at, at: *deadline, reason: reason.clone() };
+                self.deadlines.entry(subject.clone()).or_default().insert(*kind, deadline);
+            }
+            Event::WaitEnded { subject, kind } => {
+                self.deadlines.get_mut(subject).map(|waits| waits.remove(kind));
+                self.deadlines.retain(|_, waits| !waits.is_empty());
+            }
+            Event::Held { checkpoints } => {
+                running?;
+                self.checkpoints.extend(checkpoints.iter().cloned());
+                (self.status, self.paused_by) =
+                    (Status::Paused, Some(format!("--pause-after, at {}", list(checkpoints))));
+            }
+            Event::Halted(halt) => {
+                running?;
+                (self.status, self.halt) = (Status::Halted, Some(halt.clone()));
+            }
+            Event::GaveUp(halt) => {
+                aborting?;
+                self.given_up.insert(halt.subject.clone(), halt.message.clone());
+            }
+            Event::Aborted => {
+                aborting?;
+                self.status = Status::Aborted;
+            }
+            Event::Completed => {
+                running?;
+                require(self.groups.values().all(|run| run.finished), "a group is unfinished")?;
+                self.status = Status::Completed;
+            }
+            about_an_update => self.fold_update(about_an_update, at)?,
+        }
+        Ok(())
+    }
+
+    fn fold_update(&mut self, event: &Event, at: Timestamp) -> Folded {
+        match event {
+            Event::UpdatePlanned { instance, group, reason } => {
+                let reopens = |earlier: &Update| earlier.ending == Some(Ending::NoLongerStale);
+                require(self.updates.get(instance).is_none_or(reopens), "the instance already has an update")?;
+                let run = self.group_mut(group)?;
+                run.open.insert(instance.clone());
+                run.finished = false;
+                self.updates.insert(instance.clone(), Update::new(instance.clone(), group.clone(), reason.clone(), at));
+            }
+            Event::UpdateBegan { instance, method, baseline } => {
+                let update = self.update_mut(instance)?;
+                require(update.start.is_none(), "the update has already begun")?;
+                update.start = Some(Start { at, method: *method, baseline: baseline.clone() });
+                let group = update.group.clone();
+                let run = self.group_mut(&group)?;
+                (run.touched, run.adopts_stale) = (true, false);
+                self.end_waits(instance);
+            }
+            Event::Transition { instance, from, to, ending } => self.transition(instance, *from, *to, *ending, at)?,
+            Event::ReplacementClaimed { instance, replacement } => {
+                require(!self.claims.contains_key(replacement), "that replacement is taken")?;
+                let update = self.update_mut(instance)?;
+                require(
+                    update.start.is_some() && update.replacement.is_none(),
+                    "the update is not looking for a replacement",
+                )?;
+                update.replacement = Some(replacement.clone());
+                self.claims.insert(replacement.clone(), instance.clone());
+            }
+            Event::ReplacementLost { instance, replacement, why } => {
+                let update = self.update_mut(instance)?;
+                require(update.replacement.as_ref() == Some(replacement), "that is not its replacement")?;
+                update.replacement = None;
+                if *why == Loss::Died {
+                    (update.losses, update.ever_lost) = (update.losses.saturating_add(1), true);
+                }
+                self.claims.remove(replacement);
+                self.released.insert(replacement.clone());
+                self.end_waits(instance);
+            }
+            Event::DrainForced { instance } => self.update_mut(instance)?.drain_forced = true,
+            Event::Withdrawn { instance, why } => {
+                let terminate = Call::Terminate(instance.clone());
+                require(!self.ledger.succeeded(&terminate), "the instance has been terminated")?;
+                let update = self.update_mut(instance)?;
+                require(update.start.is_some() && update.state <= State::Terminating, "there is nothing to withdraw")?;
+                update.withdrawal = Some(*why);
+                update.skips = update.skips.saturating_add((*why == Withdrawal::Skipped).into());
+                self.ledger.forget(&terminate);
+                self.end_waits(instance);
+            }
+            Event::Restored { instance } => self.restore(instance, at)?,
+            _ => return Err("a roll starts only once"),
+        }
+        Ok(())
+    }
+
+    fn transition(
+        &mut self,
+        instance: &InstanceId,
+        from: State,
+        to: State,
+        ending: Option<Ending>,
+        at: Timestamp,
+    ) -> Folded {
+        let update = self.update_mut(instance)?;
+        require(update.state == from && update.may_move(to, ending), "the state machine has no such transition")?;
+        (update.state, update.since, update.ending) = (to, at, ending);
+        let group = update.group.clone();
+        if to == State::AwaitingReplacement {
+            update.gone = true;
+            self.ledger.bury(instance);
+        }
+        if to == State::Done {
+            let run = self.group_mut(&group)?;
+            run.open.remove(instance);
+            run.replaced_any |= ending == Some(Ending::Replaced);
+        }
+        self.end_waits(instance);
+        Ok(())
+    }
+
+    fn restore(&mut self, instance: &InstanceId, at: Timestamp) -> Folded {
+        let update = self.update_mut(instance)?;
+        require(update.withdrawal.is_some() && update.state == State::Pending, "the update was not withdrawn")?;
+        let fresh = Update {
+            skips: update.skips,
+            ..Update::new(instance.clone(), update.group.clone(), update.reason.clone(), at)
+        };
+        if let Some(replacement) = std::mem::replace(update, fresh).replacement {
+            self.claims.remove(&replacement);
+        }
+        for call in Call::all_for(instance) {
+            self.ledger.forget(&call);
+        }
+        self.ledger.evictions.remove(instance);
+        self.ledger.deregistered.remove(instance);
+        self.end_waits(instance);
+        Ok(())
+    }
+
+    fn replan(&mut self, group: &GroupName, target: &Target, at: Timestamp) -> Folded {
+        let run = self.group_mut(group)?;
+        run.superseded = Some((std::mem::replace(&mut run.target, target.clone()), at));
+        (run.proof, run.accepted) = (None, None);
+        Ok(())
+    }
+
+    /// After a crash the deadlines stand. After anything an operator saw, they start again.
+    fn resume(&mut self, targets: &BTreeMap<GroupName, Target>, at: Timestamp) {
+        self.ledger.doubt_calls_in_flight(at);
+        if self.status.is_active() && !self.interrupted {
+            return;
+        }
+        // Resuming from these halts is the operator's consent to what they describe.
+        match self.halt.as_ref().map(|halt| (halt.cause, halt.subject.clone())) {
+            Some((Cause::CapacityLowered, Subject::Update(instance))) => {
+                self.updates.entry(instance).and_modify(|update| update.accepts_shrinking = true);
+            }
+            Some((Cause::StaleReplacement, Subject::Group(group))) => {
+                self.groups.entry(group).and_modify(|run| run.adopts_stale = true);
+            }
+            Some((Cause::NodesSkipped, _)) => {
+                self.updates.values_mut().for_each(|update| update.skips = update.skips.min(1))
+            }
+            _ => {}
+        }
+        if !self.status.is_active() {
+            for (name, run) in &mut self.groups {
+                run.accepted = targets.get(name).cloned();
+            }
+        }
+        self.renew(if self.status == Status::Aborting { Status::Aborting } else { Status::Running });
+    }
+
+    fn renew(&mut self, status: Status) {
+        (self.status, self.halt, self.paused_by, self.interrupted) = (status, None, None, false);
+        self.deadlines.clear();
+        self.given_up.clear();
+        self.ledger.forgive_refusals();
+        self.updates.values_mut().for_each(|update| update.losses = 0);
+    }
+
+    fn end_waits(&mut self, instance: &InstanceId) {
+        self.deadlines.remove(&Subject::Update(instance.clone()));
+    }
+
+    fn update_mut(&mut self, instance: &InstanceId) -> Result<&mut Update, &'static str> {
+        self.updates
+            .get_mut(instance)
+            .filter(|update| update.state != State::Done)
+            .ok_or("the instance has no open update")
+    }
+
+    fn group_mut(&mut self, group: &GroupName) -> Result<&mut GroupRun, &'static str> {
+        self.groups.get_mut(group).ok_or("the group is not part of the roll")
+    }
+}

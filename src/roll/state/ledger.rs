@@ -1,0 +1,259 @@
+//! Every action attempted, what came of it, and the marks that it may have left.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::roll::action::{Action, Call, CloudAction, ClusterAction, Eviction, Outcome, Via};
+use crate::roll::cluster::NodeRef;
+use crate::roll::describe::list;
+use crate::roll::fleet::{Balancer, GroupMarks};
+use crate::roll::ids::{GroupName, InstanceId, Uid};
+use crate::roll::marks::Mark;
+use crate::roll::time::Timestamp;
+
+/// A mark is entered when it is attempted, and leaves only when its undo succeeds.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Ledger {
+    attempts: BTreeMap<Call, Attempt>,
+    in_flight: BTreeSet<Call>,
+    pub nodes: BTreeMap<InstanceId, MarkedNode>,
+    pub groups: BTreeMap<GroupName, GroupMarks>,
+    pub deregistered: BTreeMap<InstanceId, BTreeSet<Balancer>>,
+    /// The latest answer for each pod that was asked to leave an instance.
+    pub evictions: BTreeMap<InstanceId, BTreeMap<Uid, Eviction>>,
+    /// When the roll last did something that may have changed any group's sizes.
+    pub last_resize: Option<Timestamp>,
+}
+
+/// The latest attempt of a call.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Attempt {
+    pub action: Action,
+    /// When it was sent, and later when it was settled.
+    pub at: Timestamp,
+    /// Absent while it is in flight.
+    pub outcome: Option<Outcome>,
+    /// Failures in a row, and the refusals among them.
+    pub failures: u32,
+    pub refusals: u32,
+    /// This or an earlier attempt may have taken effect unacknowledged.
+    in_doubt: bool,
+}
+
+impl Attempt {
+    pub fn succeeded(&self) -> bool {
+        matches!(self.outcome, Some(Outcome::Acknowledged | Outcome::Observed))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct MarkedNode {
+    pub node: NodeRef,
+    /// Marks that may be there.
+    pub intended: BTreeSet<Mark>,
+    /// Marks that were acknowledged.
+    pub confirmed: BTreeSet<Mark>,
+}
+
+impl Ledger {
+    pub fn attempt(&self, call: &Call) -> Option<&Attempt> {
+        self.attempts.get(call)
+    }
+
+    pub fn succeeded(&self, call: &Call) -> bool {
+        self.attempt(call).is_some_and(Attempt::succeeded)
+    }
+
+    pub fn may_have_applied(&self, call: &Call) -> bool {
+        self.attempt(call).is_some_and(|attempt| attempt.in_doubt || attempt.outcome.is_none() || attempt.succeeded())
+    }
+
+    pub fn calls_in_flight(&self) -> usize {
+        self.in_flight.len()
+    }
+
+    pub fn has_marked(&self, instance: &InstanceId, node: &NodeRef, marks: &BTreeSet<Mark>) -> bool {
+        self.nodes.get(instance).is_some_and(|marked| marked.node == *node && marked.confirmed.is_superset(marks))
+    }
+
+    pub(super) fn open(&mut self, action: &Action, at: Timestamp) -> Result<(), &'static str> {
+        let call = action.call();
+        let earlier = self.attempts.get(&call);
+        if self.in_flight.contains(&call) {
+            return Err("the same call is still in flight");
+        }
+        if call.succeeds_once() && earlier.is_some_and(Attempt::succeeded) {
+            return Err("that call has already succeeded");
+        }
+        let (failures, refusals, in_doubt) =
+            earlier.map_or((0, 0, false), |attempt| (attempt.failures, attempt.refusals, attempt.in_doubt));
+        self.attempts
+            .insert(call.clone(), Attempt { action: action.clone(), at, outcome: None, failures, refusals, in_doubt });
+        self.in_flight.insert(call);
+        self.enter_marks(action);
+        Ok(())
+    }
+
+    pub(super) fn settle(
+        &mut self,
+        call: &Call,
+        outcome: &Outcome,
+        evictions: &BTreeMap<Uid, Eviction>,
+        at: Timestamp,
+    ) -> Result<(), &'static str> {
+        let attempt = self.attempts.get_mut(call).ok_or("no such call was attempted")?;
+        if attempt.outcome.is_some() && (*outcome != Outcome::Observed || attempt.succeeded()) {
+            return Err("that call is already settled");
+        }
+        self.in_flight.remove(call);
+        attempt.at = at;
+        attempt.outcome = Some(outcome.clone());
+        attempt.in_doubt |= matches!(outcome, Outcome::Unknown { .. });
+        let count = |tally: u32, counts: bool| if counts { tally.saturating_add(1) } else { 0 };
+        attempt.failures = count(attempt.failures, !attempt.succeeded());
+        if !matches!(outcome, Outcome::NotApplied { .. }) {
+            attempt.refusals = count(attempt.refusals, matches!(outcome, Outcome::Refused { .. }));
+        }
+        let (action, succeeded) = (attempt.action.clone(), attempt.succeeded());
+        if resizes(&action) {
+            self.last_resize = Some(at);
+        }
+        if let Call::Evict(instance) = call {
+            self.evictions.entry(instance.clone()).or_default().extend(evictions.clone());
+        }
+        if succeeded {
+            self.confirm_marks(&action);
+        }
+        Ok(())
+    }
+
+    /// Whatever the previous process had in flight may or may not have landed.
+    pub(super) fn doubt_calls_in_flight(&mut self, at: Timestamp) {
+        let outcome = Outcome::Unknown { cause: "the runner stopped before the reply".to_owned() };
+        for call in self.in_flight.clone() {
+            let _ = self.settle(&call, &outcome, &BTreeMap::new(), at);
+        }
+    }
+
+    /// Events are lost, so the marks are to be learnt again from the cluster.
+    pub(super) fn distrust_marks(&mut self, at: Timestamp) {
+        self.doubt_calls_in_flight(at);
+        self.nodes.clear();
+        self.attempts.retain(|call, _| !matches!(call, Call::Marks(_) | Call::Process(..) | Call::Max(_)));
+    }
+
+    pub(super) fn forgive_refusals(&mut self) {
+        for attempt in self.attempts.values_mut() {
+            attempt.refusals = 0;
+        }
+    }
+
+    pub(super) fn inherit(&mut self, instance: &InstanceId, node: &NodeRef, marks: &BTreeSet<Mark>) {
+        self.nodes.insert(
+            instance.clone(),
+            MarkedNode { node: node.clone(), intended: marks.clone(), confirmed: BTreeSet::new() },
+        );
+    }
+
+    /// Lets a settled call be made afresh.
+    pub(super) fn forget(&mut self, call: &Call) {
+        if !self.in_flight.contains(call) {
+            self.attempts.remove(call);
+        }
+    }
+
+    /// The marks of an instance go with it.
+    pub(super) fn bury(&mut self, instance: &InstanceId) {
+        self.nodes.remove(instance);
+        self.deregistered.remove(instance);
+        self.evictions.remove(instance);
+        self.forget(&Call::Evict(instance.clone()));
+    }
+
+    fn enter_marks(&mut self, action: &Action) {
+        match action {
+            Action::Cluster(ClusterAction::Mark { instance, node, marks }) => {
+                if self.nodes.get(instance).is_none_or(|marked| marked.node != *node) {
+                    self.inherit(instance, node, marks);
+                } else if let Some(marked) = self.nodes.get_mut(instance) {
+                    marked.intended.extend(marks);
+                }
+            }
+            Action::Cluster(ClusterAction::Unmark { instance, marks, .. }) => {
+                if let Some(marked) = self.nodes.get_mut(instance) {
+                    marked.confirmed.retain(|mark| !marks.contains(mark));
+                }
+            }
+            Action::Cloud(CloudAction::Deregister { instance, balancers }) => {
+                self.deregistered.entry(instance.clone()).or_default().extend(balancers.iter().cloned());
+            }
+            Action::Cloud(CloudAction::Suspend { group, process }) => {
+                self.groups.entry(group.clone()).or_default().suspended.insert(*process);
+            }
+            Action::Cloud(CloudAction::RaiseMax { group, max }) => {
+                self.groups.entry(group.clone()).or_default().raised_max = Some(*max);
+            }
+            _ => {}
+        }
+    }
+
+    fn confirm_marks(&mut self, action: &Action) {
+        match action {
+            Action::Cluster(ClusterAction::Mark { instance, marks, .. }) => {
+                if let Some(marked) = self.nodes.get_mut(instance) {
+                    marked.confirmed.extend(marks);
+                }
+            }
+            Action::Cluster(ClusterAction::Unmark { instance, marks, .. }) => {
+                if let Some(marked) = self.nodes.get_mut(instance) {
+                    marked.intended.retain(|mark| !marks.contains(mark));
+                    if marked.intended.is_empty() {
+                        self.nodes.remove(instance);
+                    }
+                }
+            }
+            Action::Cloud(CloudAction::Terminate { instance, .. }) => self.bury(instance),
+            Action::Cloud(CloudAction::Register { instance, .. }) => {
+                self.deregistered.remove(instance);
+            }
+            Action::Cloud(CloudAction::Resume { group, process }) => {
+                self.groups.entry(group.clone()).or_default().suspended.remove(process);
+            }
+            Action::Cloud(CloudAction::RestoreMax { group, .. }) => {
+                self.groups.entry(group.clone()).or_default().raised_max = None;
+            }
+            _ => {}
+        }
+        self.groups.retain(|_, marks| *marks != GroupMarks::default());
+    }
+
+    pub(super) fn outstanding(&self) -> Vec<String> {
+        let nodes = self
+            .nodes
+            .iter()
+            .map(|(instance, marked)| format!("node {} ({instance}): {}", marked.node.name, list(&marked.intended)));
+        let mut lines: Vec<String> = nodes.collect();
+        for (group, marks) in &self.groups {
+            lines.extend(marks.suspended.iter().map(|process| format!("group {group}: {process} is suspended")));
+            lines.extend(
+                marks
+                    .raised_max
+                    .map(|max| format!("group {group}: maximum size raised from {} to {}", max.from, max.to)),
+            );
+        }
+        lines
+    }
+}
+
+fn resizes(action: &Action) -> bool {
+    use CloudAction::*;
+    matches!(
+        action,
+        Action::Cloud(
+            ExitStandby { .. }
+                | LowerDesired { .. }
+                | RaiseMax { .. }
+                | RestoreMax { .. }
+                | Terminate { via: Via::GroupWithDecrement, .. }
+        )
+    )
+}

@@ -1,0 +1,166 @@
+//! A roll's state, which is nothing but the fold of its events.
+
+mod fold;
+mod ledger;
+mod update;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::fold::IllegalEvent;
+pub use self::ledger::{Attempt, Ledger};
+pub use self::update::Update;
+use super::action::Call;
+use super::drift::Target;
+use super::event::{Charter, Checkpoint, State};
+use super::fleet::Role;
+use super::ids::{GroupName, InstanceId, RollId, Uid};
+use super::marks::Mark;
+use super::strategy::{Budget, Strategy};
+use super::time::Timestamp;
+use super::trouble::{Halt, Subject, WaitKind};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Status {
+    Running,
+    Paused,
+    Halted,
+    Aborting,
+    Aborted,
+    Completed,
+}
+
+impl Status {
+    /// A runner has work to do.
+    pub fn is_active(self) -> bool {
+        matches!(self, Self::Running | Self::Aborting)
+    }
+
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Aborted | Self::Completed)
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self:?}")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Roll {
+    pub id: RollId,
+    pub charter: Charter,
+    /// The charter's, unless a resume changed it.
+    pub strategy: Strategy,
+    pub status: Status,
+    pub halt: Option<Halt>,
+    /// Who or what paused the roll.
+    pub paused_by: Option<String>,
+    pub started: Timestamp,
+    pub last_event: Timestamp,
+    pub identity: Option<Uid>,
+    pub etcd: BTreeSet<String>,
+    pub groups: BTreeMap<GroupName, GroupRun>,
+    pub updates: BTreeMap<InstanceId, Update>,
+    /// For each claimed replacement, the instance it replaces.
+    pub claims: BTreeMap<InstanceId, InstanceId>,
+    /// New instances that were claimed once, and are never claimed again.
+    pub released: BTreeSet<InstanceId>,
+    pub ledger: Ledger,
+    pub deadlines: BTreeMap<Subject, BTreeMap<WaitKind, Deadline>>,
+    pub checkpoints: BTreeSet<Checkpoint>,
+    pub given_up: BTreeMap<Subject, String>,
+    pub left_behind: Vec<String>,
+    interrupted: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct GroupRun {
+    pub role: Role,
+    /// The pinned target.
+    pub target: Target,
+    /// The target before the latest replan, with the time of that replan.
+    pub superseded: Option<(Target, Timestamp)>,
+    /// The target that the operator accepted by resuming.
+    pub accepted: Option<Target>,
+    /// The operator resumed after a stale replacement, so those now running are replaced too.
+    pub adopts_stale: bool,
+    /// The healthy instance that showed the target to work.
+    pub proof: Option<InstanceId>,
+    /// An update of the group has begun.
+    pub touched: bool,
+    /// An update of the group has ended with a validated replacement.
+    pub replaced_any: bool,
+    pub finished: bool,
+    /// The updates that are not Done.
+    pub open: BTreeSet<InstanceId>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Deadline {
+    pub since: Timestamp,
+    pub at: Timestamp,
+    pub reason: String,
+}
+
+impl Roll {
+    pub fn open_updates<'a>(&'a self, group: &GroupName) -> impl Iterator<Item = &'a Update> + use<'a> {
+        let open = self.groups.get(group).into_iter().flat_map(|run| &run.open);
+        open.filter_map(|id| self.updates.get(id))
+    }
+
+    /// The group's updates that hold a slot.
+    pub fn in_flight<'a>(&'a self, group: &GroupName) -> impl Iterator<Item = &'a Update> + use<'a> {
+        self.open_updates(group).filter(|update| update.start.is_some())
+    }
+
+    pub fn groups_of(&self, role: Role) -> impl Iterator<Item = (&GroupName, &GroupRun)> {
+        self.groups.iter().filter(move |(_, run)| run.role == role)
+    }
+
+    pub fn is_original(&self, group: &GroupName, instance: &InstanceId) -> bool {
+        self.charter.groups.get(group).is_some_and(|planned| planned.instances.contains(instance))
+    }
+
+    pub fn short_name<'a>(&'a self, group: &'a GroupName) -> &'a str {
+        self.charter.groups.get(group).map_or(group, |planned| &planned.short_name)
+    }
+
+    pub fn budget(&self, group: &GroupName) -> Budget {
+        let planned = self.charter.groups.get(group);
+        let (role, size) = planned.map_or((Role::ControlPlane, 0), |planned| (planned.role, planned.instances.len()));
+        self.strategy.budget(role, u32::try_from(size).unwrap_or(u32::MAX))
+    }
+
+    /// The roll has taken the instance out of service or is about to, whatever a read still shows.
+    pub fn is_leaving(&self, instance: &InstanceId) -> bool {
+        self.updates.get(instance).is_some_and(|update| update.state == State::Terminating || update.gone)
+            || self.ledger.nodes.get(instance).is_some_and(|node| node.intended.contains(&Mark::Cordon))
+            || self.ledger.may_have_applied(&Call::Terminate(instance.clone()))
+    }
+
+    /// The instance no longer fills desired capacity or serves a load balancer, or may not.
+    pub fn is_sent_away(&self, instance: &InstanceId) -> bool {
+        let surging = self.updates.get(instance).is_some_and(Update::replaces_first);
+        let returned = self.ledger.succeeded(&Call::ExitStandby(instance.clone()));
+        (surging && !returned) || self.is_leaving(instance)
+    }
+
+    /// The update whose replacement this is, unless that update is Done.
+    pub fn open_claim(&self, replacement: &InstanceId) -> Option<&Update> {
+        self.updates.get(self.claims.get(replacement)?).filter(|update| update.state != State::Done)
+    }
+
+    /// Everything that the roll has changed and not put back.
+    pub fn outstanding(&self) -> Vec<String> {
+        let mut marks = self.ledger.outstanding();
+        for update in self.updates.values().filter(|update| update.state <= State::Terminating) {
+            marks.extend(update.outstanding(&self.ledger));
+        }
+        marks.extend(self.left_behind.iter().cloned());
+        marks
+    }
+}

@@ -1,0 +1,23 @@
+//! Time arithmetic that cannot overflow, and the limits that every decision shares.
+
+pub use jiff::{SignedDuration as Duration, Timestamp};
+
+/// How far behind the truth an AWS read is assumed to be, at worst. A read that begins this long
+/// after a change shows it.
+pub const READ_LAG: Duration = Duration::from_secs(10);
+
+pub fn after(start: Timestamp, span: Duration) -> Timestamp {
+    start.saturating_add(span).unwrap_or(start)
+}
+
+/// A duration as Go prints it, to the second: `1h2m3s`.
+pub fn spell(span: Duration) -> String {
+    let total = span.as_secs().max(0);
+    let (hours, minutes, seconds) = (total / 3600, total / 60 % 60, total % 60);
+    match (hours, minutes) {
+        (0, 0) if seconds == 0 && span.as_millis() > 0 => format!("{}ms", span.as_millis()),
+        (0, 0) => format!("{seconds}s"),
+        (0, _) => format!("{minutes}m{seconds}s"),
+        _ => format!("{hours}h{minutes}m{seconds}s"),
+    }
+}

@@ -1,0 +1,107 @@
+//! Why a roll waits, and why it halts.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::ids::{GroupName, InstanceId};
+
+/// What a wait or a halt is about.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Subject {
+    Roll,
+    Group(GroupName),
+    /// A group's suspended processes and maximum size.
+    GroupMarks(GroupName),
+    Update(InstanceId),
+    /// The marks on an instance's node.
+    NodeMarks(InstanceId),
+}
+
+/// Each kind has its own deadline, so that flapping between two of them extends neither.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum WaitKind {
+    /// Behind something else that has a deadline, so it needs none.
+    Turn,
+    /// A read or a write in flight, or its retry.
+    Call,
+    Outage,
+    Launch,
+    Health,
+    Validation,
+    Capacity,
+    Balancer,
+    Drain,
+    Shutdown,
+}
+
+impl WaitKind {
+    pub fn overdue(self) -> Cause {
+        match self {
+            Self::Turn | Self::Call | Self::Outage => Cause::Unreachable,
+            Self::Launch | Self::Health => Cause::ReplacementTimeout,
+            Self::Validation | Self::Capacity => Cause::ValidationTimeout,
+            Self::Balancer => Cause::BalancerTimeout,
+            Self::Drain => Cause::DrainTimeout,
+            Self::Shutdown => Cause::ShutdownTimeout,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Halt {
+    pub subject: Subject,
+    pub cause: Cause,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    ReplacementTimeout,
+    ValidationTimeout,
+    DrainTimeout,
+    BalancerTimeout,
+    ShutdownTimeout,
+    Unreachable,
+    Credentials,
+    Refused,
+    WrongCluster,
+    TargetMoved,
+    StaleReplacement,
+    ReplacementsLost,
+    CapacityLowered,
+    LastTarget,
+    ProcessSuspended,
+    VersionSkew,
+    NodesSkipped,
+    JournalRepaired,
+}
+
+impl Cause {
+    /// What to do before `resume`.
+    pub fn remedy(self) -> &'static str {
+        match self {
+            Self::ReplacementTimeout | Self::ReplacementsLost => {
+                "Fix or revert the launch template, or allow more with --validation-timeout"
+            }
+            Self::ValidationTimeout => "Bring it back to health",
+            Self::DrainTimeout => "Free the pod or its budget, or pass --drain-timeout or --on-drain-timeout",
+            Self::BalancerTimeout => "Check the load balancer's targets",
+            Self::ShutdownTimeout => "Check the instance and the group's lifecycle hooks",
+            Self::Unreachable => "Restore access, or pass --cloudonly if the Kubernetes API is down for good",
+            Self::Credentials => "Renew the credentials or grant the permission",
+            Self::Refused => "Remove the cause of the refusal",
+            Self::WrongCluster => "Pass the right --kubeconfig or --context",
+            Self::TargetMoved => "To roll to the new target, change nothing. Otherwise put the old one back",
+            Self::StaleReplacement => "Check the group's templates and warm pool. Resuming replaces that instance too",
+            Self::CapacityLowered => "Raise desired capacity again. Resuming without that accepts the smaller group",
+            Self::LastTarget => "Add an instance to the group, or accept a gap with --max-surge 0",
+            Self::ProcessSuspended => "Resume that process",
+            Self::VersionSkew => "Roll the control plane first, or revert the launch template",
+            Self::NodesSkipped => "Free the pods on those nodes, or pass --on-drain-timeout force",
+            Self::JournalRepaired => "Check `noderoll status`: a pause or an abort may be among the lost events",
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! Sends an action through its port, and turns the reply into an event.
+
+use std::collections::BTreeMap;
+
+use futures::{StreamExt, stream};
+
+use super::Ports;
+use crate::ports::{Cluster, EffectError, MarkChange};
+use crate::roll::action::{Action, ClusterAction, Eviction, Outcome};
+use crate::roll::cluster::PodRef;
+use crate::roll::event::Event;
+use crate::roll::ids::{RollId, Uid};
+
+const EVICTIONS_AT_ONCE: usize = 16;
+
+pub fn send(ports: &Ports, roll: RollId, action: Action) -> impl Future<Output = Event> + use<> {
+    let (cloud, cluster) = (ports.cloud.clone(), ports.cluster.clone());
+    async move {
+        let mut evictions = BTreeMap::new();
+        let result = match (&action, cluster) {
+            (Action::Cloud(action), _) => cloud.act(&roll, action).await,
+            (Action::Cluster(_), None) => {
+                Err(EffectError::Refused("this runner has no access to Kubernetes".to_owned()))
+            }
+            (Action::Cluster(action), Some(cluster)) => match action {
+                ClusterAction::Mark { node, marks, .. } => {
+                    cluster.change_marks(&roll, node, MarkChange::Add(marks)).await
+                }
+                ClusterAction::Unmark { node, marks, .. } => {
+                    cluster.change_marks(&roll, node, MarkChange::Remove(marks)).await
+                }
+                ClusterAction::Evict { pods, .. } => evict(&*cluster, pods, &mut evictions).await,
+            },
+        };
+        Event::Settled {
+            call: action.call(),
+            outcome: result.map_or_else(Outcome::from, |()| Outcome::Acknowledged),
+            evictions,
+        }
+    }
+}
+
+/// Each pod has its own answer. Only a refusal fails the round.
+async fn evict(
+    cluster: &dyn Cluster,
+    pods: &[PodRef],
+    answers: &mut BTreeMap<Uid, Eviction>,
+) -> Result<(), EffectError> {
+    let mut replies =
+        stream::iter(pods).map(|pod| async move { (pod, cluster.evict(pod).await) }).buffered(EVICTIONS_AT_ONCE);
+    let mut result = Ok(());
+    while let Some((pod, reply)) = replies.next().await {
+        if let Err(refusal @ EffectError::Refused(_)) = &reply {
+            result = Err(refusal.clone());
+        }
+        answers.insert(pod.uid.clone(), reply.unwrap_or_else(|error| Eviction::Retry { cause: error.to_string() }));
+    }
+    result
+}

@@ -1,0 +1,34 @@
+//! One log line for each journal entry, written once it is durable.
+
+use tracing::{debug, info, warn};
+
+use crate::roll::action::{Action, ClusterAction, Outcome};
+use crate::roll::describe::printable;
+use crate::roll::event::{Entry, Event};
+use crate::roll::marks::Mark;
+
+pub fn entry(entry: &Entry) {
+    let (roll, event) = (&*entry.roll, &entry.event);
+    let text = || printable(&event.to_string());
+    match event {
+        Event::Transition { instance, from, to, .. } => info!(roll, instance = &**instance, %from, %to, "{}", text()),
+        Event::Settled { outcome: Outcome::Acknowledged, .. }
+        | Event::WaitEnded { .. }
+        | Event::ClusterIdentified { .. } => debug!(roll, "{}", text()),
+        Event::Attempted {
+            action: Action::Cluster(ClusterAction::Mark { marks, .. } | ClusterAction::Unmark { marks, .. }),
+        } if !marks.contains(&Mark::Cordon) => {
+            debug!(roll, "{}", text());
+        }
+        Event::Settled { outcome: Outcome::Observed, .. } => info!(roll, "{}", text()),
+        Event::Settled { .. }
+        | Event::ReplacementLost { .. }
+        | Event::DrainForced { .. }
+        | Event::LeftBehind { .. }
+        | Event::GaveUp(_)
+        | Event::Halted(_) => {
+            warn!(roll, "{}", text());
+        }
+        _ => info!(roll, "{}", text()),
+    }
+}

@@ -1,0 +1,192 @@
+//! Reads the world as often as the decider needs it, and no more: AWS's quota is shared.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
+
+use super::Ports;
+use super::lease::{Leaseholder, Standing};
+use super::steady::SteadyClock;
+use crate::ports::{Cloud, Cluster, Holder};
+use crate::roll::ids::InstanceId;
+use crate::roll::time::{Duration, Timestamp, after};
+use crate::roll::world::{ApiStatus, CloudView, Inspection, Needs, OwnHost, ReadError, Timed, World};
+
+const CLOUD_FASTEST: Duration = Duration::from_millis(200);
+/// While a change is due, polling slows from the first of these to the second.
+const CLOUD_EXPECTANT: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(8));
+const CLOUD_IDLE: Duration = Duration::from_secs(15);
+const HEARTBEAT: Duration = Duration::from_secs(3);
+const HEARTBEAT_IN_TROUBLE: Duration = Duration::from_secs(1);
+/// Kubernetes counts as away when the Lease was last renewed this long ago, well before it lapses.
+const HEARTBEAT_LASTS: Duration = Duration::from_secs(10);
+const INSPECTION_KEPT: Duration = Duration::from_mins(1);
+
+pub enum Reading {
+    Cloud(Timed<Result<CloudView, ReadError>>),
+    Heartbeat(Timed<Result<(ApiStatus, Standing), ReadError>>),
+    Inspection(InstanceId, Timed<Result<Inspection, ReadError>>),
+}
+
+type Read = LocalBoxFuture<'static, Reading>;
+
+/// One kind of read, of which one is in flight at most.
+#[derive(Default)]
+struct Poll {
+    in_flight: bool,
+    answered: Option<Timestamp>,
+    failures: u32,
+}
+
+impl Poll {
+    /// Claims the next read if it is due, and otherwise says when it will be.
+    fn start(&mut self, now: Timestamp, due: impl FnOnce(Timestamp) -> Timestamp) -> Result<(), Timestamp> {
+        match self.answered.map(due) {
+            _ if self.in_flight => Err(Timestamp::MAX),
+            Some(due) if due > now => Err(due),
+            _ => {
+                self.in_flight = true;
+                Ok(())
+            }
+        }
+    }
+
+    fn finish(&mut self, answered: Timestamp, succeeded: bool) {
+        *self = Self {
+            in_flight: false,
+            answered: Some(answered),
+            failures: if succeeded { 0 } else { self.failures.saturating_add(1) },
+        };
+    }
+}
+
+pub struct Observer {
+    cloud: Rc<dyn Cloud>,
+    cluster: Option<(Rc<dyn Cluster>, Rc<Leaseholder>)>,
+    clock: Rc<SteadyClock>,
+    own_host: OwnHost,
+    cloud_poll: Poll,
+    cloud_view: Option<Timed<CloudView>>,
+    cloud_error: Option<ReadError>,
+    heartbeat: Poll,
+    api: Result<Timed<ApiStatus>, ReadError>,
+    inspecting: BTreeSet<InstanceId>,
+    inspections: BTreeMap<InstanceId, Timed<Result<Inspection, ReadError>>>,
+}
+
+impl Observer {
+    pub fn new(ports: &Ports, clock: Rc<SteadyClock>, lease: Option<Rc<Leaseholder>>, own_host: OwnHost) -> Self {
+        Self {
+            cloud: ports.cloud.clone(),
+            cluster: ports.cluster.clone().zip(lease),
+            clock,
+            own_host,
+            cloud_poll: Poll::default(),
+            cloud_view: None,
+            cloud_error: None,
+            heartbeat: Poll::default(),
+            api: Err(ReadError::Unavailable("it has not answered yet".to_owned())),
+            inspecting: BTreeSet::new(),
+            inspections: BTreeMap::new(),
+        }
+    }
+
+    pub fn world(&self, now: Timestamp) -> World<'_> {
+        let cluster = match (&self.cluster, &self.api) {
+            (Some((cluster, _)), Ok(api)) if now.duration_since(api.asked) <= HEARTBEAT_LASTS => {
+                cluster.cache().map(|view| (view, &api.value))
+            }
+            (_, Ok(_)) => Err(ReadError::Unavailable("it has stopped answering".to_owned())),
+            (_, Err(error)) => Err(error.clone()),
+        };
+        World {
+            cloud: self.cloud_view.as_ref(),
+            cloud_error: self.cloud_error.as_ref(),
+            cluster,
+            inspections: &self.inspections,
+            own_host: &self.own_host,
+        }
+    }
+
+    /// Returns the reads that are due, and when the next one will be.
+    pub fn start_reads(&mut self, needs: Needs, last_event: Timestamp, now: Timestamp) -> (Vec<Read>, Timestamp) {
+        let (mut reads, mut next) = (Vec::new(), Timestamp::MAX);
+        let failures = self.cloud_poll.failures;
+        match self.cloud_poll.start(now, |answered| next_cloud_read(&needs, answered, failures, last_event)) {
+            Ok(()) => {
+                let (cloud, scope) = (self.cloud.clone(), needs.scope);
+                reads.push(self.timed(async move { cloud.read(&scope).await }).map(Reading::Cloud).boxed_local());
+            }
+            Err(due) => next = due,
+        }
+        let Some((cluster, lease)) = self.cluster.clone() else { return (reads, next) };
+
+        self.inspections.retain(|_, read| now.duration_since(read.answered) < INSPECTION_KEPT);
+        for (instance, scope) in needs.inspections {
+            if self.inspecting.insert(instance.clone()) {
+                let cluster = cluster.clone();
+                reads.push(
+                    self.timed(async move { cluster.inspect(&scope).await })
+                        .map(|read| Reading::Inspection(instance, read))
+                        .boxed_local(),
+                );
+            }
+        }
+        let is_well = self.api.as_ref().is_ok_and(|api| api.value.unready.is_none());
+        match self
+            .heartbeat
+            .start(now, |answered| after(answered, if is_well { HEARTBEAT } else { HEARTBEAT_IN_TROUBLE }))
+        {
+            Ok(()) => reads.push(
+                self.timed(async move { Ok((cluster.probe().await?, lease.renew().await?)) })
+                    .map(Reading::Heartbeat)
+                    .boxed_local(),
+            ),
+            Err(due) => next = next.min(due),
+        }
+        (reads, next)
+    }
+
+    fn timed<T, F: Future<Output = T>>(&self, read: F) -> impl Future<Output = Timed<T>> + use<T, F> {
+        let (clock, asked) = (self.clock.clone(), self.clock.now());
+        read.map(move |value| Timed { asked, answered: clock.now(), value })
+    }
+
+    /// Fails with the holder that has taken the Lease.
+    pub fn absorb(&mut self, reading: Reading) -> Result<(), Holder> {
+        match reading {
+            Reading::Cloud(Timed { asked, answered, value }) => {
+                self.cloud_poll.finish(answered, value.is_ok());
+                self.cloud_error = value.map(|value| self.cloud_view = Some(Timed { asked, answered, value })).err();
+            }
+            Reading::Heartbeat(Timed { asked, answered, value }) => {
+                self.heartbeat.finish(answered, value.is_ok());
+                self.api = match value {
+                    Ok((value, Standing::Held)) => Ok(Timed { asked, answered, value }),
+                    Ok((_, Standing::Contested(holder))) => {
+                        Err(ReadError::Unavailable(format!("roll {} still has the Lease", holder.roll)))
+                    }
+                    Ok((_, Standing::Lost(holder))) => return Err(holder),
+                    Err(error) => Err(error),
+                };
+            }
+            Reading::Inspection(instance, read) => {
+                self.inspecting.remove(&instance);
+                self.inspections.insert(instance, read);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn next_cloud_read(needs: &Needs, answered: Timestamp, failures: u32, last_event: Timestamp) -> Timestamp {
+    if failures > 0 {
+        return after(answered, CLOUD_FASTEST * (1 << failures.min(6)));
+    }
+    // What has not happened in a minute is unlikely to happen in the next half second.
+    let expectant = (answered.duration_since(last_event) / 3).clamp(CLOUD_EXPECTANT.0, CLOUD_EXPECTANT.1);
+    let routine = after(answered, if needs.expects_cloud_change { expectant } else { CLOUD_IDLE });
+    needs.cloud_read_at.map_or(routine, |wanted| wanted.clamp(after(answered, CLOUD_FASTEST), routine))
+}

@@ -1,0 +1,109 @@
+//! What a simulated cluster starts as. Times are in seconds.
+
+use crate::roll::fleet::Role;
+
+#[derive(Clone, Debug)]
+pub struct Blueprint {
+    pub seed: u64,
+    pub groups: Vec<GroupSpec>,
+    pub workloads: Vec<Workload>,
+}
+
+/// Its instances start on version 1 of its template, and the group on version 2.
+#[derive(Clone, Debug)]
+pub struct GroupSpec {
+    pub name: String,
+    pub role: Role,
+    pub size: u32,
+    /// How far the minimum and maximum sizes lie from `size`.
+    pub leeway: u32,
+    pub up_to_date: u32,
+    pub zones: u32,
+    pub has_balancer: bool,
+    pub obeys_balancer_health: bool,
+    pub timings: Timings,
+}
+
+impl GroupSpec {
+    pub fn new(name: &str, role: Role, size: u32) -> Self {
+        Self {
+            name: name.to_owned(),
+            role,
+            size,
+            leeway: 0,
+            up_to_date: 0,
+            zones: 1,
+            has_balancer: false,
+            obeys_balancer_health: false,
+            timings: Timings::default(),
+        }
+    }
+}
+
+/// Each varies by up to a quarter.
+#[derive(Clone, Copy, Debug)]
+pub struct Timings {
+    /// From a gap in capacity to a Pending instance.
+    pub launch: f64,
+    /// From Pending to InService, a launch hook included.
+    pub boot: f64,
+    /// From Pending to a registered Node.
+    pub join: f64,
+    pub ready: f64,
+    pub pod_start: f64,
+    pub pod_stop: f64,
+    pub deregistration: f64,
+    pub termination_hook: f64,
+    pub shutdown: f64,
+    /// How long a dead instance goes unnoticed, by its group and by Kubernetes.
+    pub notice: f64,
+}
+
+impl Default for Timings {
+    fn default() -> Self {
+        Self {
+            launch: 3.0,
+            boot: 4.0,
+            join: 8.0,
+            ready: 3.0,
+            pod_start: 2.0,
+            pod_stop: 2.0,
+            deregistration: 5.0,
+            termination_hook: 0.0,
+            shutdown: 3.0,
+            notice: 8.0,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Workload {
+    pub name: String,
+    pub replicas: u32,
+    /// Its PodDisruptionBudget, if it has one.
+    pub max_unavailable: Option<u32>,
+    pub cluster_critical: bool,
+}
+
+impl Workload {
+    pub fn new(name: &str, replicas: u32, max_unavailable: Option<u32>) -> Self {
+        Self { name: name.to_owned(), replicas, max_unavailable, cluster_critical: false }
+    }
+}
+
+impl Blueprint {
+    /// A bastion, three control-plane members and two groups of workers, all stale.
+    pub fn kops(workers_per_group: u32) -> Self {
+        let mut groups = vec![GroupSpec::new("bastions", Role::Bastion, 1)];
+        groups.extend(
+            ["a", "b", "c"].map(|zone| GroupSpec::new(&format!("control-plane-{zone}"), Role::ControlPlane, 1)),
+        );
+        groups.extend(["a", "b"].map(|zone| GroupSpec::new(&format!("nodes-{zone}"), Role::Node, workers_per_group)));
+        let workloads = vec![
+            Workload { cluster_critical: true, ..Workload::new("coredns", 2, Some(1)) },
+            Workload::new("web", 3 * workers_per_group, Some(1)),
+            Workload::new("db", 3, Some(1)),
+        ];
+        Self { seed: 1, groups, workloads }
+    }
+}

@@ -1,0 +1,173 @@
+//! What the simulated APIs show: the truth as of some moment, which need not be this one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::world::{Machine, World};
+use crate::roll::cluster::{ClusterView, DisruptionBudget, Node, Pod};
+use crate::roll::drift::{LaunchSource, Target};
+use crate::roll::fleet::{Balancer, Group, Instance, Instances};
+use crate::roll::ids::{InstanceId, NodeName};
+use crate::roll::time::{Duration, Timestamp};
+use crate::roll::world::{
+    CloudScope, CloudView, Delays, GroupDetail, Inspection, InspectionScope, LaunchFailure, Machine as Power,
+    TargetState,
+};
+
+#[derive(Clone)]
+pub enum Change {
+    Node(Node),
+    NodeGone(NodeName),
+    Pod(Pod),
+    PodGone(Pod),
+    Budget(String, DisruptionBudget),
+}
+
+struct Picture {
+    group: Group,
+    entries: Vec<Instance>,
+    power: BTreeMap<InstanceId, Power>,
+    targets: BTreeMap<InstanceId, TargetState>,
+    failure: Option<LaunchFailure>,
+}
+
+#[derive(Default)]
+pub struct Feed {
+    changes: Vec<(Timestamp, Change)>,
+    latest: ClusterView,
+    pictures: BTreeMap<usize, Vec<(Timestamp, Picture)>>,
+}
+
+/// A watch cache that has followed the feed up to some point.
+#[derive(Default)]
+pub struct Watch {
+    pub view: Arc<ClusterView>,
+    position: usize,
+}
+
+impl Change {
+    fn apply(self, view: &mut ClusterView) {
+        match self {
+            Self::Node(node) => view.put_node(node),
+            Self::NodeGone(name) => view.remove_node(&name),
+            Self::Pod(pod) => view.put_pod(pod),
+            Self::PodGone(pod) => view.remove_pod(&pod),
+            Self::Budget(name, budget) => view.budgets.extend([(name, budget)]),
+        }
+    }
+}
+
+impl Watch {
+    pub fn follow(&mut self, feed: &Feed, until: Timestamp) {
+        for (_, change) in feed.changes[self.position..].iter().take_while(|(at, _)| *at <= until) {
+            change.clone().apply(Arc::make_mut(&mut self.view));
+            self.position += 1;
+        }
+    }
+
+    pub fn next_change(&self, feed: &Feed) -> Option<Timestamp> {
+        feed.changes.get(self.position).map(|(at, _)| *at)
+    }
+}
+
+impl Feed {
+    pub fn push(&mut self, at: Timestamp, change: Change) {
+        change.clone().apply(&mut self.latest);
+        self.changes.push((at, change));
+    }
+
+    pub fn inspect(&self, scope: &InspectionScope) -> Inspection {
+        let mut view = ClusterView::default();
+        for host in scope.keys().filter_map(|instance| self.latest.host(instance)) {
+            view.put_node(host.node.clone());
+            host.pods().for_each(|pod| view.put_pod(pod.clone()));
+        }
+        Inspection { covers: scope.keys().cloned().collect(), view, unready: None }
+    }
+}
+
+fn source(group: usize, version: i64) -> Option<LaunchSource> {
+    Some(LaunchSource::Template { id: format!("lt-{group}"), version })
+}
+
+impl World {
+    /// Takes a picture of every group that has changed.
+    pub fn publish(&mut self) {
+        for index in std::mem::take(&mut self.changed_groups) {
+            let picture = self.picture(index);
+            self.feed.pictures.entry(index).or_default().push((self.now, picture));
+        }
+    }
+
+    fn picture(&self, index: usize) -> Picture {
+        let (truth, members) = (&self.groups[index], || self.members(index).map(|(_, machine)| machine));
+        let entry = |machine: &Machine| {
+            let lifecycle = machine.lifecycle.clone()?;
+            Some(Instance {
+                id: machine.id.clone(),
+                instance_type: String::new(),
+                lifecycle,
+                healthy: true,
+                source: source(index, machine.version),
+                weight: 1,
+            })
+        };
+        let name = &truth.spec.name;
+        let group = Group {
+            name: name.as_str().into(),
+            arn: format!("simulated:{name}"),
+            short_name: name.clone(),
+            role: truth.spec.role,
+            min: truth.min,
+            max: truth.max,
+            desired: truth.desired,
+            target: Target { base: source(index, truth.version), overrides: BTreeSet::new() },
+            spans_zones: truth.spec.zones > 1,
+            obeys_balancer_health: truth.spec.obeys_balancer_health,
+            balancers: truth.spec.has_balancer.then(|| Balancer::Classic(name.clone())).into_iter().collect(),
+            suspended: truth.suspended.clone(),
+            marks: truth.marks.clone(),
+            instances: Instances::default(),
+        };
+        Picture {
+            group,
+            entries: members().filter_map(entry).collect(),
+            power: members().map(|machine| (machine.id.clone(), machine.power)).collect(),
+            targets: members().filter_map(|machine| Some((machine.id.clone(), machine.target?))).collect(),
+            failure: truth.failure.clone(),
+        }
+    }
+
+    /// `as_of` is asked anew for each page and each service. Every instance is listed `listings` times.
+    pub fn read_cloud(&self, scope: &CloudScope, listings: usize, mut as_of: impl FnMut() -> Timestamp) -> CloudView {
+        let mut view = CloudView {
+            machines: scope.machines.iter().map(|id| (id.clone(), Power::Unlisted)).collect(),
+            ..CloudView::default()
+        };
+        for (index, pictures) in &self.feed.pictures {
+            let mut look = || {
+                let moment = as_of();
+                &pictures[pictures.partition_point(|(at, _)| *at <= moment).saturating_sub(1)].1
+            };
+            let (listed, template, ec2, balancer) = (look(), look(), look(), look());
+            let instances = std::iter::repeat_n(&listed.entries, listings).flatten().cloned().collect();
+            let group = Group { instances, target: template.group.target.clone(), ..listed.group.clone() };
+            view.machines.extend(scope.machines.iter().filter_map(|id| Some((id.clone(), *ec2.power.get(id)?))));
+            if scope.details.contains(&group.name) {
+                let (timings, seconds) = (self.groups[*index].spec.timings, Duration::from_secs_f64);
+                let delays = Delays {
+                    deregistration: seconds(2.5 * timings.deregistration),
+                    launch_hook: Duration::ZERO,
+                    termination_hook: seconds(1.25 * timings.termination_hook),
+                };
+                let targets = group.balancers.iter().map(|name| (name.clone(), balancer.targets.clone())).collect();
+                view.details.insert(group.name.clone(), GroupDetail { targets, delays });
+            }
+            if scope.failures.contains(&group.name) {
+                view.failures.insert(group.name.clone(), listed.failure.clone());
+            }
+            view.fleet.add(group);
+        }
+        view
+    }
+}

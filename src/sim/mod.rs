@@ -1,0 +1,13 @@
+//! A seeded cluster in virtual time, behind the same ports as the real one.
+
+mod blueprint;
+mod cloud;
+mod demo;
+mod feed;
+mod kube;
+mod ports;
+#[cfg(test)]
+pub mod tests;
+mod world;
+
+pub use self::demo::{CLUSTER as DEMO_CLUSTER, Demo};

@@ -1,0 +1,169 @@
+//! The simulated world behind the runner's ports. It runs on tokio's clock, paused.
+
+use std::cell::{RefCell, RefMut};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tokio::time::Instant;
+
+use super::feed::Watch;
+use super::world::{Effect, World};
+use crate::ports::{Clock, Cloud, Cluster, EffectError, Holder, Lease, MarkChange};
+use crate::roll::action::{CloudAction, Eviction};
+use crate::roll::cluster::{ClusterView, NodeRef, PodRef};
+use crate::roll::ids::RollId;
+use crate::roll::time::{Duration, Timestamp, after};
+use crate::roll::world::{ApiStatus, CloudScope, CloudView, Inspection, InspectionScope, ReadError};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Service {
+    Cloud,
+    Cluster,
+}
+
+/// What lies between a runner and the world. The defaults are a perfect network.
+#[async_trait(?Send)]
+pub trait Network {
+    async fn deliver(&self, sim: &Sim, effect: Effect) -> Result<Eviction, EffectError>;
+
+    fn read_error(&self, _service: Service) -> Option<ReadError> {
+        None
+    }
+
+    fn lag(&self, _service: Service) -> Duration {
+        Duration::ZERO
+    }
+
+    /// How many times a group lists each instance.
+    fn listings(&self) -> usize {
+        1
+    }
+
+    fn clock_skew(&self) -> Duration {
+        Duration::ZERO
+    }
+}
+
+pub struct Sim {
+    world: RefCell<World>,
+    pub watch: RefCell<Watch>,
+    network: Rc<dyn Network>,
+    origin: (Instant, Timestamp),
+}
+
+const ROUND_TRIP: std::time::Duration = std::time::Duration::from_millis(30);
+
+impl Sim {
+    pub fn new(world: World, network: Rc<dyn Network>) -> Self {
+        Self { origin: (Instant::now(), world.now), world: RefCell::new(world), watch: RefCell::default(), network }
+    }
+
+    /// The world as it is now.
+    pub fn world(&self) -> RefMut<'_, World> {
+        let mut world = self.world.borrow_mut();
+        world.advance(after(self.origin.1, self.origin.0.elapsed().try_into().unwrap_or_default()));
+        world
+    }
+
+    fn reach(&self, service: Service) -> Result<(), ReadError> {
+        let no_quorum = service == Service::Cluster && !self.world().api_is_up();
+        self.network
+            .read_error(service)
+            .or(no_quorum.then(|| ReadError::Unavailable("connection refused".to_owned())))
+            .map_or(Ok(()), Err)
+    }
+
+    async fn round_trip(&self, service: Service) -> Result<(), ReadError> {
+        tokio::time::sleep(ROUND_TRIP).await;
+        self.reach(service)
+    }
+
+    async fn send(&self, service: Service, effect: Effect) -> Result<Eviction, EffectError> {
+        self.round_trip(service).await.map_err(|error| EffectError::NotApplied(error.to_string()))?;
+        self.network.deliver(self, effect).await
+    }
+}
+
+#[async_trait(?Send)]
+impl Clock for Sim {
+    fn now(&self) -> Timestamp {
+        after(self.world().now, self.network.clock_skew())
+    }
+
+    async fn sleep(&self, span: Duration) {
+        tokio::time::sleep(span.unsigned_abs()).await;
+    }
+}
+
+#[async_trait(?Send)]
+impl Cloud for Sim {
+    async fn read(&self, scope: &CloudScope) -> Result<CloudView, ReadError> {
+        self.round_trip(Service::Cloud).await?;
+        let world = self.world();
+        Ok(world.read_cloud(scope, self.network.listings(), || after(world.now, -self.network.lag(Service::Cloud))))
+    }
+
+    async fn act(&self, _: &RollId, action: &CloudAction) -> Result<(), EffectError> {
+        self.send(Service::Cloud, Effect::Cloud(action.clone())).await.map(drop)
+    }
+}
+
+#[async_trait(?Send)]
+impl Cluster for Sim {
+    fn cache(&self) -> Result<Arc<ClusterView>, ReadError> {
+        let (world, mut watch) = (self.world(), self.watch.borrow_mut());
+        watch.follow(&world.feed, after(world.now, -self.network.lag(Service::Cluster)));
+        drop(world);
+        self.reach(Service::Cluster).map(|()| watch.view.clone())
+    }
+
+    async fn changed(&self) {
+        loop {
+            let pause = {
+                let (world, mut watch) = (self.world(), self.watch.borrow_mut());
+                let lag = self.network.lag(Service::Cluster);
+                let visible = watch.next_change(&world.feed).map(|at| after(at, lag));
+                if visible.is_some_and(|at| at <= world.now) {
+                    return watch.follow(&world.feed, after(world.now, -lag));
+                }
+                visible.or(world.next_timer()).map(|at| at.duration_since(world.now))
+            };
+            match pause {
+                Some(pause) => self.sleep(pause).await,
+                None => std::future::pending().await,
+            }
+        }
+    }
+
+    async fn probe(&self) -> Result<ApiStatus, ReadError> {
+        self.round_trip(Service::Cluster).await?;
+        Ok(ApiStatus { identity: "simulated".into(), minor_version: Some(34), unready: None })
+    }
+
+    async fn inspect(&self, scope: &InspectionScope) -> Result<Inspection, ReadError> {
+        self.round_trip(Service::Cluster).await.map(|()| self.world().feed.inspect(scope))
+    }
+
+    async fn change_marks(&self, _: &RollId, node: &NodeRef, change: MarkChange<'_>) -> Result<(), EffectError> {
+        self.send(Service::Cluster, Effect::marks(node, change)).await.map(drop)
+    }
+
+    async fn evict(&self, pod: &PodRef) -> Result<Eviction, EffectError> {
+        self.send(Service::Cluster, Effect::Evict(pod.clone())).await
+    }
+
+    async fn read_lease(&self) -> Result<Option<Lease>, ReadError> {
+        self.reach(Service::Cluster).map(|()| self.world().lease.clone())
+    }
+
+    async fn swap_lease(&self, seen: Option<&Lease>, holder: Option<&Holder>) -> Result<bool, ReadError> {
+        self.reach(Service::Cluster)?;
+        let mut world = self.world();
+        let unchanged = world.lease.as_ref() == seen;
+        if unchanged {
+            world.lease = holder.map(|holder| Lease { holder: holder.clone(), version: world.now.to_string() });
+        }
+        Ok(unchanged)
+    }
+}

@@ -1,0 +1,231 @@
+//! The simulator's ground truth, and the timers that move it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::blueprint::{Blueprint, GroupSpec, Timings, Workload};
+use super::feed::Feed;
+use crate::ports::{EffectError, Lease, MarkChange};
+use crate::roll::action::{CloudAction, Eviction};
+use crate::roll::cluster::{Node, NodeRef, Pod, PodRef};
+use crate::roll::fleet::{GroupMarks, Lifecycle, Process, Role};
+use crate::roll::ids::{InstanceId, Uid};
+use crate::roll::marks::Mark;
+use crate::roll::time::{Duration, Timestamp, after};
+use crate::roll::world::{LaunchFailure, Machine as Power, TargetState};
+
+pub struct World {
+    pub now: Timestamp,
+    pub groups: Vec<SimGroup>,
+    pub machines: Vec<Machine>,
+    pub pods: BTreeMap<Uid, SimPod>,
+    pub workloads: Vec<Workload>,
+    pub lease: Option<Lease>,
+    pub feed: Feed,
+    /// Groups that changed since the feed last took a picture of them.
+    pub changed_groups: BTreeSet<usize>,
+    timers: BTreeMap<(Timestamp, u64), Timer>,
+    serial: u64,
+    rng: fastrand::Rng,
+}
+
+pub struct SimGroup {
+    pub spec: GroupSpec,
+    pub min: u32,
+    pub max: u32,
+    pub desired: u32,
+    pub version: i64,
+    pub suspended: BTreeSet<Process>,
+    pub marks: GroupMarks,
+    pub launching: u32,
+    pub out_of_capacity: bool,
+    /// Instances of these versions never join the cluster.
+    pub bad_versions: BTreeSet<i64>,
+    pub failure: Option<LaunchFailure>,
+}
+
+pub struct Machine {
+    pub id: InstanceId,
+    pub group: usize,
+    pub zone: u32,
+    pub version: i64,
+    /// Absent once its group has forgotten it.
+    pub lifecycle: Option<Lifecycle>,
+    pub power: Power,
+    pub target: Option<TargetState>,
+    /// Its end is decided, though it may still run.
+    pub doomed: bool,
+    pub node: Option<Node>,
+}
+
+pub struct SimPod {
+    pub pod: Pod,
+    pub machine: Option<usize>,
+    pub workload: Option<usize>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Timer {
+    Launch(usize),
+    Rebalance(usize),
+    InService(usize),
+    TargetHealthy(usize),
+    TargetOut(usize),
+    StandbyReached(usize),
+    HealthCheck(usize),
+    PowerOff(usize),
+    Terminated(usize),
+    Join(usize),
+    SetReady(usize, bool),
+    StartDaemon(usize),
+    DeleteNode(usize),
+    PodReady(Uid),
+    PodStopped(Uid),
+}
+
+/// Everything that a roller can do to the world.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Effect {
+    Cloud(CloudAction),
+    AddMarks(NodeRef, BTreeSet<Mark>),
+    RemoveMarks(NodeRef, BTreeSet<Mark>),
+    Evict(PodRef),
+}
+
+impl Effect {
+    pub fn marks(node: &NodeRef, change: MarkChange<'_>) -> Self {
+        match change {
+            MarkChange::Add(marks) => Self::AddMarks(node.clone(), marks.clone()),
+            MarkChange::Remove(marks) => Self::RemoveMarks(node.clone(), marks.clone()),
+        }
+    }
+}
+
+impl Machine {
+    pub fn is_powered(&self) -> bool {
+        matches!(self.power, Power::Running { .. })
+    }
+
+    pub fn fills_desired(&self) -> bool {
+        self.lifecycle.as_ref().is_some_and(Lifecycle::fills_desired)
+    }
+}
+
+impl World {
+    /// The cluster has been up for an hour at `start`.
+    pub fn new(blueprint: &Blueprint, start: Timestamp) -> Self {
+        let group = |spec: &GroupSpec| SimGroup {
+            spec: spec.clone(),
+            min: spec.size.saturating_sub(spec.leeway),
+            max: spec.size + spec.leeway,
+            desired: spec.size,
+            version: 2,
+            suspended: BTreeSet::new(),
+            marks: GroupMarks::default(),
+            launching: 0,
+            out_of_capacity: false,
+            bad_versions: BTreeSet::new(),
+            failure: None,
+        };
+        let mut world = Self {
+            now: after(start, Duration::from_hours(-1)),
+            groups: blueprint.groups.iter().map(group).collect(),
+            machines: Vec::new(),
+            pods: BTreeMap::new(),
+            workloads: blueprint.workloads.clone(),
+            lease: None,
+            feed: Feed::default(),
+            changed_groups: (0..blueprint.groups.len()).collect(),
+            timers: BTreeMap::new(),
+            serial: 0,
+            rng: fastrand::Rng::with_seed(blueprint.seed),
+        };
+        for (index, spec) in blueprint.groups.iter().enumerate() {
+            (0..spec.size).for_each(|nth| world.create_machine(index, if nth < spec.up_to_date { 2 } else { 1 }));
+        }
+        world.advance(after(start, Duration::from_mins(-10)));
+        (0..world.workloads.len()).for_each(|workload| world.replenish(workload));
+        world.advance(start);
+        world
+    }
+
+    pub fn advance(&mut self, to: Timestamp) {
+        self.publish();
+        while let Some(due) = self.timers.first_entry().filter(|due| due.key().0 <= to) {
+            let ((at, _), timer) = due.remove_entry();
+            self.now = at;
+            self.fire(timer);
+            self.publish();
+        }
+        self.now = self.now.max(to);
+    }
+
+    pub fn next_timer(&self) -> Option<Timestamp> {
+        self.timers.first_key_value().map(|((at, _), _)| *at)
+    }
+
+    /// Anything but an eviction is answered `Accepted`.
+    pub fn apply(&mut self, effect: &Effect) -> Result<Eviction, EffectError> {
+        match effect {
+            Effect::Cloud(action) => {
+                self.act(action).map_err(|refusal| EffectError::Refused(format!("ValidationError: {refusal}")))?
+            }
+            Effect::AddMarks(node, marks) => self.change_marks(node, MarkChange::Add(marks)),
+            Effect::RemoveMarks(node, marks) => self.change_marks(node, MarkChange::Remove(marks)),
+            Effect::Evict(pod) => return Ok(self.evict(&pod.uid)),
+        }
+        self.publish();
+        Ok(Eviction::Accepted)
+    }
+
+    fn fire(&mut self, timer: Timer) {
+        match timer {
+            Timer::Launch(group) => self.launch(group),
+            Timer::Rebalance(group) => self.rebalance(group),
+            Timer::InService(machine) => self.enter_service(machine),
+            Timer::TargetHealthy(machine) => {
+                self.move_target(machine, TargetState::Unhealthy, Some(TargetState::Healthy))
+            }
+            Timer::TargetOut(machine) => self.move_target(machine, TargetState::Draining, None),
+            Timer::StandbyReached(machine) => self.reach_standby(machine),
+            Timer::HealthCheck(machine) => self.check_health(machine),
+            Timer::PowerOff(machine) => self.power_off(machine),
+            Timer::Terminated(machine) => self.finish_termination(machine),
+            Timer::Join(machine) => self.join(machine),
+            Timer::SetReady(machine, ready) => self.set_ready(machine, ready),
+            Timer::StartDaemon(machine) => self.start_daemon(machine),
+            Timer::DeleteNode(machine) => self.delete_node(machine),
+            Timer::PodReady(uid) => self.start_pod(&uid),
+            Timer::PodStopped(uid) => self.stop_pod(&uid),
+        }
+    }
+
+    /// Sets a timer for about `seconds` from now.
+    pub fn after(&mut self, seconds: f64, timer: Timer) {
+        let millis = seconds * (750.0 + 500.0 * self.rng.f64());
+        let key = (after(self.now, Duration::from_millis(millis as i64)), self.next_serial());
+        self.timers.insert(key, timer);
+    }
+
+    pub fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    pub fn random(&mut self) -> u64 {
+        self.rng.u64(..)
+    }
+
+    pub fn timings(&self, machine: usize) -> Timings {
+        self.groups[self.machines[machine].group].spec.timings
+    }
+
+    pub fn role(&self, machine: usize) -> Role {
+        self.groups[self.machines[machine].group].spec.role
+    }
+
+    pub fn members(&self, group: usize) -> impl Iterator<Item = (usize, &Machine)> {
+        self.machines.iter().enumerate().filter(move |(_, machine)| machine.group == group)
+    }
+}
