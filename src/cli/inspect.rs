@@ -85,7 +85,7 @@ pub async fn validate(args: &ValidateArgs) -> Result<Exit, Failure> {
             shortfall(group, group.desired.into(), |instance| examiner.unavailability(group.role, instance))
         })
         .collect();
-    let problems = examiner.problems(None);
+    let problems = examiner.problems(&[]);
     let verdict = Verdict {
         cluster: &args.cluster,
         valid: problems.is_empty(),

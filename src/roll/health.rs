@@ -87,8 +87,8 @@ impl<'a> Examiner<'a> {
         missing.map(|component| format!("has no ready {component} pod"))
     }
 
-    /// Why the cluster does not validate. The faults of `excused` itself are left out.
-    pub fn problems(&self, excused: Option<&InstanceId>) -> Vec<String> {
+    /// Why the cluster does not validate. The `excused` instances' own faults are left out.
+    pub fn problems(&self, excused: &[&InstanceId]) -> Vec<String> {
         let mut problems = self.member_problems(Role::Bastion, excused);
         problems.extend(self.member_problems(Role::ControlPlane, excused));
         if let Some(sight) = self.sight {
@@ -100,7 +100,7 @@ impl<'a> Examiner<'a> {
     }
 
     /// The groups of a role that lack their capacity.
-    pub fn member_problems(&self, role: Role, excused: Option<&InstanceId>) -> Vec<String> {
+    pub fn member_problems(&self, role: Role, excused: &[&InstanceId]) -> Vec<String> {
         let none = BTreeMap::new();
         let planned: &BTreeMap<GroupName, Membership> = self.roll.map_or(&none, |roll| &roll.charter.members);
         let unlisted = planned.iter().filter(|(name, member)| member.role == role && self.fleet.group(name).is_none());
@@ -113,7 +113,7 @@ impl<'a> Examiner<'a> {
             problems.extend(shortfall(group, needed.into(), |instance| {
                 if !instance.lifecycle.fills_desired() {
                     Some(format!("is {}", instance.lifecycle))
-                } else if Some(&instance.id) == excused {
+                } else if excused.contains(&&instance.id) {
                     None
                 } else {
                     self.unavailability(role, instance)
@@ -123,7 +123,7 @@ impl<'a> Examiner<'a> {
         problems
     }
 
-    fn critical_pod_problems(&self, sight: Sight<'_>, excused: Option<&InstanceId>) -> Vec<String> {
+    fn critical_pod_problems(&self, sight: Sight<'_>, excused: &[&InstanceId]) -> Vec<String> {
         let find = |id: &InstanceId| self.fleet.groups().find_map(|group| Some((group.role, group.instances.get(id)?)));
         let is_out = |id: &InstanceId| {
             self.is_leaving(id)
@@ -134,13 +134,13 @@ impl<'a> Examiner<'a> {
             !find(id).is_some_and(healthy_but_leaving)
         };
         // A pod may be unschedulable only because the excused node is down.
-        let excuses_unscheduled = excused.is_some_and(is_broken);
+        let excuses_unscheduled = excused.iter().copied().any(is_broken);
         let unready =
             sight.cache.cluster_critical_pods().filter(|pod| !pod.ready && !pod.finished && pod.stopping.is_none());
         let counted = unready.filter(|pod| {
             let Some(name) = &pod.node else { return !excuses_unscheduled };
             sight.cache.node(name).is_some_and(|node| {
-                let own_fault = |id| Some(id) == excused && matches!(pod.owner, Owner::Mirror(_));
+                let own_fault = |id| excused.contains(&id) && matches!(pod.owner, Owner::Mirror(_));
                 node.ready
                     && !node.is_cordoned()
                     && !node.instance.as_ref().is_some_and(|id| is_out(id) || own_fault(id))

@@ -64,6 +64,11 @@ impl World {
         &mut self.machines[machine]
     }
 
+    fn doom(&mut self, machine: usize) -> &mut Machine {
+        self.machines[machine].doomed.get_or_insert(self.now);
+        self.machine_mut(machine)
+    }
+
     pub fn filled(&self, group: usize) -> u32 {
         self.members(group).map(|(_, machine)| u32::from(machine.fills_desired())).sum()
     }
@@ -123,7 +128,7 @@ impl World {
             lifecycle: Some(Lifecycle::Pending),
             power,
             target: None,
-            doomed: false,
+            doomed: None,
             node: None,
         });
         let machine = self.machines.len() - 1;
@@ -160,7 +165,10 @@ impl World {
 
     fn register(&mut self, machine: usize) {
         let Machine { group, target, doomed, .. } = self.machines[machine];
-        if self.groups[group].spec.has_balancer && !doomed && matches!(target, None | Some(TargetState::Draining)) {
+        if self.groups[group].spec.has_balancer
+            && doomed.is_none()
+            && matches!(target, None | Some(TargetState::Draining))
+        {
             self.machine_mut(machine).target = Some(TargetState::Unhealthy);
             self.after(self.timings(machine).join, Timer::TargetHealthy(machine));
         }
@@ -245,8 +253,7 @@ impl World {
         let hook = self.timings(machine).termination_hook;
         self.after(self.drain_time(machine) + hook, Timer::PowerOff(machine));
         let state = if hook > 0.0 { "Terminating:Wait" } else { "Terminating" };
-        let retired = self.machine_mut(machine);
-        (retired.lifecycle, retired.doomed) = (Some(Lifecycle::Terminating(state.to_owned())), true);
+        self.doom(machine).lifecycle = Some(Lifecycle::Terminating(state.to_owned()));
         self.deregister(machine);
     }
 
@@ -254,8 +261,8 @@ impl World {
         let timings = self.timings(machine);
         self.after(timings.shutdown, Timer::Terminated(machine));
         if self.machines[machine].is_powered() {
-            let dying = self.machine_mut(machine);
-            (dying.power, dying.doomed, dying.target) = (Power::ShuttingDown, true, None);
+            let dying = self.doom(machine);
+            (dying.power, dying.target) = (Power::ShuttingDown, None);
             self.after(timings.notice, Timer::HealthCheck(machine));
             self.after(timings.notice, Timer::SetReady(machine, false));
             self.after(2.0 * timings.notice, Timer::DeleteNode(machine));

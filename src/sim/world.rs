@@ -54,8 +54,8 @@ pub struct Machine {
     pub lifecycle: Option<Lifecycle>,
     pub power: Power,
     pub target: Option<TargetState>,
-    /// Its end is decided, though it may still run.
-    pub doomed: bool,
+    /// When its end was decided. It may still run.
+    pub doomed: Option<Timestamp>,
     pub node: Option<Node>,
 }
 

@@ -45,7 +45,9 @@ pub fn leave(context: &Context<'_, '_>, group: &Group, instance: &Instance) -> F
     }
     let (id, ledger, detail) = (&instance.id, &context.roll.ledger, context.detail(&group.name)?);
     let standby = Call::EnterStandby(id.clone());
-    let group_deregisters = instance.lifecycle.is_set_aside() || ledger.succeeded(&standby);
+    // Standby deregisters it, unless someone has since taken it back.
+    let group_deregisters = instance.lifecycle.is_set_aside()
+        || (ledger.succeeded(&standby) && context.cloud_shows_call(&standby).is_err());
     let asked = ledger.deregistered.get(id).filter(|_| ledger.succeeded(&Call::Deregister(id.clone())));
     let (mut leaving, mut unasked) = (Vec::new(), BTreeSet::new());
     for (balancer, targets) in &detail.targets {

@@ -6,7 +6,7 @@ use super::step::{Flow, Step};
 use crate::roll::describe::list;
 use crate::roll::event::State;
 use crate::roll::fleet::{Group, Instance, Role};
-use crate::roll::health::{Examiner, shortfall};
+use crate::roll::health::{Examiner, critical_daemons, shortfall};
 use crate::roll::ids::{GroupName, InstanceId};
 use crate::roll::state::{Roll, Update};
 use crate::roll::trouble::WaitKind;
@@ -23,13 +23,20 @@ fn none_of(context: &Context<'_, '_>, problems: &[String]) -> Flow<()> {
     ))
 }
 
-pub fn validates(context: &Context<'_, '_>, examiner: &Examiner<'_>, excused: Option<&InstanceId>) -> Flow<()> {
-    none_of(context, &examiner.problems(excused))
+/// `own` is the instance whose turn it is: its own faults do not block it.
+pub fn validates(
+    context: &Context<'_, '_>,
+    examiner: &Examiner<'_>,
+    rolling: Role,
+    own: Option<&InstanceId>,
+) -> Flow<()> {
+    let next = (rolling == Role::Bastion).then(|| broken_member_in_queue(context, examiner)).flatten();
+    none_of(context, &examiner.problems(&own.into_iter().chain(next).collect::<Vec<_>>()))
 }
 
 /// No member of a serial role is touched while another is down.
 pub fn peers_are_up(context: &Context<'_, '_>, examiner: &Examiner<'_>, role: Role, instance: &InstanceId) -> Flow<()> {
-    none_of(context, &examiner.member_problems(role, Some(instance)))
+    none_of(context, &examiner.member_problems(role, &[instance]))
 }
 
 /// The first bastion may be the only way in, so it goes without a look at Kubernetes.
@@ -44,15 +51,10 @@ pub fn is_first_bastion(roll: &Roll, group: &Group, update: &Update) -> bool {
 
 /// While bastions roll, a broken control-plane member that this roll will replace is no reason to
 /// stop short of it. Any second fault still shows.
-pub fn sole_broken_member(context: &Context<'_, '_>, examiner: &Examiner<'_>, rolling: Role) -> Option<InstanceId> {
-    let is_queued = |id| context.roll.updates.get(id).is_some_and(|update| update.state == State::Pending);
-    let mut members = examiner
-        .fleet
-        .with_role(Role::ControlPlane)
-        .filter(|_| rolling == Role::Bastion)
-        .flat_map(|group| group.instances.live());
+fn broken_member_in_queue<'a>(context: &Context<'_, '_>, examiner: &Examiner<'a>) -> Option<&'a InstanceId> {
+    let mut members = examiner.fleet.with_role(Role::ControlPlane).flat_map(|group| group.instances.live());
     let broken = members.find(|member| examiner.unavailability(Role::ControlPlane, member).is_some())?;
-    is_queued(&broken.id).then(|| broken.id.clone())
+    Some(&broken.id).filter(|id| context.roll.updates.get(id).is_some_and(|update| update.state == State::Pending))
 }
 
 /// The gate before the first disruptive act on an instance.
@@ -66,10 +68,7 @@ pub fn can_spare(
     if is_first_bastion(context.roll, group, update) {
         return peers_are_up(context, examiner, Role::Bastion, &instance.id);
     }
-    if group.role == Role::Bastion && is_serving(examiner, group, instance) {
-        return validates(context, examiner, sole_broken_member(context, examiner, group.role).as_ref());
-    }
-    validates(context, examiner, Some(&instance.id))?;
+    validates(context, examiner, group.role, Some(&instance.id))?;
     if group.role.is_serial() { Ok(()) } else { has_room(context, examiner, group, instance) }
 }
 
@@ -90,7 +89,7 @@ fn has_room(context: &Context<'_, '_>, examiner: &Examiner<'_>, group: &Group, i
         if other.id == instance.id {
             return Some("is next".to_owned());
         }
-        let booting = || missing_daemon(context, examiner, roll.open_claim(&other.id)?, &other.id);
+        let booting = || missing_daemon(context, examiner.host(&other.id), examiner.host(&instance.id).into_iter().flat_map(critical_daemons));
         examiner.unavailability(group.role, other).or_else(booting)
     });
     let Some(short) = short else { return Ok(()) };

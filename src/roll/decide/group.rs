@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::budget::{sole_broken_member, validates};
+use super::budget::validates;
 use super::context::Context;
 use super::replacement::has_settled;
 use super::step::{Flow, Step};
@@ -54,7 +54,7 @@ pub fn finish(context: &Context<'_, '_>, name: &GroupName) -> Flow {
             context.expect_cloud_change();
             return Ok(Step::wait(WaitKind::Capacity, format!("its whole capacity: {short}")));
         }
-        validates(context, &examiner, sole_broken_member(context, &examiner, group.role).as_ref())?;
+        validates(context, &examiner, group.role, None)?;
     }
     Ok(Step::record(Event::GroupFinished { group: name.clone() }))
 }

@@ -69,7 +69,7 @@ pub fn begin(context: &Context<'_, '_>, update: &Update) -> Flow {
     }
     context.detail(&group.name)?;
     if method == Method::Surge {
-        validates(context, &context.examiner()?, None)?;
+        validates(context, &context.examiner()?, group.role, None)?;
         keeps_a_target(context, group, instance)?;
     } else {
         spared(context, group, update, |examiner| can_spare(context, examiner, group, update, instance))?;

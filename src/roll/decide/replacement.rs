@@ -6,6 +6,7 @@ use super::presence::{Presence, presence};
 use super::step::{Flow, Step};
 use super::stopwatch::Condition;
 use crate::roll::action::Call;
+use crate::roll::cluster::Host;
 use crate::roll::event::{Event, Loss, Method};
 use crate::roll::fleet::{Group, Instance, Lifecycle, Role};
 use crate::roll::health::{Examiner, critical_daemons};
@@ -132,12 +133,13 @@ pub fn is_healthy(
         context.expect_cloud_change();
         Some(format!("is not healthy in {balancer}"))
     };
+    let daemons = update.start.iter().flat_map(|start| &start.baseline.daemons).map(String::as_str);
     if new.lifecycle != Lifecycle::InService {
         context.expect_cloud_change();
     }
     if let Some(why) = examiner
         .unavailability(group.role, new)
-        .or_else(|| missing_daemon(context, examiner, update, &new.id))
+        .or_else(|| missing_daemon(context, examiner.host(&new.id), daemons))
         .or_else(unserved)
     {
         return Err(await_health(context, group, format!("its replacement {}, which {why}", new.id))?);
@@ -181,17 +183,10 @@ pub fn has_settled(context: &Context<'_, '_>, examiner: &Examiner<'_>, id: &Inst
 }
 
 /// A node turns Ready before its DaemonSet pods exist, and for that moment looks healthy.
-pub fn missing_daemon(
-    context: &Context<'_, '_>,
-    examiner: &Examiner<'_>,
-    update: &Update,
-    new: &InstanceId,
-) -> Option<String> {
-    let host = examiner.host(new)?;
-    let expected = &update.start.as_ref()?.baseline.daemons;
-    let missing = expected.iter().find(|daemon| critical_daemons(host).all(|running| running != *daemon))?;
-    let just_ready = context.now.duration_since(host.node.ready_changed?).abs() < DAEMON_GRACE;
-    just_ready.then(|| format!("has no {missing} pod yet"))
+pub fn missing_daemon<'a>(context: &Context<'_, '_>, new: Option<Host<'_>>, mut expected: impl Iterator<Item = &'a str>) -> Option<String> {
+    let host = new.filter(|host| host.node.ready_changed.is_some_and(|at| context.now.duration_since(at).abs() < DAEMON_GRACE))?;
+    let missing = expected.find(|daemon| critical_daemons(host).all(|running| running != *daemon))?;
+    Some(format!("has no {missing} pod yet"))
 }
 
 fn check_skew(examiner: &Examiner<'_>, group: &Group, new: &InstanceId) -> Flow<()> {

@@ -32,11 +32,13 @@ fn advance(driver: &mut Driver<'_>) -> Ran {
     let role = current_role(driver.roll());
     let tidy = tidy::sweep(driver, role)?;
     if let Some(role) = role {
+        if tidy {
+            driver.run(&Subject::Roll, |context| skipped_nodes(context, role))?;
+        }
         let lanes = lanes(&driver.context(), role);
         for lane in lanes.iter().filter(|lane| lane.iter().all(|name| !in_doubt.contains(name))) {
             advance_lane(driver, lane, role)?;
         }
-        driver.run(&Subject::Roll, |context| skipped_nodes(context, role))?;
     } else if tidy && in_doubt.is_empty() {
         // The fresh read is the last chance to see a target that moved.
         driver.run(&Subject::Roll, |context| context.fresh_cloud().map(|()| Step::record(Event::Completed)))?;
@@ -108,8 +110,9 @@ fn advance_lane(driver: &mut Driver<'_>, lane: &[GroupName], role: Role) -> Ran 
         return Ok(());
     }
     for instance in in_order(&driver.context(), queue, role) {
-        run_update(driver, &instance, |context, update| {
-            if update.start.is_some() { step_update(context, update) } else { pending::begin(context, update) }
+        run_update(driver, &instance, |context, update| match step_update(context, update)? {
+            Step::Idle => pending::begin(context, update),
+            step => Ok(step),
         })?;
         if driver.roll().updates.get(&instance).is_none_or(|update| update.start.is_none()) {
             break;

@@ -1,6 +1,6 @@
 //! Validating: the update's own replacement is healthy, and the cluster validates.
 
-use super::budget::{sole_broken_member, validates};
+use super::budget::validates;
 use super::context::{Context, Focus};
 use super::replacement;
 use super::step::{Flow, Step};
@@ -22,7 +22,7 @@ pub fn step(context: &Context<'_, '_>, update: &Update) -> Flow {
         &Focus { instance: &update.instance, partner: Some(&new.id), control_plane: group.role.is_serial() },
         |examiner| {
             // Both are evaluated first, so that their settling times run side by side.
-            let valid = validates(context, examiner, sole_broken_member(context, examiner, group.role).as_ref());
+            let valid = validates(context, examiner, group.role, None);
             let stable = valid.is_ok()
                 && (group.role != Role::ControlPlane
                     || context.has_held(Condition::Validates(update.instance.clone()), settle));

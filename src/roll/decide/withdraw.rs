@@ -8,7 +8,7 @@ use super::retire::Retirement;
 use super::step::{Flow, Step, transition};
 use super::{pending, survey, tidy};
 use crate::roll::action::{Action, Call, CloudAction, Via};
-use crate::roll::event::{Event, Loss, Method, State, Withdrawal};
+use crate::roll::event::{Ending, Event, Loss, Method, State, Withdrawal};
 use crate::roll::fleet::{Group, Instance, Lifecycle, Process, RaisedMax};
 use crate::roll::health::Examiner;
 use crate::roll::ids::InstanceId;
@@ -48,8 +48,13 @@ pub fn abort(context: &Context<'_, '_>, update: &Update) -> Flow {
 }
 
 pub fn if_no_longer_stale(context: &Context<'_, '_>, update: &Update) -> Flow<()> {
-    let current = update.start.is_some() && survey::is_no_longer_stale(context, context.group(&update.group)?, update);
-    if current { withdraw(context, update, Withdrawal::NoLongerStale) } else { Ok(()) }
+    if !survey::is_no_longer_stale(context, context.group(&update.group)?, update) {
+        Ok(())
+    } else if update.start.is_none() {
+        Err(Step::done(update, Ending::NoLongerStale))
+    } else {
+        withdraw(context, update, Withdrawal::NoLongerStale)
+    }
 }
 
 /// Opens if it is too late to withdraw.

@@ -1,1 +1,15 @@
+//! The real runner on the simulated world, judged from that world's ground truth.
 
+mod campaign;
+mod control;
+mod crashes;
+mod end_state;
+mod faults;
+mod network;
+mod referee;
+mod regressions;
+mod rolling;
+mod trial;
+mod trouble;
+
+pub use self::trial::sample_journal;

@@ -1,0 +1,143 @@
+//! Everything that can go wrong between a runner and the world, its own death included.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use tokio::sync::Notify;
+
+use super::referee::Referee;
+use super::trial::sleep;
+use crate::ports::EffectError;
+use crate::roll::action::Eviction;
+use crate::roll::event::Entry;
+use crate::roll::time::Duration;
+use crate::roll::world::ReadError;
+use crate::sim::ports::{Network, Service, Sim};
+use crate::sim::world::{Effect, World};
+
+#[derive(Clone, Default)]
+pub struct Weather {
+    /// Each AWS page lags by up to this, so a later read can show an earlier state.
+    pub cloud_lag: f64,
+    pub watch_lag: f64,
+    pub throttling: f64,
+    pub lost_replies: f64,
+    pub lost_requests: f64,
+    pub repeats_entries: bool,
+    pub cloud_error: Option<ReadError>,
+    pub cluster_error: Option<ReadError>,
+    pub clock_skew: f64,
+}
+
+pub struct FaultyNetwork {
+    pub weather: RefCell<Weather>,
+    pub referee: RefCell<Referee>,
+    /// What is durable.
+    pub journal: RefCell<Vec<Entry>>,
+    pub crash_points_passed: Cell<u32>,
+    pub crash_at: Cell<Option<u32>>,
+    /// How often each fault has fired.
+    pub tally: RefCell<BTreeMap<&'static str, u64>>,
+    dead: Cell<bool>,
+    died: Notify,
+    rng: RefCell<fastrand::Rng>,
+}
+
+impl FaultyNetwork {
+    pub fn new(world: &World, seed: u64) -> Self {
+        Self {
+            weather: RefCell::default(),
+            referee: RefCell::new(Referee::new(world)),
+            journal: RefCell::default(),
+            crash_points_passed: Cell::new(0),
+            crash_at: Cell::new(None),
+            tally: RefCell::default(),
+            dead: Cell::new(false),
+            died: Notify::new(),
+            rng: RefCell::new(fastrand::Rng::with_seed(!seed)),
+        }
+    }
+
+    pub fn count(&self, fault: &'static str) {
+        *self.tally.borrow_mut().entry(fault).or_default() += 1;
+    }
+
+    fn fires(&self, fault: &'static str, chance: f64) -> bool {
+        let fires = chance > 0.0 && self.rng.borrow_mut().f64() < chance;
+        if fires {
+            self.count(fault);
+        }
+        fires
+    }
+
+    /// There is one before and one after every append and every effect.
+    pub fn passes_crash_point(&self) -> bool {
+        if self.crash_at.get() == Some(self.crash_points_passed.replace(self.crash_points_passed.get() + 1)) {
+            self.kill();
+        }
+        !self.is_dead()
+    }
+
+    pub fn kill(&self) {
+        self.dead.set(true);
+        self.died.notify_waiters();
+    }
+
+    pub fn revive(&self) {
+        self.dead.set(false);
+    }
+
+    pub fn is_dead(&self) -> bool {
+        self.dead.get()
+    }
+
+    pub async fn death(&self) {
+        while !self.is_dead() {
+            self.died.notified().await;
+        }
+    }
+}
+
+#[async_trait(?Send)]
+impl Network for FaultyNetwork {
+    async fn deliver(&self, sim: &Sim, effect: Effect) -> Result<Eviction, EffectError> {
+        let weather = self.weather.borrow().clone();
+        let silence = || Err(EffectError::Unknown("timed out".into()));
+        if !self.passes_crash_point() || self.fires("request lost before its effect", weather.lost_requests) {
+            return silence();
+        }
+        let reply = self.referee.borrow_mut().judge(&mut sim.world(), &effect, &self.journal.borrow());
+        if !self.passes_crash_point() || self.fires("reply lost after the effect", weather.lost_replies) {
+            return silence();
+        }
+        sleep(0.02).await;
+        reply
+    }
+
+    fn read_error(&self, service: Service) -> Option<ReadError> {
+        let weather = self.weather.borrow();
+        match service {
+            Service::Cloud => weather.cloud_error.clone().or_else(|| {
+                self.fires("call throttled", weather.throttling).then(|| ReadError::Throttled("Rate exceeded".into()))
+            }),
+            Service::Cluster => weather.cluster_error.clone(),
+        }
+    }
+
+    fn lag(&self, service: Service) -> Duration {
+        let weather = self.weather.borrow();
+        Duration::from_secs_f64(match service {
+            Service::Cloud => weather.cloud_lag * self.rng.borrow_mut().f64(),
+            Service::Cluster => weather.watch_lag,
+        })
+    }
+
+    fn listings(&self) -> usize {
+        1 + usize::from(self.weather.borrow().repeats_entries)
+    }
+
+    fn clock_skew(&self) -> Duration {
+        Duration::from_secs_f64(self.weather.borrow().clock_skew)
+    }
+}

@@ -1,0 +1,303 @@
+//! One simulated cluster with its journal, on which runners are started and killed.
+
+use std::cell::{Cell, RefCell, RefMut};
+use std::panic::{AssertUnwindSafe, resume_unwind};
+use std::rc::Rc;
+
+use futures::FutureExt;
+use tokio::sync::{mpsc, oneshot};
+
+use super::network::FaultyNetwork;
+use crate::ports::{AppendError, Clock, Cloud, Cluster, Holder, Journal};
+use crate::roll::event::{Access, Entry, Event};
+use crate::roll::plan::{Plan, Planner, resumption};
+use crate::roll::selection::Selection;
+use crate::roll::state::{Roll, Status};
+use crate::roll::strategy::Strategy;
+use crate::roll::time::{Duration, Timestamp};
+use crate::roll::trouble::{Cause, Halt};
+use crate::roll::world::{CloudScope, OwnHost};
+use crate::runner::{Board, Order, Ports, RunError, Runner};
+use crate::sim::blueprint::Blueprint;
+use crate::sim::ports::Sim;
+use crate::sim::world::World;
+
+/// A roll that writes more than this is going round in circles.
+const MOST_EVENTS: usize = 20_000;
+
+#[derive(Debug, PartialEq)]
+pub enum End {
+    Stopped(Status),
+    Killed,
+    Displaced,
+    /// It could not read enough to begin.
+    Blind,
+    NothingToDo,
+}
+
+pub struct Trial {
+    pub sim: Rc<Sim>,
+    pub network: Rc<FaultyNetwork>,
+    pub selection: RefCell<Selection>,
+    pub own_host: RefCell<OwnHost>,
+    orders: RefCell<Option<mpsc::UnboundedSender<Order>>>,
+    processes: Cell<u32>,
+}
+
+pub fn on<T>(blueprint: &Blueprint, test: impl AsyncFnOnce(&Trial) -> T) -> T {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    runtime.block_on(async {
+        let world = World::new(blueprint, "2030-01-01T00:00:00Z".parse().unwrap());
+        let network = Rc::new(FaultyNetwork::new(&world, blueprint.seed));
+        let trial = Trial {
+            sim: Rc::new(Sim::new(world, network.clone())),
+            network,
+            selection: RefCell::default(),
+            own_host: RefCell::default(),
+            orders: RefCell::default(),
+            processes: Cell::new(0),
+        };
+        let bounded = async {
+            tokio::time::timeout(std::time::Duration::from_hours(12), test(&trial))
+                .await
+                .expect("still going after 12 simulated hours")
+        };
+        AssertUnwindSafe(bounded).catch_unwind().await.unwrap_or_else(|panic| {
+            let referee = trial.network.referee.borrow();
+            println!("{blueprint:?}\n{}\n{:?}\n{}", referee.strategy, trial.network.tally.borrow(), trial.story());
+            println!("changes by others: {:?}\nharm: {:?}\nfailed at {}", referee.changes, referee.harm, trial.now());
+            resume_unwind(panic)
+        })
+    })
+}
+
+pub async fn sleep(seconds: f64) {
+    tokio::time::sleep(std::time::Duration::from_secs_f64(seconds)).await;
+}
+
+struct MemoryJournal<'a>(&'a FaultyNetwork);
+
+impl Journal for MemoryJournal<'_> {
+    fn append(&mut self, entries: &[Entry]) -> Result<(), AppendError> {
+        // A crash before the sync loses the whole batch.
+        if !self.0.passes_crash_point() {
+            return Err(AppendError("killed".into()));
+        }
+        self.0.journal.borrow_mut().extend_from_slice(entries);
+        assert!(self.0.journal.borrow().len() < MOST_EVENTS, "the journal grows without end");
+        if self.0.passes_crash_point() { Ok(()) } else { Err(AppendError("killed".into())) }
+    }
+}
+
+impl Trial {
+    pub fn world(&self) -> RefMut<'_, World> {
+        self.sim.world()
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.world().now
+    }
+
+    pub fn strategy(&self) -> RefMut<'_, Strategy> {
+        RefMut::map(self.network.referee.borrow_mut(), |referee| &mut referee.strategy)
+    }
+
+    pub fn events(&self) -> Vec<Event> {
+        self.network.journal.borrow().iter().map(|entry| entry.event.clone()).collect()
+    }
+
+    pub fn latest(&self) -> Option<Roll> {
+        Roll::replay(self.network.journal.borrow().iter()).unwrap()
+    }
+
+    pub fn roll(&self) -> Roll {
+        self.latest().unwrap()
+    }
+
+    pub fn story(&self) -> String {
+        self.network
+            .journal
+            .borrow()
+            .iter()
+            .map(|entry| format!("{} {}\n", entry.at.strftime("%T%.3f"), entry.event))
+            .collect()
+    }
+
+    pub async fn plan(&self) -> Option<(Plan, Vec<Event>)> {
+        let (selection, strategy) = (self.selection.borrow().clone(), self.strategy().clone());
+        let cloud = self.sim.read(&CloudScope::default()).await.ok()?;
+        let view = self.sim.cache().ok().filter(|_| !strategy.cloud_only);
+        let planner = Planner {
+            cluster: &"test".into(),
+            cloud: &cloud,
+            view: view.as_deref(),
+            selection: &selection,
+            strategy: &strategy,
+            now: self.sim.now(),
+        };
+        let plan = planner.plan();
+        let opening = planner.opening(&plan, "tester".into(), Access::default());
+        let mut referee = self.network.referee.borrow_mut();
+        (referee.selected, referee.forced) = (
+            plan.groups.iter().filter(|group| group.selected).map(|group| group.name.clone()).collect(),
+            selection.force,
+        );
+        Some((plan, opening))
+    }
+
+    /// One process of `noderoll roll --yes`.
+    pub async fn run(&self) -> End {
+        self.network.revive();
+        self.processes.set(self.processes.get() + 1);
+        let (orders, mut inbox) = mpsc::unbounded_channel();
+        let end = tokio::select! {
+            biased;
+            () = self.network.death() => End::Killed,
+            end = self.process(orders, &mut inbox) => if self.network.is_dead() { End::Killed } else { end },
+        };
+        self.orders.take();
+        end
+    }
+
+    async fn process(&self, orders: mpsc::UnboundedSender<Order>, inbox: &mut mpsc::UnboundedReceiver<Order>) -> End {
+        self.orders.replace(Some(orders));
+        let (latest, strategy, process) = (self.latest(), self.strategy().clone(), self.processes.get());
+        let (id, opening) = match latest.as_ref().filter(|roll| !roll.status.is_final()) {
+            Some(roll) => {
+                let Ok(cloud) = self.sim.read(&CloudScope::default()).await else { return End::Blind };
+                (roll.id.clone(), vec![resumption(roll, &cloud.fleet, "tester".into(), strategy.clone())])
+            }
+            None => match self.plan().await {
+                Some((plan, _)) if plan.updates.is_empty() && !plan.cleans_up => return End::NothingToDo,
+                Some((_, opening)) => (format!("roll-{process}").into(), opening),
+                None => return End::Blind,
+            },
+        };
+        self.network.referee.borrow_mut().paused = false;
+        let cluster = (!strategy.cloud_only).then(|| self.sim.clone() as Rc<dyn Cluster>);
+        let ports = Ports { cloud: self.sim.clone(), cluster, clock: self.sim.clone() };
+        let (board, mut journal) =
+            (RefCell::new(Board { roll: latest, ..Board::default() }), MemoryJournal(&self.network));
+        let own_host = self.own_host.borrow().clone();
+        let runner = Runner::new(
+            &ports,
+            &mut journal,
+            &board,
+            Holder { roll: id, runner: format!("process {process}") },
+            own_host,
+        );
+        let result = match runner.take_lease().await {
+            Ok(()) => runner.run(opening, inbox).await,
+            refused => refused,
+        };
+        match result {
+            Ok(()) => {
+                assert_eq!(
+                    board.borrow().roll,
+                    self.latest(),
+                    "replaying the journal gives another state than running it did"
+                );
+                End::Stopped(self.roll().status)
+            }
+            Err(RunError::Displaced(_)) => End::Displaced,
+            Err(RunError::Journal(_)) => End::Killed,
+            Err(RunError::Illegal(illegal)) => panic!("{illegal}"),
+        }
+    }
+
+    /// Runs a process, and `meanwhile` beside it until the process ends.
+    pub async fn run_with(&self, meanwhile: impl Future<Output = ()>) -> End {
+        tokio::select! {
+            biased;
+            end = self.run() => end,
+            end = async { meanwhile.await; std::future::pending().await } => end,
+        }
+    }
+
+    pub async fn until(&self, condition: impl Fn(&World) -> bool) {
+        while !condition(&self.world()) {
+            sleep(0.1).await;
+        }
+    }
+
+    pub async fn kill_when(&self, condition: impl Fn(&World) -> bool) {
+        let killing = async {
+            self.until(condition).await;
+            self.network.kill();
+        };
+        assert_eq!(self.run_with(killing).await, End::Killed);
+    }
+
+    /// As `pause` and `abort` do: through the runner, or on the journal if there is none.
+    pub async fn order(&self, event: Event) {
+        loop {
+            let Some(orders) = self.orders.borrow().clone() else { break };
+            let (reply, answer) = oneshot::channel();
+            let _ = orders.send(Order { event: event.clone(), reply: Some(reply) });
+            if let Ok(answer) = answer.await {
+                self.network.referee.borrow_mut().paused = answer.is_ok() && self.roll().status == Status::Paused;
+                return;
+            }
+            sleep(0.01).await;
+        }
+        let Some(mut roll) = self.latest() else { return };
+        let at = self.sim.now().max(roll.last_event);
+        if roll.apply(&event, at).is_ok() {
+            self.network.journal.borrow_mut().push(Entry { at, roll: roll.id, event });
+        }
+    }
+
+    pub async fn pause(&self) {
+        self.order(Event::Paused { by: "tester".into() }).await;
+    }
+
+    pub async fn abort(&self) {
+        let strategy = self.strategy().clone();
+        self.order(Event::AbortRequested { by: "tester".into(), strategy }).await;
+    }
+
+    pub async fn completes(&self) {
+        assert_eq!(self.run().await, End::Stopped(Status::Completed));
+        self.assert_rolled().await;
+    }
+
+    pub async fn halts(&self, cause: Cause) -> Halt {
+        assert_eq!(self.run().await, End::Stopped(Status::Halted));
+        let halt = self.roll().halt.unwrap();
+        assert_eq!(halt.cause, cause);
+        halt
+    }
+
+    pub async fn aborts(&self) {
+        self.abort().await;
+        assert_eq!(self.run().await, End::Stopped(Status::Aborted));
+        assert_eq!(self.roll().outstanding(), [""; 0]);
+        self.assert_tidy().await;
+    }
+
+    /// The original instances that are gone or going, by index.
+    pub fn lost_originals(&self) -> Vec<usize> {
+        let world = self.world();
+        (0..self.network.referee.borrow().originals)
+            .filter(|machine| world.machines[*machine].doomed.is_some())
+            .collect()
+    }
+}
+
+/// A short history with most kinds of event: a halt, an abort, and then a whole roll with a crash.
+pub fn sample_journal() -> Vec<Entry> {
+    let mut blueprint = Blueprint::kops(2);
+    blueprint.groups.retain(|group| !group.name.ends_with("-b") && !group.name.ends_with("-c"));
+    (blueprint.groups[2].zones, blueprint.groups[2].has_balancer) = (2, true);
+    on(&blueprint, async |trial| {
+        trial.strategy().validation_timeout = Duration::from_mins(1);
+        trial.world().groups[2].bad_versions.insert(2);
+        trial.halts(Cause::ReplacementTimeout).await;
+        trial.aborts().await;
+        trial.world().groups[2].bad_versions.clear();
+        trial.kill_when(|world| world.pods.values().any(|pod| pod.pod.stopping.is_some())).await;
+        trial.pause().await;
+        trial.completes().await;
+        trial.network.journal.borrow().clone()
+    })
+}
