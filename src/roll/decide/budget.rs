@@ -89,7 +89,13 @@ fn has_room(context: &Context<'_, '_>, examiner: &Examiner<'_>, group: &Group, i
         if other.id == instance.id {
             return Some("is next".to_owned());
         }
-        let booting = || missing_daemon(context, examiner.host(&other.id), examiner.host(&instance.id).into_iter().flat_map(critical_daemons));
+        let booting = || {
+            missing_daemon(
+                context,
+                examiner.host(&other.id),
+                examiner.host(&instance.id).into_iter().flat_map(critical_daemons),
+            )
+        };
         examiner.unavailability(group.role, other).or_else(booting)
     });
     let Some(short) = short else { return Ok(()) };

@@ -113,6 +113,10 @@ impl<'a> Context<'a, '_> {
         self.scratch.borrow_mut().stopwatches.since(condition, self.now)
     }
 
+    pub fn first_seen(&self, condition: Condition) -> Timestamp {
+        self.scratch.borrow_mut().stopwatches.first_seen(condition, self.now)
+    }
+
     /// Whether the condition, which holds now, has held for `span`.
     pub fn has_held(&self, condition: Condition, span: Duration) -> bool {
         self.has_come(after(self.since(condition), span))

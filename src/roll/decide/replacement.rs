@@ -12,7 +12,7 @@ use crate::roll::fleet::{Group, Instance, Lifecycle, Role};
 use crate::roll::health::{Examiner, critical_daemons};
 use crate::roll::ids::InstanceId;
 use crate::roll::state::{Roll, Update};
-use crate::roll::time::{Duration, spell};
+use crate::roll::time::{Duration, after, spell};
 use crate::roll::trouble::{Cause, WaitKind};
 use crate::roll::world::TargetState;
 
@@ -183,10 +183,15 @@ pub fn has_settled(context: &Context<'_, '_>, examiner: &Examiner<'_>, id: &Inst
 }
 
 /// A node turns Ready before its DaemonSet pods exist, and for that moment looks healthy.
-pub fn missing_daemon<'a>(context: &Context<'_, '_>, new: Option<Host<'_>>, mut expected: impl Iterator<Item = &'a str>) -> Option<String> {
-    let host = new.filter(|host| host.node.ready_changed.is_some_and(|at| context.now.duration_since(at).abs() < DAEMON_GRACE))?;
+pub fn missing_daemon<'a>(
+    context: &Context<'_, '_>,
+    new: Option<Host<'_>>,
+    mut expected: impl Iterator<Item = &'a str>,
+) -> Option<String> {
+    let host = new?;
     let missing = expected.find(|daemon| critical_daemons(host).all(|running| running != *daemon))?;
-    Some(format!("has no {missing} pod yet"))
+    let noticed = context.first_seen(Condition::LacksDaemon(host.node.uid.clone()));
+    (!context.has_come(after(noticed, DAEMON_GRACE))).then(|| format!("has no {missing} pod yet"))
 }
 
 fn check_skew(examiner: &Examiner<'_>, group: &Group, new: &InstanceId) -> Flow<()> {

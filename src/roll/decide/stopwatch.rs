@@ -17,6 +17,8 @@ pub enum Condition {
     Healthy(InstanceId, Option<Timestamp>),
     Validates(InstanceId),
     Sick(InstanceId),
+    PeerDown(InstanceId),
+    LacksDaemon(Uid),
     Unlisted(InstanceId),
     OutsideItsGroup(InstanceId),
     GroupIsFull(InstanceId),
@@ -35,6 +37,7 @@ pub enum Condition {
 pub struct Stopwatches {
     previous: BTreeMap<Condition, Timestamp>,
     current: BTreeMap<Condition, Timestamp>,
+    ever: BTreeMap<Condition, Timestamp>,
     last_tick: Option<Timestamp>,
 }
 
@@ -44,7 +47,13 @@ impl Stopwatches {
         self.previous = std::mem::take(&mut self.current);
         if self.last_tick.replace(now).is_some_and(|last| now.duration_since(last) > LONGEST_GAP) {
             self.previous.clear();
+            self.ever.clear();
         }
+    }
+
+    /// As `since`, but a break does not start it again.
+    pub(super) fn first_seen(&mut self, condition: Condition, now: Timestamp) -> Timestamp {
+        *self.ever.entry(condition).or_insert(now)
     }
 
     /// Notes that the condition holds now, and returns since when it has.

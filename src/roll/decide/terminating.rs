@@ -6,6 +6,7 @@ use super::pending::spared;
 use super::presence::{Presence, presence};
 use super::retire::Retirement;
 use super::step::{Flow, Step};
+use super::stopwatch::Condition;
 use super::{replacement, tidy, withdraw};
 use crate::roll::action::{Call, Via};
 use crate::roll::event::{Ending, Event, Method, State, Withdrawal};
@@ -14,7 +15,10 @@ use crate::roll::health::Examiner;
 use crate::roll::marks::Mark;
 use crate::roll::state::Update;
 use crate::roll::strategy::OnDrainTimeout;
+use crate::roll::time::Duration;
 use crate::roll::trouble::{Subject, WaitKind};
+
+const PEER_DOWN: Duration = Duration::from_secs(30);
 
 pub fn step(context: &Context<'_, '_>, update: &Update) -> Flow {
     let (id, group) = (&update.instance, context.group(&update.group)?);
@@ -57,9 +61,10 @@ fn take_down(context: &Context<'_, '_>, group: &Group, update: &Update, instance
         if !retirement.has_cordoned(context, examiner) {
             tidy::stale_nodes_are_tainted(context, examiner, group.role)?;
             can_spare(context, examiner, group, update, instance)
-                .map_err(|blocked| reconsider(context, update, blocked))?;
+                .map_err(|blocked| reconsider(context, group, update, blocked))?;
         } else if group.role.is_serial() {
-            peers_are_up(context, examiner, group.role, &instance.id)?;
+            peers_are_up(context, examiner, group.role, &instance.id)
+                .map_err(|blocked| reconsider(context, group, update, blocked))?;
         }
         retirement.next(context, examiner)
     };
@@ -85,14 +90,18 @@ fn take_down(context: &Context<'_, '_>, group: &Group, update: &Update, instance
     action.map(Step::attempt).map_err(|step| on_drain_timeout(context, update, step))
 }
 
-/// An update that has not touched its instance gives its slot back rather than block the broken
-/// instance that is in its way.
-fn reconsider(context: &Context<'_, '_>, update: &Update, blocked: Step) -> Step {
+/// An update that is blocked gives its slot back, so as not to block the broken instance in its
+/// way. One that has begun to drain does so only for a serial role, which needs every member.
+fn reconsider(context: &Context<'_, '_>, group: &Group, update: &Update, blocked: Step) -> Step {
     let (ledger, id) = (&context.roll.ledger, &update.instance);
     let touched = ledger.nodes.get(id).is_some_and(|node| node.intended.contains(&Mark::Cordon))
-        || ledger.deregistered.contains_key(id)
-        || ledger.may_have_applied(&Call::Terminate(id.clone()));
-    if touched || update.replaces_first() { blocked } else { withdraw::withdrawn(update, Withdrawal::NoRoom) }
+        || ledger.deregistered.contains_key(id);
+    let gives_way =
+        !touched || (group.role.is_serial() && context.has_held(Condition::PeerDown(id.clone()), PEER_DOWN));
+    if update.replaces_first() || !gives_way {
+        return blocked;
+    }
+    withdraw::withdraw(context, update, Withdrawal::NoRoom).err().unwrap_or(blocked)
 }
 
 fn on_drain_timeout(context: &Context<'_, '_>, update: &Update, step: Step) -> Step {
@@ -103,7 +112,7 @@ fn on_drain_timeout(context: &Context<'_, '_>, update: &Update, step: Step) -> S
     }
     match context.roll.strategy.on_drain_timeout {
         OnDrainTimeout::Halt => step,
-        OnDrainTimeout::Skip => withdraw::withdrawn(update, Withdrawal::Skipped),
+        OnDrainTimeout::Skip => withdraw::withdraw(context, update, Withdrawal::Skipped).err().unwrap_or(step),
         OnDrainTimeout::Force => Step::record(Event::DrainForced { instance: update.instance.clone() }),
     }
 }

@@ -216,10 +216,16 @@ fn group(context: &Context<'_, '_>, name: &GroupName) -> Flow {
                 && !roll.ledger.succeeded(&Call::Terminate(update.instance.clone()))
         })
     };
+    let is_out_of_service = |update: &Update| {
+        roll.ledger.deregistered.contains_key(&update.instance)
+            || update.replacement.as_ref().is_some_and(|surplus| roll.is_leaving(surplus))
+    };
     for &process in &marks.suspended {
         let wanted = match process {
             Process::AZRebalance => is_undoing || (roll.status == Status::Running && !run.finished),
-            Process::HealthCheck => is_undoing || is_draining(),
+            Process::HealthCheck => {
+                is_draining() || undoing().any(|update| !is_stuck(update) && is_out_of_service(update))
+            }
             Process::Launch => undoing()
                 .any(|update| !is_stuck(update) && roll.ledger.succeeded(&Call::ExitStandby(update.instance.clone()))),
             Process::Terminate | Process::AddToLoadBalancer => false,

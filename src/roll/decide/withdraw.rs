@@ -10,18 +10,12 @@ use super::{pending, survey, tidy};
 use crate::roll::action::{Action, Call, CloudAction, Via};
 use crate::roll::event::{Ending, Event, Loss, Method, State, Withdrawal};
 use crate::roll::fleet::{Group, Instance, Lifecycle, Process, RaisedMax};
-use crate::roll::health::Examiner;
+use crate::roll::health::{Examiner, shortfall};
 use crate::roll::ids::InstanceId;
 use crate::roll::marks::Mark;
 use crate::roll::state::Update;
 use crate::roll::trouble::{Subject, WaitKind};
 use crate::roll::world::TargetState;
-
-pub fn withdrawn(update: &Update, why: Withdrawal) -> Step {
-    let mut events = vec![Event::Withdrawn { instance: update.instance.clone(), why }];
-    events.extend((update.state == State::Terminating).then(|| transition(update, State::Pending)));
-    Step::Record(events)
-}
 
 /// Comes to rest when nothing is left to undo for the update.
 pub fn abort(context: &Context<'_, '_>, update: &Update) -> Flow {
@@ -58,7 +52,7 @@ pub fn if_no_longer_stale(context: &Context<'_, '_>, update: &Update) -> Flow<()
 }
 
 /// Opens if it is too late to withdraw.
-fn withdraw(context: &Context<'_, '_>, update: &Update, why: Withdrawal) -> Flow<()> {
+pub fn withdraw(context: &Context<'_, '_>, update: &Update, why: Withdrawal) -> Flow<()> {
     let terminate = Call::Terminate(update.instance.clone());
     if update.state > State::Terminating
         || update.method() == Some(Method::Vanished)
@@ -72,7 +66,9 @@ fn withdraw(context: &Context<'_, '_>, update: &Update, why: Withdrawal) -> Flow
         }
         context.cloud_shows_call(&terminate)?;
     }
-    Err(withdrawn(update, why))
+    let mut events = vec![Event::Withdrawn { instance: update.instance.clone(), why }];
+    events.extend((update.state == State::Terminating).then(|| transition(update, State::Pending)));
+    Err(Step::Record(events))
 }
 
 /// The marks on its node are left to `tidy`, which no longer finds them wanted.
@@ -240,13 +236,14 @@ fn remove_surplus(context: &Context<'_, '_>, group: &Group, update: &Update, sur
                     detail.targets.get(balancer).is_some_and(|targets| targets.get(id) != Some(&TargetState::Healthy))
                 })
             };
-            let unfit = old.map_or(Some("is gone".to_owned()), |old| examiner.unavailability(group.role, old));
-            if let Some(why) = unfit.or_else(|| unserved().map(|balancer| format!("is not healthy in {balancer}"))) {
+            let obstacle = match old {
+                Some(old) => examiner.unavailability(group.role, old).or_else(|| unserved().map(|balancer| format!("is not healthy in {balancer}"))).map(|why| format!("{id} {why}")),
+                // It died, so the group must be whole without it.
+                None => shortfall(group, group.desired.into(), |other| examiner.sickness(group.role, other)),
+            };
+            if let Some(obstacle) = obstacle {
                 context.expect_cloud_change();
-                return Err(Step::wait(
-                    WaitKind::Health,
-                    format!("its own health before the surplus {} is removed: it {why}", surplus.id),
-                ));
+                return Err(Step::wait(WaitKind::Health, format!("room to remove the surplus {}: {obstacle}", surplus.id)));
             }
         }
         retirement.next(context, examiner)

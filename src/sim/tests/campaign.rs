@@ -61,6 +61,7 @@ fn run_seed(seed: u64) -> Tally {
     let blueprint = draw_cluster(seed, &mut rng);
     on(&blueprint, async |trial| {
         draw_settings(trial, &blueprint, &mut rng);
+        sleep(30.0).await;
         endure(trial, &blueprint, rng).await;
         trial.network.tally.take()
     })

@@ -62,7 +62,7 @@ impl Trial {
                 let group = &world.groups[machine.group];
                 if referee.selected.contains(&group.spec.name.as_str().into()) {
                     assert!(
-                        machine.version == group.version && !(referee.forced && index < referee.originals),
+                        machine.version == group.version && index >= referee.forced.min(referee.originals),
                         "{} is still stale",
                         machine.id
                     );

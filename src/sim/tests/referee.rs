@@ -22,7 +22,8 @@ const UNSEEN: Duration = Duration::from_secs(25);
 pub struct Referee {
     pub strategy: Strategy,
     pub selected: BTreeSet<GroupName>,
-    pub forced: bool,
+    /// `--force` covers the machines below this index.
+    pub forced: usize,
     pub paused: bool,
     /// The machines below this index were there at the start.
     pub originals: usize,
@@ -183,7 +184,7 @@ impl Referee {
     /// A group whose target moves later does not count as unrolled.
     fn note_finished_groups(&mut self, world: &World) {
         for (index, group) in world.groups.iter().enumerate() {
-            let is_stale = |machine: usize| self.forced || world.machines[machine].version != 2;
+            let is_stale = |machine: usize| machine < self.forced || world.machines[machine].version != 2;
             let stale_left = world
                 .members(index)
                 .any(|(machine, truth)| machine < self.originals && truth.doomed.is_none() && is_stale(machine));
@@ -367,7 +368,7 @@ impl Referee {
         let versions =
             self.unseen_changes(world, truth.group).map(|change| change.3).chain([world.groups[truth.group].version]);
         let stale =
-            versions.into_iter().any(|version| version != truth.version) || (self.forced && machine < self.originals);
+            versions.into_iter().any(|version| version != truth.version) || machine < self.forced;
         assert!(
             stale || surplus || self.amnesia || truth.lifecycle == Some(Lifecycle::Detached),
             "terminated {}, which is up to date",

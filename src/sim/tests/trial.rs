@@ -140,7 +140,7 @@ impl Trial {
         let mut referee = self.network.referee.borrow_mut();
         (referee.selected, referee.forced) = (
             plan.groups.iter().filter(|group| group.selected).map(|group| group.name.clone()).collect(),
-            selection.force,
+            if selection.force { self.world().machines.len() } else { 0 },
         );
         Some((plan, opening))
     }
