@@ -15,6 +15,8 @@ pub mod report;
 pub mod selection;
 pub mod state;
 pub mod strategy;
+#[cfg(test)]
+pub mod tests;
 pub mod time;
 pub mod trouble;
 pub mod world;

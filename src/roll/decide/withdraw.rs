@@ -237,13 +237,19 @@ fn remove_surplus(context: &Context<'_, '_>, group: &Group, update: &Update, sur
                 })
             };
             let obstacle = match old {
-                Some(old) => examiner.unavailability(group.role, old).or_else(|| unserved().map(|balancer| format!("is not healthy in {balancer}"))).map(|why| format!("{id} {why}")),
+                Some(old) => examiner
+                    .unavailability(group.role, old)
+                    .or_else(|| unserved().map(|balancer| format!("is not healthy in {balancer}")))
+                    .map(|why| format!("{id} {why}")),
                 // It died, so the group must be whole without it.
                 None => shortfall(group, group.desired.into(), |other| examiner.sickness(group.role, other)),
             };
             if let Some(obstacle) = obstacle {
                 context.expect_cloud_change();
-                return Err(Step::wait(WaitKind::Health, format!("room to remove the surplus {}: {obstacle}", surplus.id)));
+                return Err(Step::wait(
+                    WaitKind::Health,
+                    format!("room to remove the surplus {}: {obstacle}", surplus.id),
+                ));
             }
         }
         retirement.next(context, examiner)

@@ -367,8 +367,7 @@ impl Referee {
         }
         let versions =
             self.unseen_changes(world, truth.group).map(|change| change.3).chain([world.groups[truth.group].version]);
-        let stale =
-            versions.into_iter().any(|version| version != truth.version) || machine < self.forced;
+        let stale = versions.into_iter().any(|version| version != truth.version) || machine < self.forced;
         assert!(
             stale || surplus || self.amnesia || truth.lifecycle == Some(Lifecycle::Detached),
             "terminated {}, which is up to date",
