@@ -2,9 +2,8 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration as StdDuration;
+use std::time::Duration;
 
-use async_trait::async_trait;
 use tokio::time::Instant;
 
 use super::failure::{Exit, Failure};
@@ -18,25 +17,20 @@ use crate::roll::event::Access;
 use crate::roll::fleet::Fleet;
 use crate::roll::health::mismatch;
 use crate::roll::ids::ClusterName;
-use crate::roll::time::{Duration, Timestamp};
+use crate::roll::time::Timestamp;
 use crate::roll::world::{ApiStatus, CloudScope, CloudView, OwnHost, ReadError};
 use crate::runner::Ports;
 use crate::sim::Demo;
 
 /// How long a first read is retried: briefly where nothing answers, longer where AWS only throttles.
-const PATIENCE: StdDuration = StdDuration::from_secs(3);
-const PATIENCE_WHEN_THROTTLED: StdDuration = StdDuration::from_secs(120);
+const PATIENCE: Duration = Duration::from_secs(3);
+const PATIENCE_WHEN_THROTTLED: Duration = Duration::from_secs(120);
 
 struct SystemClock;
 
-#[async_trait(?Send)]
 impl Clock for SystemClock {
     fn now(&self) -> Timestamp {
         Timestamp::now()
-    }
-
-    async fn sleep(&self, span: Duration) {
-        tokio::time::sleep(span.unsigned_abs()).await;
     }
 }
 
@@ -162,7 +156,7 @@ impl Link {
 }
 
 async fn retrying<T>(read: impl AsyncFn() -> Result<T, ReadError>) -> Result<T, ReadError> {
-    let (start, mut pause) = (Instant::now(), StdDuration::from_millis(250));
+    let (start, mut pause) = (Instant::now(), Duration::from_millis(250));
     loop {
         match read().await {
             Err(ReadError::Unavailable(_)) if start.elapsed() + pause < PATIENCE => {}
@@ -170,7 +164,7 @@ async fn retrying<T>(read: impl AsyncFn() -> Result<T, ReadError>) -> Result<T, 
             result => return result,
         }
         tokio::time::sleep(pause).await;
-        pause = (pause * 2).min(StdDuration::from_secs(8));
+        pause = (pause * 2).min(Duration::from_secs(8));
     }
 }
 

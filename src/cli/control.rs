@@ -44,9 +44,9 @@ pub async fn abort(journals: &Journals, args: &TakeUpArgs) -> Result<Exit, Failu
     };
     let report = if has_work {
         // Recorded before any cluster is reached, so that it holds even if none can be.
-        let strategy = args.strategy.over(&roll.strategy)?;
-        record(&mut store, &mut roll, Event::AbortRequested { by: operator(), strategy })?;
-        take_up(store, roll, signals, args.output.format, &args.strategy, &args.access).await?
+        let strategy = args.strategy.over(&roll.standing_strategy())?;
+        record(&mut store, &mut roll, Event::AbortRequested { by: operator(), strategy: strategy.clone() })?;
+        take_up(store, roll, signals, args.output.format, strategy, &args.access).await?
     } else {
         let report = Report::new(&roll, None, roll.last_event);
         conclude(args.output.format, &report).map(|()| report)?

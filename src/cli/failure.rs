@@ -56,7 +56,7 @@ impl From<RunError> for Failure {
             RunError::Journal(_) => {
                 Self::error(format!("{error}. Nothing was done that is not recorded; `noderoll resume` goes on"))
             }
-            RunError::Illegal(_) => Self::error(error),
+            RunError::Illegal(_) | RunError::LeaseDenied(_) => Self::error(error),
         }
     }
 }

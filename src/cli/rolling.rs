@@ -1,5 +1,7 @@
 //! The commands that roll: `roll`, `resume` and `demo`.
 
+use std::collections::BTreeSet;
+
 use super::args::{Format, PlanArgs, TakeUpArgs};
 use super::connect::Link;
 use super::failure::{Exit, Failure};
@@ -7,7 +9,7 @@ use super::inspect::{draw_up, draw_up_real, show_plan};
 use super::journals::{self, Journals};
 use super::output::tell;
 use super::session::{Session, Signals, conclude, exit_of, new_roll_id, operator};
-use crate::config::{AccessFlags, StrategyFlags};
+use crate::config::AccessFlags;
 use crate::journal::Store;
 use crate::roll::event::Event;
 use crate::roll::plan::resumption;
@@ -16,6 +18,7 @@ use crate::roll::selection::Selection;
 use crate::roll::state::{Roll, Status};
 use crate::roll::strategy::Strategy;
 use crate::roll::time::Timestamp;
+use crate::roll::trouble::Cause;
 use crate::roll::world::CloudScope;
 use crate::sim::{DEMO_CLUSTER, Demo};
 
@@ -49,9 +52,11 @@ pub async fn roll(journals: &Journals, args: &PlanArgs) -> Result<Exit, Failure>
                 roll.id, args.cluster
             )));
         }
-        return take_up(store, roll, signals, format, &args.strategy, &args.access)
-            .await
-            .map(|report| exit_of(&report));
+        if awaits_a_decision(&roll) {
+            return conclude(format, &Report::new(&roll, None, roll.last_event)).map(|()| Exit::Stopped);
+        }
+        let strategy = args.strategy.over(&Strategy { cloud_only: false, ..roll.strategy.clone() })?;
+        return take_up(store, roll, signals, format, strategy, &args.access).await.map(|report| exit_of(&report));
     }
 
     let (link, plan, opening) = signals.or_stop(draw_up_real(args)).await?;
@@ -93,7 +98,8 @@ pub async fn resume(journals: &Journals, args: &TakeUpArgs) -> Result<Exit, Fail
         tell(&format!("There is nothing to resume. `noderoll roll {} --yes` starts a new roll.", folder.cluster));
         return Ok(exit_of(&report));
     }
-    take_up(store, roll, signals, args.output.format, &args.strategy, &args.access).await.map(|report| exit_of(&report))
+    let strategy = args.strategy.over(&roll.standing_strategy())?;
+    take_up(store, roll, signals, args.output.format, strategy, &args.access).await.map(|report| exit_of(&report))
 }
 
 /// Runs an unfinished roll, or an unfinished abort.
@@ -102,10 +108,10 @@ pub async fn take_up(
     roll: Roll,
     signals: Signals,
     format: Format,
-    strategy: &StrategyFlags,
+    strategy: Strategy,
     access: &AccessFlags,
 ) -> Result<Report, Failure> {
-    let (strategy, demo) = (strategy.over(&roll.strategy)?, Demo::in_folder(store.folder().path()));
+    let demo = Demo::in_folder(store.folder().path());
     warn_if_cloud_only(strategy.cloud_only);
     let session = Session { store, roll: Some(roll.clone()), id: roll.id.clone(), signals, format };
     session.run(prepare_to_resume(roll, strategy, access, demo)).await
@@ -124,15 +130,15 @@ async fn prepare_to_resume(
         Link::real(&charter.cluster, access, &charter.access, strategy.cloud_only).await?
     };
     let fleet = link.read_cloud(&CloudScope::default()).await?.fleet;
-    let is_planned = |name, arn: &String| charter.groups.get(name).is_some_and(|planned| planned.arn == *arn);
-    if !fleet.groups().any(|group| is_planned(&group.name, &group.arn)) && roll.status != Status::Aborting {
-        return Err(Failure::new(
-            Exit::Refused,
-            format!(
-                "none of the groups of roll {} is in this account and region; pass the right --profile and --region, or if they are deleted, `noderoll abort {}`",
-                roll.id, charter.cluster
-            ),
-        ));
+    // A namesake in another account has none of the instances, and would look like a finished roll.
+    let planned: BTreeSet<_> = charter.groups.values().map(|group| home_of(&group.arn)).collect();
+    if let Some(home) = planned.first().filter(|_| !fleet.groups().any(|group| planned.contains(&home_of(&group.arn))))
+    {
+        let message = format!(
+            "roll {} was begun in {home}, and these credentials lead elsewhere; pass the right --profile and --region",
+            roll.id
+        );
+        return Err(Failure::new(Exit::Refused, message));
     }
     // An API that is away may be this roll's own doing, so the runner waits for it.
     if let Some(Ok((view, api))) = link.read_cluster().await
@@ -141,6 +147,17 @@ async fn prepare_to_resume(
         link.check_match(&fleet, &view)?;
     }
     Ok((link, vec![resumption(&roll, &fleet, operator(), strategy)]))
+}
+
+/// The region and account of an ARN.
+fn home_of(arn: &str) -> String {
+    arn.split(':').skip(3).take(2).collect::<Vec<_>>().join(" of account ")
+}
+
+/// A job that restarts repeats its command, and that must not count as an operator's decision.
+fn awaits_a_decision(roll: &Roll) -> bool {
+    roll.status == Status::Paused
+        || roll.halt.as_ref().is_some_and(|halt| matches!(halt.cause, Cause::CapacityLowered | Cause::StaleReplacement))
 }
 
 fn warn_if_cloud_only(cloud_only: bool) {
@@ -164,7 +181,8 @@ pub async fn demo(journals: &Journals) -> Result<Exit, Failure> {
         && let Ok((store, Some(roll))) = Store::open(journals::lock(&folder).await?)
         && !roll.status.is_final()
     {
-        return take_up(store, roll, signals, format, &StrategyFlags::default(), &AccessFlags::default())
+        let strategy = roll.standing_strategy();
+        return take_up(store, roll, signals, format, strategy, &AccessFlags::default())
             .await
             .map(|report| exit_of(&report));
     }

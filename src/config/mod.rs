@@ -38,7 +38,7 @@ pub struct SelectionFlags {
     max_age: Option<Duration>,
 }
 
-#[derive(Args, Debug, Default)]
+#[derive(Args, Debug)]
 #[command(next_help_heading = "Strategy")]
 pub struct StrategyFlags {
     /// Extra workers in a group, as a number or a percentage [default: 1]

@@ -8,6 +8,8 @@ use super::{JournalError, head};
 use crate::roll::ids::ClusterName;
 
 pub(super) const EVENTS: &str = "events";
+/// The events as they were when damage was first found.
+pub(super) const AS_FOUND: &str = "as-found";
 
 #[derive(Clone, Debug)]
 pub struct Folder {
@@ -80,4 +82,23 @@ impl Lock {
             removed.into_iter().filter_map(Result::err).find(|error| error.kind() != std::io::ErrorKind::NotFound);
         failure.map_or(Ok(()), |error| Err(JournalError::io(path, error)))
     }
+}
+
+/// Calls `copied` with each new file.
+pub(super) fn copy_tree(
+    from: &Path,
+    to: &Path,
+    copied: &mut impl FnMut(&Path) -> std::io::Result<()>,
+) -> std::io::Result<()> {
+    if from.is_dir() {
+        fs::create_dir(to)?;
+        for entry in fs::read_dir(from)? {
+            let name = entry?.file_name();
+            copy_tree(&from.join(&name), &to.join(&name), copied)?;
+        }
+    } else if from.is_file() {
+        fs::copy(from, to)?;
+        copied(to)?;
+    }
+    Ok(())
 }

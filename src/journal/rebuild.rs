@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::JournalError;
 use super::codec::{self, DecodeError, FORMAT, Header, Link, Record};
-use super::folder::{EVENTS, Lock};
+use super::folder::{AS_FOUND, EVENTS, Lock, copy_tree};
 use super::head::{self, Head};
 use super::salvage::Remains;
 use super::store::{chain, moved, open_sled, store_records, sync_tree};
@@ -46,8 +46,11 @@ impl Salvage {
             .tempdir_in(folder)
             .map_err(io)?;
         let mut remains = Remains::default();
-        for name in [head::FILE, EVENTS, STAGING] {
-            copy_and_scan(&folder.join(name), &copy.path().join(name), &mut remains).map_err(io)?;
+        for name in [head::FILE, AS_FOUND, EVENTS, STAGING] {
+            copy_tree(&folder.join(name), &copy.path().join(name), &mut |file| {
+                fs::read(file).map(|bytes| remains.scan(&bytes))
+            })
+            .map_err(io)?;
         }
         sync_tree(copy.path()).map_err(io)?;
         Ok(Self { copy: copy.keep(), remains, head, at })
@@ -73,21 +76,6 @@ impl Salvage {
         replace(folder, &chain(Link::default(), &entries).map_err(|error| JournalError::io(folder, error))?)?;
         Ok(Repair { kept, lost, copy: self.copy })
     }
-}
-
-fn copy_and_scan(from: &Path, to: &Path, remains: &mut Remains) -> io::Result<()> {
-    if from.is_dir() {
-        fs::create_dir(to)?;
-        for entry in fs::read_dir(from)? {
-            let name = entry?.file_name();
-            copy_and_scan(&from.join(&name), &to.join(&name), remains)?;
-        }
-    } else if from.is_file() {
-        let bytes = fs::read(from)?;
-        remains.scan(&bytes);
-        fs::write(to, bytes)?;
-    }
-    Ok(())
 }
 
 pub fn import(lock: &Lock, records: &[Record]) -> Result<(), JournalError> {
@@ -161,5 +149,6 @@ fn replace(folder: &Path, records: &[Record]) -> Result<(), JournalError> {
     drop(db);
     remove(EVENTS)?;
     fs::rename(folder.join(STAGING), folder.join(EVENTS)).map_err(io)?;
-    moved(Head::new(Link::default(), 0), records).write(folder).map_err(io)
+    moved(Head::new(Link::default(), 0), records).write(folder).map_err(io)?;
+    remove(AS_FOUND)
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::JournalError;
 use super::codec::{self, DecodeError, Link, Record};
-use super::folder::{EVENTS, Folder, Lock};
+use super::folder::{AS_FOUND, EVENTS, Folder, Lock, copy_tree};
 use super::head::{self, Head};
 use crate::ports::{AppendError, Journal};
 use crate::roll::event::{Entry, Event};
@@ -40,7 +40,19 @@ impl Store {
                 head
             }
         };
-        let store = Self(Rc::new(Shared { db: open_sled(&folder, EVENTS)?, head: RefCell::new(head.clone()), lock }));
+        // sled cuts off a damaged tail as it opens, and with it what `repair` could have saved.
+        let (copy, kept) = (folder.join("as-found.new"), folder.join(AS_FOUND));
+        let _ = fs::remove_dir_all(&copy);
+        let copied = !kept.exists() && copy_tree(&folder.join(EVENTS), &copy, &mut |_| Ok(())).is_ok();
+        let opened = Self::open_against(head, lock);
+        let is_evidence = copied && matches!(opened, Err(JournalError::Damaged { .. }));
+        let _ = if is_evidence { fs::rename(copy, kept) } else { fs::remove_dir_all(copy) };
+        opened
+    }
+
+    fn open_against(head: Head, lock: Lock) -> Result<(Self, Option<Roll>), JournalError> {
+        let db = open_sled(lock.folder.path(), EVENTS)?;
+        let store = Self(Rc::new(Shared { db, head: RefCell::new(head.clone()), lock }));
         let records = store.read_from(head.roll_start)?;
         let roll = store.fold(&records)?;
         // Events past the head were stored whole, by a process that died before it moved the head.

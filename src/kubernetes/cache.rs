@@ -22,6 +22,7 @@ use crate::roll::world::ReadError;
 
 /// A watch is renewed this often, which bounds how long a dead connection goes unnoticed.
 const WATCH_SECONDS: u32 = 60;
+const LIST_TIMEOUT: Duration = Duration::from_secs(60);
 const RETRY: Duration = Duration::from_millis(500);
 
 pub struct Cache {
@@ -123,7 +124,12 @@ async fn watch<K: Watched>(connection: Arc<Connection>, shared: Arc<Shared>) {
         let mut events = watcher::watcher(Api::<K>::all(connection.client()), config.clone()).boxed();
         let follow = async {
             loop {
-                match events.next().await {
+                // kube bounds a silent watch, but not a silent list.
+                let patience = if shared.lock().behind.contains_key(K::PLURAL) { LIST_TIMEOUT } else { Duration::MAX };
+                let Ok(next) = tokio::time::timeout(patience, events.next()).await else {
+                    return Failure::NoReply(format!("no page of its {} came in {LIST_TIMEOUT:?}", K::PLURAL));
+                };
+                match next {
                     Some(Ok(event)) => {
                         if matches!(event, Event::Apply(_)) {
                             failures = 0;

@@ -64,7 +64,7 @@ impl Connection {
             }
             *built = Instant::now();
         }
-        if let Ok((client, _)) = build(&self.source).await {
+        if let Ok(Ok((client, _))) = tokio::time::timeout(CALL_TIMEOUT, build(&self.source)).await {
             self.client.lock().unwrap_or_else(PoisonError::into_inner).0 = client;
         }
     }
@@ -82,8 +82,10 @@ async fn build(source: &KubeSource) -> Result<(Client, Option<String>), String> 
     // A retried eviction could land after a pause, and would hide what blocks it.
     config.default_retry = false;
     config.connect_timeout = Some(CONNECT_TIMEOUT);
-    let client = Client::try_from(config)
-        .map_err(|error| format!("cannot set up the Kubernetes client: {}", Failure::from(error)))?;
+    // This runs the credential plugin, which may wait for a person.
+    let client =
+        tokio::task::spawn_blocking(move || Client::try_from(config)).await.map_err(|error| error.to_string())?;
+    let client = client.map_err(|error| format!("cannot set up the Kubernetes client: {}", Failure::from(error)))?;
     Ok((client, context))
 }
 

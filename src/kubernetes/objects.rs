@@ -107,6 +107,7 @@ impl From<SlimNode> for Node {
             name: metadata.name.unwrap_or_default().into(),
             uid: metadata.uid.unwrap_or_default().into(),
             instance: spec.provider_id.as_deref().and_then(instance_of),
+            anonymous: spec.provider_id.is_none_or(|id| id.is_empty()),
             created: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
             ready: status.holds("Ready"),
             ready_changed: status.condition("Ready").and_then(|ready| Some(ready.last_transition_time.as_ref()?.0)),

@@ -51,12 +51,9 @@ pub trait Journal {
     fn append(&mut self, entries: &[Entry]) -> Result<(), AppendError>;
 }
 
-#[async_trait(?Send)]
+/// The wall clock, which may jump either way. Timers are tokio's, which the simulator makes virtual.
 pub trait Clock {
-    /// The wall clock, which may jump either way.
     fn now(&self) -> Timestamp;
-
-    async fn sleep(&self, span: Duration);
 }
 
 #[derive(Clone, Copy)]

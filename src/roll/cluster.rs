@@ -17,6 +17,8 @@ pub struct Node {
     pub uid: Uid,
     /// From the provider id.
     pub instance: Option<InstanceId>,
+    /// It has no provider id at all, so it could be any instance.
+    pub anonymous: bool,
     pub created: Timestamp,
     pub ready: bool,
     /// When Ready last changed, which shows a flap that fell between two looks.
@@ -188,6 +190,12 @@ impl ClusterView {
         let nodes = self.names.get(instance)?.iter().filter_map(|name| self.nodes.get(name));
         let node = nodes.max_by_key(|node| node.created)?;
         Some(Host { node, pods: self.pods.get(&node.name) })
+    }
+
+    pub fn busy_node_without_provider(&self) -> Option<&NodeName> {
+        let is_busy =
+            |name| self.pods.get(name).is_some_and(|pods: &BTreeMap<Uid, Pod>| pods.values().any(Pod::blocks_drain));
+        self.nodes().filter(|node| node.anonymous).map(|node| &node.name).find(|name| is_busy(*name))
     }
 
     pub fn cluster_critical_pods(&self) -> impl Iterator<Item = &Pod> {

@@ -239,6 +239,9 @@ pub struct Baseline {
     pub serving: BTreeSet<Balancer>,
     /// The system-node-critical DaemonSets on its node.
     pub daemons: BTreeSet<String>,
+    /// For a control-plane member, the workers that were Ready.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub ready_workers: BTreeSet<InstanceId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -228,12 +228,35 @@ impl Planner<'_> {
             plan.blockers.extend(self.last_target(group, stale.iter().map(|(instance, _)| &instance.id)));
         }
         plan.blockers.extend(launch_blockers(group));
+        self.add_missing_nodes(plan, group, stale.iter().map(|(instance, _)| *instance));
         plan.updates.extend(stale.into_iter().map(|(instance, reason)| PlannedUpdate {
             instance: instance.id.clone(),
             group: group.name.clone(),
             role: group.role,
             reason,
         }));
+    }
+
+    fn add_missing_nodes<'a>(&self, plan: &mut Plan, group: &Group, stale: impl Iterator<Item = &'a Instance>) {
+        let has_none =
+            |instance: &&Instance| instance.lifecycle == Lifecycle::InService && self.host(instance).is_none();
+        let nodeless: Vec<_> = stale.filter(has_none).map(|instance| &instance.id).collect();
+        if self.view.is_none() || !group.role.has_nodes() || nodeless.is_empty() {
+            return;
+        }
+        if nodeless.len() > 1 && group.instances.iter().all(|instance| self.host(instance).is_none()) {
+            plan.blockers.push(Blocker {
+                check: "no-nodes",
+                object: group.name.to_string(),
+                message: "no Node has the provider id of any of its instances, so they cannot be drained".to_owned(),
+                remedy: format!(
+                    "leave it out of the selection, or roll it undrained with --cloudonly --asg {}",
+                    group.name
+                ),
+            });
+        } else {
+            plan.notes.push(format!("These have no Node, and will be terminated without a drain: {}.", list(nodeless)));
+        }
     }
 
     fn last_target<'a>(&self, group: &Group, mut stale: impl Iterator<Item = &'a InstanceId>) -> Option<Blocker> {

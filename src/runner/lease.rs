@@ -6,6 +6,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
+use super::RunError;
 use super::steady::SteadyClock;
 use crate::ports::{Cluster, Holder, LEASE_DURATION, Lease};
 use crate::roll::time::{Duration, Timestamp};
@@ -32,11 +33,12 @@ impl Leaseholder {
         Self { cluster, clock, me, has_held: Cell::new(false), watched: RefCell::new(None) }
     }
 
-    pub async fn take(&self) -> Result<(), Holder> {
+    pub async fn take(&self) -> Result<(), RunError> {
         let mut announced = false;
         loop {
             match self.renew().await {
-                Ok(Standing::Lost(holder)) => return Err(holder),
+                Ok(Standing::Lost(holder)) => return Err(RunError::Displaced(holder)),
+                Err(ReadError::Denied(cause)) => return Err(RunError::LeaseDenied(cause)),
                 Ok(Standing::Contested(holder)) if !std::mem::replace(&mut announced, true) => {
                     tracing::info!(
                         "roll {} has this cluster's Lease; waiting to see whether its runner is alive",

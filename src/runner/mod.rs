@@ -67,6 +67,8 @@ pub enum RunError {
     Illegal(#[from] IllegalEvent),
     #[error("roll {} holds this cluster's Lease, run by {}", .0.roll, .0.runner)]
     Displaced(Holder),
+    #[error("cannot take the cluster's Lease, so nothing was changed: {0}")]
+    LeaseDenied(String),
 }
 
 enum Finished {
@@ -123,10 +125,15 @@ impl<'a> Runner<'a> {
     /// Waits out a dead holder of the Lease. An API that is away is no error here: the runner does
     /// nothing that needs Kubernetes until it holds the Lease.
     pub async fn take_lease(&self) -> Result<(), RunError> {
-        OptionFuture::from(self.lease.as_ref().map(|lease| lease.take()))
-            .await
-            .unwrap_or(Ok(()))
-            .map_err(RunError::Displaced)
+        match OptionFuture::from(self.lease.as_ref().map(|lease| lease.take())).await {
+            // An API server that this roll has just replaced refuses everyone for a while.
+            Some(Err(RunError::LeaseDenied(_)))
+                if self.board.borrow().roll.as_ref().is_some_and(|roll| roll.id == self.roll) =>
+            {
+                Ok(())
+            }
+            taken => taken.unwrap_or(Ok(())),
+        }
     }
 
     /// Records `opening`, and rolls until the roll stops or an `Interrupted` order comes.
@@ -186,6 +193,10 @@ impl<'a> Runner<'a> {
 
     /// Returns when to tick next, at the latest.
     fn tick(&mut self, now: Timestamp) -> Result<Timestamp, RunError> {
+        if self.clock.has_slept() {
+            self.observer.forget(now);
+            self.stopwatches = Stopwatches::default();
+        }
         let mut events = std::mem::take(&mut self.settled);
         let mut board = self.board.borrow_mut();
         let Board { roll: Some(roll), waits } = &mut *board else { return Ok(now) };

@@ -73,6 +73,8 @@ pub struct Observer {
     heartbeat: Poll,
     api: Result<Timed<ApiStatus>, ReadError>,
     inspecting: BTreeSet<InstanceId>,
+    /// A read that was asked for before this may be older than it looks.
+    awake_since: Timestamp,
     inspections: BTreeMap<InstanceId, Timed<Result<Inspection, ReadError>>>,
 }
 
@@ -89,6 +91,7 @@ impl Observer {
             heartbeat: Poll::default(),
             api: Err(ReadError::Unavailable("it has not answered yet".to_owned())),
             inspecting: BTreeSet::new(),
+            awake_since: Timestamp::MIN,
             inspections: BTreeMap::new(),
         }
     }
@@ -107,6 +110,20 @@ impl Observer {
             cluster,
             inspections: &self.inspections,
             own_host: &self.own_host,
+        }
+    }
+
+    pub fn forget(&mut self, now: Timestamp) {
+        self.awake_since = now;
+        self.drop_old_reads();
+    }
+
+    fn drop_old_reads(&mut self) {
+        let awake_since = self.awake_since;
+        self.cloud_view.take_if(|view| view.asked < awake_since);
+        self.inspections.retain(|_, read| read.asked >= awake_since);
+        if self.api.as_ref().is_ok_and(|api| api.asked < awake_since) {
+            self.api = Err(ReadError::Unavailable("it has not answered since the clock jumped".to_owned()));
         }
     }
 
@@ -177,6 +194,7 @@ impl Observer {
                 self.inspections.insert(instance, read);
             }
         }
+        self.drop_old_reads();
         Ok(())
     }
 }

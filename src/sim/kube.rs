@@ -28,6 +28,7 @@ impl World {
             name,
             uid: format!("node-{}", self.next_serial()).into(),
             instance: Some(self.machines[machine].id.clone()),
+            anonymous: false,
             created: self.now,
             ready: false,
             ready_changed: Some(self.now),

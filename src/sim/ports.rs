@@ -85,14 +85,9 @@ impl Sim {
     }
 }
 
-#[async_trait(?Send)]
 impl Clock for Sim {
     fn now(&self) -> Timestamp {
         after(self.world().now, self.network.clock_skew())
-    }
-
-    async fn sleep(&self, span: Duration) {
-        tokio::time::sleep(span.unsigned_abs()).await;
     }
 }
 
@@ -130,7 +125,7 @@ impl Cluster for Sim {
                 visible.or(world.next_timer()).map(|at| at.duration_since(world.now))
             };
             match pause {
-                Some(pause) => self.sleep(pause).await,
+                Some(pause) => tokio::time::sleep(pause.unsigned_abs()).await,
                 None => std::future::pending().await,
             }
         }

@@ -125,6 +125,7 @@ fn repair_keeps_a_copy_and_the_sound_beginning_and_halts_the_roll() {
 fn repair_drops_a_damaged_old_roll_and_keeps_the_one_after_it() {
     let scratch = Scratch::holding(&SAMPLE);
     flip_event(&scratch, 5);
+    assert!(scratch.history().is_err(), "and sled has now cut its log at the damage");
     assert_eq!(repair(&scratch).0, SAMPLE[second_roll()..]);
 }
 

@@ -2,7 +2,6 @@ mod codec;
 mod damage;
 mod formats;
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -14,18 +13,6 @@ use crate::roll::event::Entry;
 
 /// Two rolls: one aborted and one completed.
 static SAMPLE: LazyLock<Vec<Entry>> = LazyLock::new(crate::sim::tests::sample_journal);
-
-fn copy(from: &Path, to: &Path) {
-    if from.is_dir() {
-        fs::create_dir(to).unwrap();
-        fs::read_dir(from)
-            .unwrap()
-            .map(|entry| entry.unwrap().file_name())
-            .for_each(|name| copy(&from.join(&name), &to.join(&name)));
-    } else {
-        fs::copy(from, to).unwrap();
-    }
-}
 
 struct Scratch {
     folder: Folder,
@@ -47,7 +34,7 @@ impl Scratch {
 
     fn copy_of(folder: &Path) -> Self {
         let scratch = Self::new();
-        copy(folder, scratch.folder.path());
+        super::folder::copy_tree(folder, scratch.folder.path(), &mut |_| Ok(())).unwrap();
         scratch
     }
 

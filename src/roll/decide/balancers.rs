@@ -9,6 +9,7 @@ use crate::roll::action::{Call, CloudAction};
 use crate::roll::describe::list;
 use crate::roll::fleet::{Balancer, Group, Instance, Lifecycle, Process, Role};
 use crate::roll::ids::InstanceId;
+use crate::roll::time::after;
 use crate::roll::trouble::{Cause, WaitKind};
 use crate::roll::world::{GroupDetail, TargetState};
 
@@ -48,7 +49,12 @@ pub fn leave(context: &Context<'_, '_>, group: &Group, instance: &Instance) -> F
     // Standby deregisters it, unless someone has since taken it back.
     let group_deregisters = instance.lifecycle.is_set_aside()
         || (ledger.succeeded(&standby) && context.cloud_shows_call(&standby).is_err());
-    let asked = ledger.deregistered.get(id).filter(|_| ledger.succeeded(&Call::Deregister(id.clone())));
+    // A classic load balancer shows no draining. After its delay, a target has been registered again.
+    let asked_at =
+        ledger.attempt(&Call::Deregister(id.clone())).filter(|attempt| attempt.succeeded()).map(|attempt| attempt.at);
+    let may_still_drain =
+        asked_at.is_some_and(|at| context.cloud_shows(after(at, detail.delays.deregistration)).is_err());
+    let asked = ledger.deregistered.get(id).filter(|_| may_still_drain);
     let (mut leaving, mut unasked) = (Vec::new(), BTreeSet::new());
     for (balancer, targets) in &detail.targets {
         match targets.get(id) {
@@ -58,7 +64,7 @@ pub fn leave(context: &Context<'_, '_>, group: &Group, instance: &Instance) -> F
             }
             Some(_) if group_deregisters && instance.lifecycle != Lifecycle::Detached => leaving.push(balancer),
             Some(_) if is_last(context, detail, balancer, instance) => {
-                stays_as_last(context, group, instance, balancer)?
+                stays_as_last(context, group, instance, balancer, targets.len())?
             }
             Some(_) => unasked.extend([balancer.clone()]),
         }
@@ -81,13 +87,24 @@ pub fn leave(context: &Context<'_, '_>, group: &Group, instance: &Instance) -> F
     ))
 }
 
-/// The last target serves until it is terminated, unless another update is about to add one.
-fn stays_as_last(context: &Context<'_, '_>, group: &Group, instance: &Instance, balancer: &Balancer) -> Flow<()> {
-    let mut others = context
-        .roll
-        .in_flight(&group.name)
+/// The last healthy target serves until it is terminated. It waits instead where another is to be
+/// expected: from any group's update, or from the rest of the control plane.
+fn stays_as_last(
+    context: &Context<'_, '_>,
+    group: &Group,
+    instance: &Instance,
+    balancer: &Balancer,
+    targets: usize,
+) -> Flow<()> {
+    let roll = context.roll;
+    let mut others = roll
+        .groups
+        .keys()
+        .flat_map(|name| roll.in_flight(name))
         .filter(|other| other.instance != instance.id && has_left(context, &other.instance));
-    if others.any(|other| other.served().any(|served| served == balancer)) {
+    if (group.role == Role::ControlPlane && targets > 1)
+        || others.any(|other| other.served().any(|served| served == balancer))
+    {
         context.expect_cloud_change();
         return Err(await_second_target(balancer));
     }

@@ -12,11 +12,13 @@ use super::stopwatch::Condition;
 use super::{replacement, tidy};
 use crate::roll::action::{Call, CloudAction, ClusterAction};
 use crate::roll::event::{Baseline, Ending, Event, Method, State};
-use crate::roll::fleet::{Group, Instance, Lifecycle, Process};
+use crate::roll::fleet::{Balancer, Group, Instance, Lifecycle, Process, Role};
 use crate::roll::health::{Examiner, critical_daemons};
 use crate::roll::marks::Mark;
 use crate::roll::state::Update;
-use crate::roll::trouble::{Cause, WaitKind};
+use crate::roll::time::Duration;
+use crate::roll::trouble::{Cause, Subject, WaitKind};
+use crate::roll::world::TargetState;
 
 /// Comes to rest for an update that only waits for `begin`.
 pub fn step(context: &Context<'_, '_>, update: &Update) -> Flow {
@@ -56,7 +58,7 @@ pub fn adopt(context: &Context<'_, '_>, group: &Group, update: &Update, instance
 pub fn begin(context: &Context<'_, '_>, update: &Update) -> Flow {
     let (roll, group) = (context.roll, context.group(&update.group)?);
     let Some(instance) = group.instances.get(&update.instance) else { return Ok(Step::Idle) };
-    let method = choose_method(context, group, update, instance)?;
+    let method = choose_method(context, group, instance)?;
     pass_checkpoints(roll)?;
     if let Some(process) = Process::NEEDED
         .into_iter()
@@ -94,7 +96,7 @@ pub fn spared<'a, T>(
     )
 }
 
-fn choose_method(context: &Context<'_, '_>, group: &Group, update: &Update, instance: &Instance) -> Flow<Method> {
+fn choose_method(context: &Context<'_, '_>, group: &Group, instance: &Instance) -> Flow<Method> {
     let (roll, name) = (context.roll, &group.name);
     let turn = |reason: &str| Err(Step::wait(WaitKind::Turn, reason));
     if group.role.is_serial() {
@@ -114,12 +116,14 @@ fn choose_method(context: &Context<'_, '_>, group: &Group, update: &Update, inst
         other.method() != Some(Method::Vanished) && (other.state > State::Pending || !other.replaces_first())
     });
 
-    let sick = examiner.sickness(group.role, instance).is_some();
-    if sick || (budget.surge == 0 && !is_serving(&examiner, group, instance)) {
-        // A blip must not cost a node its surge, nor a wider outage cost the group every node at once.
-        if sick && !context.has_held(Condition::Sick(update.instance.clone()), roll.strategy.settle) {
-            return turn("a moment, in case it recovers");
-        }
+    let terminated = |other: &Update| {
+        other.state > State::Terminating || roll.ledger.succeeded(&Call::Terminate(other.instance.clone()))
+    };
+    let surge_is_free = count(&|other| other.replaces_first() && !terminated(other)) < budget.surge;
+    if !is_serving(&examiner, group, instance)
+        && goes_without_surge(context, &examiner, group, instance, surge_is_free)?
+    {
+        // A wider outage must not cost the group every node at once.
         let room = if proven { using(Method::Unavailable) < budget.window() } else { disrupted == 0 };
         return if room { Ok(Method::Unavailable) } else { turn("its turn") };
     }
@@ -129,10 +133,7 @@ fn choose_method(context: &Context<'_, '_>, group: &Group, update: &Update, inst
     if canary_goes_alone && !in_flight.is_empty() {
         return turn("the canary");
     }
-    let terminated = |other: &Update| {
-        other.state > State::Terminating || roll.ledger.succeeded(&Call::Terminate(other.instance.clone()))
-    };
-    if count(&|other| other.replaces_first() && !terminated(other)) < budget.surge {
+    if surge_is_free {
         Ok(Method::Surge)
     } else if (proven || budget.surge == 0) && using(Method::TerminateFirst) < budget.unavailable {
         Ok(Method::TerminateFirst)
@@ -141,12 +142,60 @@ fn choose_method(context: &Context<'_, '_>, group: &Group, update: &Update, inst
     }
 }
 
+/// For an instance that does not count as capacity. While it may still run pods well, as when it is
+/// cordoned or one system pod restarts, it keeps its surge unless that would block the window.
+fn goes_without_surge(
+    context: &Context<'_, '_>,
+    examiner: &Examiner<'_>,
+    group: &Group,
+    instance: &Instance,
+    surge_is_free: bool,
+) -> Flow<bool> {
+    let roll = context.roll;
+    let runs_pods = instance.healthy
+        && instance.lifecycle == Lifecycle::InService
+        && examiner.host(&instance.id).is_some_and(|host| host.node.ready);
+    let mut patience = roll.strategy.settle;
+    if runs_pods && roll.budget(&group.name).surge > 0 {
+        let lacks_room = |other: &Update| {
+            roll.deadlines
+                .get(&Subject::Update(other.instance.clone()))
+                .is_some_and(|waits| waits.contains_key(&WaitKind::Capacity))
+        };
+        if surge_is_free || !roll.in_flight(&group.name).any(lacks_room) {
+            return Ok(false);
+        }
+        patience = (roll.strategy.validation_timeout / 4).min(Duration::from_mins(2));
+    }
+    let is_lasting = context.has_held(Condition::Sick(instance.id.clone()), patience);
+    if is_lasting { Ok(true) } else { Err(Step::wait(WaitKind::Turn, "a moment, in case it recovers")) }
+}
+
 fn began(context: &Context<'_, '_>, group: &Group, update: &Update, method: Method) -> Flow {
-    let host = context.examiner().ok().and_then(|examiner| examiner.host(&update.instance));
+    let (examiner, detail) = (context.examiner().or_else(|_| context.cloud_examiner())?, context.detail(&group.name)?);
+    let peers = || group.instances.live().filter(|peer| examiner.unavailability(group.role, peer).is_none());
+    // Where only nodes with a certain pod are healthy targets, the replacement cannot be one before the drain.
+    let takes_every_node = |balancer: &&Balancer| {
+        let is_unhealthy = |peer: &Instance| {
+            detail.targets.get(balancer).and_then(|targets| targets.get(&peer.id)) == Some(&TargetState::Unhealthy)
+        };
+        group.role.is_serial()
+            || !peers().any(|peer| context.roll.is_original(&group.name, &peer.id) && is_unhealthy(peer))
+    };
+    let model = examiner.host(&update.instance).or_else(|| peers().find_map(|peer| examiner.host(&peer.id)));
+    let workers = examiner
+        .fleet
+        .with_role(Role::Node)
+        .filter(|_| group.role == Role::ControlPlane)
+        .flat_map(|workers| workers.instances.live());
     let baseline = Baseline {
         desired: group.desired,
-        serving: context.detail(&group.name)?.serving(&update.instance).cloned().collect(),
-        daemons: host.into_iter().flat_map(critical_daemons).map(str::to_owned).collect(),
+        serving: detail.serving(&update.instance).filter(takes_every_node).cloned().collect(),
+        daemons: model.into_iter().flat_map(critical_daemons).map(str::to_owned).collect(),
+        ready_workers: workers
+            .map(|worker| worker.id.clone())
+            .filter(|id| examiner.host(id).is_some_and(|host| host.node.ready))
+            .collect(),
     };
     Ok(Step::record(Event::UpdateBegan { instance: update.instance.clone(), method, baseline }))
 }

@@ -26,10 +26,13 @@ pub fn presence<'a>(context: &Context<'_, '_>, group: &'a Group, id: &InstanceId
     if let Some(instance) = live.filter(|_| ledger.attempt(&terminate).is_none()) {
         return Ok(Presence::Present(instance));
     }
+    let is_untold = ledger.attempt(&terminate).is_some_and(|attempt| !attempt.succeeded() && attempt.refusals == 0);
     // EC2 takes longer than the group to show a new instance, so absence is doubted for longer.
     let long_so = |condition| context.cloud_shows(after(context.since(condition), READ_LAG * 2));
     let unsure = |_| Step::wait(WaitKind::Call, format!("AWS to show what became of {id}"));
     Ok(match (context.machine(id)?, listed.map(|instance| &instance.lifecycle)) {
+        // Standby has no health checks: a dead instance stays listed until the group is told.
+        (_, Some(Lifecycle::Standby)) if let Some(instance) = live.filter(|_| is_untold) => Presence::Present(instance),
         (Machine::Terminated, _) => Presence::Gone,
         (Machine::ShuttingDown, _) => Presence::Departing("shutting down".to_owned()),
         (Machine::Unlisted, None) => {

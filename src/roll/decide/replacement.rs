@@ -35,6 +35,7 @@ fn claim(roll: &Roll, group: &Group, update: &Update) -> Flow<()> {
     let id = &update.instance;
     let launch_is_due = update.gone
         || matches!(update.method(), Some(Method::InheritedSurge | Method::SetAside | Method::Vanished))
+        || group.instances.get(id).is_some_and(|old| old.lifecycle.is_set_aside())
         || roll.ledger.succeeded(&Call::EnterStandby(id.clone()))
         || roll.ledger.succeeded(&Call::Terminate(id.clone()));
     let candidates =

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 
 use super::context::Context;
-use super::step::Flow;
+use super::step::{Flow, Step};
 use super::{balancers, drain};
 use crate::roll::action::{Action, Call, CloudAction, ClusterAction, Via};
 use crate::roll::cluster::Pod;
 use crate::roll::fleet::{Group, Instance, Role};
 use crate::roll::health::Examiner;
 use crate::roll::marks::Mark;
+use crate::roll::trouble::WaitKind;
 
 pub struct Retirement<'a> {
     pub group: &'a Group,
@@ -58,6 +59,17 @@ impl Retirement<'_> {
             if !pods.is_empty() {
                 return Ok(ClusterAction::Evict { instance, pods }.into());
             }
+        }
+        // This instance's pods may be on a Node that cannot be matched to it.
+        if let Some(node) = examiner
+            .sight
+            .filter(|_| host.is_none() && self.group.role.has_nodes())
+            .and_then(|sight| sight.cache.busy_node_without_provider())
+        {
+            return Err(Step::wait(
+                WaitKind::Validation,
+                format!("node {node} to get a provider id, since it may be this instance"),
+            ));
         }
         context.is_settled(&Call::Evict(instance.clone()))?;
         Ok(CloudAction::Terminate { instance, via: self.via }.into())

@@ -40,8 +40,7 @@ fn advance(driver: &mut Driver<'_>) -> Ran {
             advance_lane(driver, lane, role)?;
         }
     } else if tidy && in_doubt.is_empty() {
-        // The fresh read is the last chance to see a target that moved.
-        driver.run(&Subject::Roll, |context| context.fresh_cloud().map(|()| Step::record(Event::Completed)))?;
+        driver.run(&Subject::Roll, |context| last_look(context).map(|()| Step::record(Event::Completed)))?;
     }
     Ok(())
 }
@@ -54,11 +53,22 @@ fn abort(driver: &mut Driver<'_>) -> Ran {
             undone &= run_update(driver, &instance, withdraw::abort)?;
         }
         // Last, because undoing an update frees marks.
-        if !tidy::sweep(driver, None)? || !undone {
+        if !tidy::sweep(driver, None)?
+            || !undone
+            || !driver.run(&Subject::Roll, |context| last_look(context).map(|()| Step::Idle))?
+        {
             return Ok(());
         }
     }
     driver.record(Event::Aborted)
+}
+
+/// The last chance to see a target that moved, or marks that this journal does not know.
+fn last_look(context: &Context<'_, '_>) -> Flow<()> {
+    if context.roll.identity.is_none() {
+        context.examiner()?;
+    }
+    context.fresh_cloud()
 }
 
 fn group_names(roll: &Roll) -> Vec<GroupName> {

@@ -41,7 +41,8 @@ pub fn sweep(driver: &mut Driver<'_>, role: Option<Role>) -> Ran<bool> {
 fn inherited(context: &Context<'_, '_>) -> Vec<Event> {
     let (roll, ledger) = (context.roll, &context.roll.ledger);
     let mut events = Vec::new();
-    let examiner = context.examiner().ok();
+    // Without the Lease, these could be the marks of a roll that is running elsewhere.
+    let Ok(examiner) = context.examiner() else { return events };
     for group in roll.groups.keys().filter_map(|name| context.group(name).ok()) {
         let (name, held) = (&group.name, ledger.groups.get(&group.name));
         let is_new = |process: &&Process| {
@@ -58,11 +59,7 @@ fn inherited(context: &Context<'_, '_>) -> Vec<Event> {
             events.push(Event::GroupMarksInherited { group: name.clone(), marks });
         }
         for id in group.instances.live().map(|instance| &instance.id) {
-            let Some(node) = examiner
-                .and_then(|examiner| examiner.host(id))
-                .map(|host| host.node)
-                .filter(|node| !node.marks.ours.is_empty())
-            else {
+            let Some(node) = examiner.host(id).map(|host| host.node).filter(|node| !node.marks.ours.is_empty()) else {
                 continue;
             };
             // A node that the ledger has let go of may still be marked in a lagging cache.
@@ -136,8 +133,11 @@ fn is_wanted(context: &Context<'_, '_>, id: &InstanceId, mark: Mark) -> bool {
         update.withdrawal.is_some() && update.replaces_first() && (undoing(update) || standing_by(update))
     };
     roll.updates.get(id).is_some_and(|update| {
-        let begun_or_soft = update.start.is_some() || update.skips == 0 || mark == Mark::SoftTaint;
-        (is_live(roll, update) && begun_or_soft) || (mark == Mark::ScaleDownShield && identifies(update))
+        // An inherited cordon on a member that waits its turn would keep the cluster from validating.
+        let keeps_all = update.start.is_some()
+            || (update.skips == 0 && !roll.groups.get(&update.group).is_some_and(|run| run.role.is_serial()));
+        (is_live(roll, update) && (keeps_all || mark == Mark::SoftTaint))
+            || (mark == Mark::ScaleDownShield && identifies(update))
     })
 }
 
@@ -191,10 +191,13 @@ pub fn hold_rebalancing(context: &Context<'_, '_>, group: &Group) -> Flow<()> {
 
 /// Opens once the process is suspended, by the roll or by someone before it.
 pub fn suspend(context: &Context<'_, '_>, group: &Group, process: Process) -> Flow<()> {
-    let attempt = context.roll.ledger.attempt(&Call::Process(group.name.clone(), process));
-    let by_roll = attempt.is_some_and(|attempt| {
-        attempt.succeeded() && matches!(attempt.action, Action::Cloud(CloudAction::Suspend { .. }))
-    });
+    let call = Call::Process(group.name.clone(), process);
+    let asked =
+        context.roll.ledger.attempt(&call).filter(|attempt| {
+            attempt.succeeded() && matches!(attempt.action, Action::Cloud(CloudAction::Suspend { .. }))
+        });
+    // Terraform and kOps reset suspended processes when they update a group.
+    let by_roll = asked.is_some() && (group.suspended.contains(&process) || context.cloud_shows_call(&call).is_err());
     let by_others = group.suspended.contains(&process) && !group.marks.suspended.contains(&process);
     if by_roll || by_others {
         return Ok(());

@@ -5,8 +5,10 @@ use super::context::{Context, Focus};
 use super::replacement;
 use super::step::{Flow, Step};
 use super::stopwatch::Condition;
+use crate::roll::describe::list;
 use crate::roll::event::{Ending, State};
 use crate::roll::fleet::Role;
+use crate::roll::health::Examiner;
 use crate::roll::state::Update;
 use crate::roll::time::spell;
 use crate::roll::trouble::WaitKind;
@@ -22,7 +24,8 @@ pub fn step(context: &Context<'_, '_>, update: &Update) -> Flow {
         &Focus { instance: &update.instance, partner: Some(&new.id), control_plane: group.role.is_serial() },
         |examiner| {
             // Both are evaluated first, so that their settling times run side by side.
-            let valid = validates(context, examiner, group.role, None);
+            let valid =
+                validates(context, examiner, group.role, None).and_then(|()| workers_are_back(examiner, update));
             let stable = valid.is_ok()
                 && (group.role != Role::ControlPlane
                     || context.has_held(Condition::Validates(update.instance.clone()), settle));
@@ -40,4 +43,28 @@ pub fn step(context: &Context<'_, '_>, update: &Update) -> Flow {
         },
     )?;
     Ok(Step::done(update, Ending::Replaced))
+}
+
+/// A new control-plane member can cut the workers off, which the cluster's own checks do not show.
+/// One worker in ten, or a lone one, may fail for reasons of its own.
+fn workers_are_back(examiner: &Examiner<'_>, update: &Update) -> Flow<()> {
+    let Some(before) = update
+        .start
+        .as_ref()
+        .map(|start| &start.baseline.ready_workers)
+        .filter(|before| !before.is_empty() && examiner.sight.is_some())
+    else {
+        return Ok(());
+    };
+    let workers =
+        examiner.fleet.with_role(Role::Node).flat_map(|group| group.instances.live()).map(|worker| &worker.id);
+    let lost: Vec<_> =
+        workers.filter(|id| before.contains(id) && !examiner.host(id).is_some_and(|host| host.node.ready)).collect();
+    if lost.len() <= (before.len() / 10).max(usize::from(before.len() > 1)) {
+        return Ok(());
+    }
+    Err(Step::wait(
+        WaitKind::Validation,
+        format!("the workers that were Ready before it to be so again: {}", list(lost)),
+    ))
 }

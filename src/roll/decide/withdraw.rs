@@ -83,6 +83,12 @@ pub fn undo(context: &Context<'_, '_>, update: &Update) -> Flow {
             return context.send(CloudAction::Register { instance: id.clone(), balancers: balancers.clone() });
         }
         leave_standby(context, group, update, instance)?;
+    } else if ledger.may_have_applied(&Call::ExitStandby(id.clone())) {
+        let what = format!(
+            "{id} died as it was taken out of Standby, so the desired capacity of group {} may be one too high",
+            group.name
+        );
+        return Ok(leave_surplus(update, what));
     }
     let cordoned = ledger.nodes.get(id).is_some_and(|node| node.intended.contains(&Mark::Cordon));
     if cordoned
@@ -98,7 +104,10 @@ pub fn undo(context: &Context<'_, '_>, update: &Update) -> Flow {
 fn leave_standby(context: &Context<'_, '_>, group: &Group, update: &Update, instance: &Instance) -> Flow<()> {
     let (roll, id, name) = (context.roll, &instance.id, &group.name);
     let (enter, exit) = (Call::EnterStandby(id.clone()), Call::ExitStandby(id.clone()));
-    if update.method() != Some(Method::InheritedSurge) && !roll.ledger.may_have_applied(&enter) {
+    // A repaired journal may have lost the attempt, and a surge that is in Standby is ours all the same.
+    let seen = update.method() == Some(Method::Surge) && instance.lifecycle.is_set_aside();
+    let tried = roll.ledger.may_have_applied(&enter) || roll.ledger.may_have_applied(&exit);
+    if !(seen || tried || update.method() == Some(Method::InheritedSurge)) {
         return Ok(());
     }
     if instance.lifecycle.fills_desired() {

@@ -124,6 +124,7 @@ impl Roll {
             Event::JournalRepaired { lost, .. } => {
                 if !self.status.is_final() && *lost != Some(0) {
                     self.ledger.distrust_marks(at);
+                    self.identity = None;
                     if self.status != Status::Aborting {
                         let message = "the journal was damaged, and events are lost".to_owned();
                         (self.status, self.halt) = (

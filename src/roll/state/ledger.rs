@@ -132,6 +132,12 @@ impl Ledger {
         for call in self.in_flight.clone() {
             let _ = self.settle(&call, &outcome, &BTreeMap::new(), at);
         }
+        // The clock may have jumped since, so reads are given their time to catch up again.
+        self.attempts
+            .values_mut()
+            .filter(|attempt| attempt.in_doubt && !attempt.succeeded())
+            .for_each(|attempt| attempt.at = at);
+        self.last_resize = self.last_resize.and(Some(at));
     }
 
     /// Events are lost, so the marks are to be learnt again from the cluster.

@@ -107,6 +107,11 @@ pub struct Deadline {
 }
 
 impl Roll {
+    /// What the next runner takes over. `--cloudonly` as a way past an outage lasts for one run.
+    pub fn standing_strategy(&self) -> Strategy {
+        Strategy { cloud_only: self.strategy.cloud_only && self.charter.strategy.cloud_only, ..self.strategy.clone() }
+    }
+
     pub fn open_updates<'a>(&'a self, group: &GroupName) -> impl Iterator<Item = &'a Update> + use<'a> {
         let open = self.groups.get(group).into_iter().flat_map(|run| &run.open);
         open.filter_map(|id| self.updates.get(id))

@@ -6,10 +6,11 @@ use super::trial::{End, Trial, on, sleep};
 use crate::roll::action::{Action, CloudAction, Eviction};
 use crate::roll::event::{Ending, Event};
 use crate::roll::fleet::{Lifecycle, Role};
+use crate::roll::marks::Mark;
 use crate::roll::state::Status;
 use crate::roll::strategy::{Amount, OnTargetChange};
 use crate::roll::time::Duration;
-use crate::roll::world::ReadError;
+use crate::roll::world::{ReadError, TargetState};
 use crate::sim::blueprint::{Blueprint, GroupSpec, Workload};
 use crate::sim::world::World;
 
@@ -301,4 +302,99 @@ fn a_dead_replacement_sends_the_update_back_to_await_another() {
         .await;
         assert!(trial.story().contains("Validating -> AwaitingReplacement"));
     });
+}
+
+#[test]
+fn a_ready_node_whose_system_pod_restarts_keeps_its_surge() {
+    on(&workers(1), async |trial| {
+        let daemon = trial.world().pods_on(0).find(|pod| pod.workload.is_none()).unwrap().pod.id.uid.clone();
+        trial.world().change_pod(&daemon, |pod| pod.ready = false);
+        completes_with(trial, async {
+            trial.until(is_draining).await;
+            assert!(trial.world().machines.len() == 2 && trial.world().is_working(1));
+        })
+        .await;
+    });
+}
+
+#[test]
+fn a_stale_node_that_someone_cordons_does_not_block_the_window() {
+    on(&workers(3), async |trial| {
+        completes_with(trial, async {
+            trial.until(has_standby).await;
+            let serving = trial
+                .world()
+                .machines
+                .iter()
+                .position(|machine| machine.lifecycle == Some(Lifecycle::InService))
+                .unwrap();
+            trial.world().change_node(serving, |node| _ = node.marks.present.insert(Mark::Cordon));
+        })
+        .await;
+    });
+}
+
+#[test]
+fn a_process_that_someone_resumes_in_mid_roll_is_suspended_again() {
+    let mut blueprint = workers(3);
+    blueprint.groups[0].zones = 2;
+    on(&blueprint, async |trial| {
+        trial.kill_when(has_standby).await;
+        trial.world().groups[0].suspended.clear();
+        trial.world().reconcile(0);
+        sleep(60.0).await;
+        trial.completes().await;
+    });
+}
+
+#[test]
+fn a_target_that_someone_registers_again_is_deregistered_again() {
+    let mut blueprint = workers(3);
+    (blueprint.groups[0].has_balancer, blueprint.groups[0].up_to_date) = (true, 2);
+    on(&blueprint, async |trial| {
+        trial.strategy().max_surge = Amount::Count(0);
+        trial.kill_when(|world| world.machines[2].target == Some(TargetState::Draining)).await;
+        sleep(60.0).await;
+        trial.world().machine_mut(2).target = Some(TargetState::Healthy);
+        trial.completes().await;
+    });
+}
+
+#[test]
+fn a_draining_member_gives_way_to_a_peer_that_dies() {
+    for role in [Role::ControlPlane, Role::Node] {
+        let mut blueprint = workers(2);
+        blueprint.groups.insert(
+            0,
+            GroupSpec { has_balancer: true, obeys_balancer_health: true, ..GroupSpec::new("balanced", role, 3) },
+        );
+        blueprint.groups[0].timings.deregistration = 120.0;
+        on(&blueprint, async |trial| {
+            trial.strategy().max_surge = Amount::Count(0);
+            completes_with(trial, async {
+                trial
+                    .until(|world| world.machines.iter().any(|machine| machine.target == Some(TargetState::Draining)))
+                    .await;
+                let peer = trial
+                    .world()
+                    .machines
+                    .iter()
+                    .position(|machine| machine.target == Some(TargetState::Healthy))
+                    .unwrap();
+                trial.world().power_off(peer);
+            })
+            .await;
+            assert!(trial.events().iter().any(|event| matches!(
+                event,
+                Event::Attempted { action: Action::Cloud(CloudAction::Register { .. }) }
+            )));
+        });
+    }
+}
+
+#[test]
+fn two_bastions_go_one_after_the_other() {
+    let mut blueprint = Blueprint::kops(1);
+    blueprint.groups[0].size = 2;
+    on(&blueprint, async |trial| trial.completes().await);
 }

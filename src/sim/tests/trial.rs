@@ -200,6 +200,7 @@ impl Trial {
                 End::Stopped(self.roll().status)
             }
             Err(RunError::Displaced(_)) => End::Displaced,
+            Err(RunError::LeaseDenied(_)) => End::Blind,
             Err(RunError::Journal(_)) => End::Killed,
             Err(RunError::Illegal(illegal)) => panic!("{illegal}"),
         }

@@ -8,7 +8,7 @@ use crate::roll::state::Status;
 use crate::roll::strategy::{Amount, OnDrainTimeout};
 use crate::roll::time::Duration;
 use crate::roll::trouble::Cause;
-use crate::roll::world::ReadError;
+use crate::roll::world::{ReadError, TargetState};
 use crate::sim::blueprint::{Blueprint, GroupSpec, Workload};
 
 /// One pod, on the first machine, that its budget never lets go.
@@ -285,5 +285,41 @@ fn a_kubernetes_cluster_that_has_none_of_the_instances_is_refused() {
             .for_each(|machine| trial.world().change_node(machine, |node| node.instance = Some("i-elsewhere".into())));
         trial.halts(Cause::WrongCluster).await;
         assert!(trial.events().iter().all(|event| !matches!(event, Event::Attempted { .. })));
+    });
+}
+
+#[test]
+fn workers_that_a_new_member_cuts_off_stop_the_control_plane_roll() {
+    on(&Blueprint { workloads: Vec::new(), ..Blueprint::kops(2) }, async |trial| {
+        trial.kill_when(|world| world.machines[1].doomed.is_some()).await;
+        (4..8).for_each(|worker| trial.set_ready(worker, false));
+        assert!(trial.halts(Cause::ValidationTimeout).await.message.contains("workers"));
+        assert_eq!(trial.lost_originals(), [0, 1]);
+    });
+}
+
+#[test]
+fn a_member_that_is_the_last_healthy_target_of_a_highly_available_api_stays() {
+    let mut blueprint = workers(1);
+    blueprint.groups.push(GroupSpec {
+        has_balancer: true,
+        up_to_date: 2,
+        ..GroupSpec::new("control-plane", Role::ControlPlane, 3)
+    });
+    on(&blueprint, async |trial| {
+        (1..3).for_each(|peer| trial.world().machine_mut(peer).target = Some(TargetState::Unhealthy));
+        trial.halts(Cause::BalancerTimeout).await;
+        assert_eq!(trial.lost_originals(), [0; 0]);
+    });
+}
+
+#[test]
+fn an_instance_is_not_terminated_while_its_pods_may_be_on_a_node_without_a_provider_id() {
+    let mut blueprint = workers(2);
+    blueprint.groups[0].up_to_date = 1;
+    on(&blueprint, async |trial| {
+        trial.world().change_node(1, |node| (node.instance, node.anonymous) = (None, true));
+        assert!(trial.halts(Cause::ValidationTimeout).await.message.contains("provider id"));
+        assert_eq!(trial.lost_originals(), [0; 0]);
     });
 }
