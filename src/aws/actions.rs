@@ -62,22 +62,30 @@ pub async fn act(clients: &Clients, roll: &RollId, action: &CloudAction) -> Resu
                 .await
                 .named("autoscaling:SetDesiredCapacity")?;
         }
-        CloudAction::Suspend { group, process } => {
-            set_tag(clients, tag(group, &format!("{SUSPENDED}{process}"), Some(roll.to_string()))).await?;
+        CloudAction::Suspend { group, process, tagged } => {
+            if !tagged {
+                set_tag(clients, tag(group, &format!("{SUSPENDED}{process}"), Some(roll.to_string()))).await?;
+            }
             let request = autoscaling
                 .suspend_processes()
                 .auto_scaling_group_name(&**group)
                 .scaling_processes(process.to_string());
             request.send().await.named("autoscaling:SuspendProcesses")?;
         }
-        CloudAction::Resume { group, process } => {
-            let request =
-                autoscaling.resume_processes().auto_scaling_group_name(&**group).scaling_processes(process.to_string());
-            request.send().await.named("autoscaling:ResumeProcesses")?;
+        CloudAction::Resume { group, process, resumed } => {
+            if !resumed {
+                let request = autoscaling
+                    .resume_processes()
+                    .auto_scaling_group_name(&**group)
+                    .scaling_processes(process.to_string());
+                request.send().await.named("autoscaling:ResumeProcesses")?;
+            }
             remove_tag(clients, tag(group, &format!("{SUSPENDED}{process}"), None)).await?;
         }
-        CloudAction::RaiseMax { group, max } => {
-            set_tag(clients, tag(group, RAISED_MAX, Some(format!("{roll}:{}:{}", max.from, max.to)))).await?;
+        CloudAction::RaiseMax { group, max, tagged } => {
+            if !tagged {
+                set_tag(clients, tag(group, RAISED_MAX, Some(format!("{roll}:{}:{}", max.from, max.to)))).await?;
+            }
             set_max(clients, group, max.to).await?;
         }
         CloudAction::RestoreMax { group, to } => {

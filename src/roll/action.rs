@@ -48,17 +48,22 @@ pub enum CloudAction {
         instance: InstanceId,
         to: u32,
     },
+    /// The group is tagged first, unless an attempt that was cut short got that far.
     Suspend {
         group: GroupName,
         process: Process,
+        tagged: bool,
     },
+    /// The tag is removed last. With `resumed`, that is all that remains to do.
     Resume {
         group: GroupName,
         process: Process,
+        resumed: bool,
     },
     RaiseMax {
         group: GroupName,
         max: RaisedMax,
+        tagged: bool,
     },
     /// With no size to go back to, it only removes the tag.
     RestoreMax {
@@ -131,7 +136,7 @@ impl Action {
             Self::Cloud(Register { instance, .. }) => Call::Register(instance.clone()),
             Self::Cloud(Terminate { instance, .. }) => Call::Terminate(instance.clone()),
             Self::Cloud(LowerDesired { instance, .. }) => Call::LowerDesired(instance.clone()),
-            Self::Cloud(Suspend { group, process } | Resume { group, process }) => {
+            Self::Cloud(Suspend { group, process, .. } | Resume { group, process, .. }) => {
                 Call::Process(group.clone(), *process)
             }
             Self::Cloud(RaiseMax { group, .. } | RestoreMax { group, .. }) => Call::Max(group.clone()),

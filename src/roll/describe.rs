@@ -109,9 +109,9 @@ impl Display for Action {
             }
             Self::Cloud(Terminate { instance, .. }) => write!(f, "terminate {instance}"),
             Self::Cloud(LowerDesired { group, to, .. }) => write!(f, "lower the desired capacity of {group} to {to}"),
-            Self::Cloud(Suspend { group, process }) => write!(f, "suspend {process} in {group}"),
-            Self::Cloud(Resume { group, process }) => write!(f, "resume {process} in {group}"),
-            Self::Cloud(RaiseMax { group, max }) => write!(f, "raise the maximum size of {group} to {}", max.to),
+            Self::Cloud(Suspend { group, process, .. }) => write!(f, "suspend {process} in {group}"),
+            Self::Cloud(Resume { group, process, .. }) => write!(f, "resume {process} in {group}"),
+            Self::Cloud(RaiseMax { group, max, .. }) => write!(f, "raise the maximum size of {group} to {}", max.to),
             Self::Cloud(RestoreMax { group, .. }) => write!(f, "restore the maximum size of {group}"),
             Self::Cluster(Mark { instance, marks, .. }) => write!(f, "mark the node of {instance}: {}", list(marks)),
             Self::Cluster(Unmark { instance, marks, .. }) => {

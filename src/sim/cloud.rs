@@ -24,17 +24,17 @@ impl World {
                     .then(|| group.desired = *to)
                     .ok_or("desired capacity is outside the group's bounds")
             }),
-            CloudAction::Suspend { group, process } => self.change_group(group, |group| {
+            CloudAction::Suspend { group, process, .. } => self.change_group(group, |group| {
                 group.marks.suspended.insert(*process);
                 group.suspended.insert(*process);
                 Ok(())
             }),
-            CloudAction::Resume { group, process } => self.change_group(group, |group| {
+            CloudAction::Resume { group, process, .. } => self.change_group(group, |group| {
                 group.marks.suspended.remove(process);
                 group.suspended.remove(process);
                 Ok(())
             }),
-            CloudAction::RaiseMax { group, max } => self.change_group(group, |group| {
+            CloudAction::RaiseMax { group, max, .. } => self.change_group(group, |group| {
                 (group.marks.raised_max, group.max, group.desired) = (Some(*max), max.to, group.desired.min(max.to));
                 Ok(())
             }),

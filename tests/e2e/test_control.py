@@ -46,6 +46,8 @@ def test_nothing_is_evicted_or_terminated_after_pause_returns(bed, alive):
     run.expect(3 if alive else -signal.SIGKILL, timeout=30)
     assert bed.status()["status"] == "Paused"
     assert recorded(bed, "paused")[0]["by"]
+    # A job that restarts repeats its command, and that is nobody's decision to go on.
+    assert "noderoll resume" in bed.roll().expect(3).stderr
     assert [request for request in bed.audit.evictions() if request.at > paused_at] == []
     assert bed.timeline.of("terminate") == []
 

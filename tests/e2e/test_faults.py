@@ -3,6 +3,8 @@
 import re
 
 from testbed import checks, clusters
+from testbed.bed import CLUSTER
+from testbed.waiting import wait_for
 
 NO_CAPACITY = "We currently do not have sufficient m5.large capacity in the Availability Zone"
 
@@ -148,3 +150,19 @@ def test_a_node_that_is_not_ready_goes_first_though_its_pods_never_finish(bed):
     assert first.instance == dead.id
     assert set(first.pods) <= {event.detail for event in bed.timeline.of("evicted")}
     assert second.pods == ()
+
+
+def test_cloudonly_as_a_way_past_an_outage_lasts_for_one_run(bed):
+    workers = clusters.stale_workers(bed)
+    before = checks.settings(bed)
+    bed.roll_into_a_drain().kill()
+    bed.resume("--cloudonly", "--settle", "1h", "--pause-after", "canary")
+    wait_for("the undrained termination", lambda: bed.timeline.of("terminate"))
+    bed.noderoll("pause", CLUSTER)
+    bed.kubelet.hold_pods = False
+
+    run = bed.resume("--settle", "500ms", "--pause-after", "none").expect(0)
+
+    assert "WITHOUT" not in run.stderr
+    assert bed.timeline.instances("cordoned") == bed.timeline.instances("terminate")
+    checks.assert_rolled(bed, before, workers, drained=False)

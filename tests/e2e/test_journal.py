@@ -107,3 +107,20 @@ def test_a_roll_finishes_an_instance_that_kops_left_detached(bed):
 
     checks.assert_rolled(bed, before, workers)
     assert [e.instance for e in bed.timeline.of("terminate") if e.detail == "ec2"] == [detached.id]
+
+
+def test_a_disk_that_fills_up_stops_the_roll_before_it_acts(bed):
+    workers = clusters.stale_workers(bed)
+    before = checks.settings(bed)
+    stop_in_a_drain(bed)
+    writes = len(bed.timeline.of("write"))
+    # Every write to the journal's next head now fails as on a full disk.
+    staged = bed.noderoll.journal / CLUSTER / "head.new"
+    staged.symlink_to("/dev/full")
+
+    assert "No space left" in bed.resume().expect(1).stderr
+
+    assert len(bed.timeline.of("write")) == writes
+    staged.unlink()
+    bed.resume().expect(0)
+    checks.assert_rolled(bed, before, workers)

@@ -3,15 +3,16 @@
 use std::collections::BTreeSet;
 
 use super::context::Context;
+use super::group_marks;
 use super::step::{Flow, Step};
-use super::tidy;
 use crate::roll::action::{Call, CloudAction};
 use crate::roll::describe::list;
 use crate::roll::fleet::{Balancer, Group, Instance, Lifecycle, Process, Role};
+use crate::roll::health::Examiner;
 use crate::roll::ids::InstanceId;
 use crate::roll::time::after;
 use crate::roll::trouble::{Cause, WaitKind};
-use crate::roll::world::{GroupDetail, TargetState};
+use crate::roll::world::{GroupDetail, Machine, TargetState};
 
 fn is_last(context: &Context<'_, '_>, detail: &GroupDetail, balancer: &Balancer, instance: &Instance) -> bool {
     detail.is_last_target(balancer, &instance.id, |other| has_left(context, other))
@@ -72,7 +73,7 @@ pub fn leave(context: &Context<'_, '_>, group: &Group, instance: &Instance) -> F
     if !unasked.is_empty() {
         // Otherwise the group calls the deregistered instance unhealthy and terminates it in mid-drain.
         if group.obeys_balancer_health && instance.lifecycle == Lifecycle::InService {
-            tidy::suspend(context, group, Process::HealthCheck)?;
+            group_marks::suspend(context, group, Process::HealthCheck)?;
         }
         return Ok(Some(CloudAction::Deregister { instance: id.clone(), balancers: unasked }));
     }
@@ -122,4 +123,24 @@ fn has_left(context: &Context<'_, '_>, id: &InstanceId) -> bool {
 
 fn await_second_target(balancer: &Balancer) -> Step {
     Step::wait(WaitKind::Balancer, format!("another healthy target in {balancer}, where it is the last"))
+}
+
+/// Deregistering from this group suspends its health checks, and only they replace a dead member.
+pub fn no_member_lies_dead(
+    context: &Context<'_, '_>,
+    examiner: &Examiner<'_>,
+    group: &Group,
+    instance: &Instance,
+) -> Flow<()> {
+    let is_suspect = |other: &&Instance| {
+        other.id != instance.id
+            && other.lifecycle == Lifecycle::InService
+            && !context.roll.is_leaving(&other.id)
+            && examiner.sickness(group.role, other).is_some()
+    };
+    let mut suspects = group.instances.iter().filter(|_| group.obeys_balancer_health).filter(is_suspect);
+    match suspects.find(|other| context.machine(&other.id).is_ok_and(|machine| machine == Machine::Terminated)) {
+        Some(dead) => Err(Step::wait(WaitKind::Capacity, format!("its group to replace {}, which is dead", dead.id))),
+        None => Ok(()),
+    }
 }

@@ -2,7 +2,7 @@
 
 use super::context::Context;
 use super::step::{Flow, Step};
-use crate::roll::action::{Action, Call, Outcome};
+use crate::roll::action::{Action, Call, CloudAction, Outcome};
 use crate::roll::event::Event;
 use crate::roll::ids::InstanceId;
 use crate::roll::state::Attempt;
@@ -38,6 +38,22 @@ impl Context<'_, '_> {
             Outcome::Unknown { .. } | Outcome::NotApplied { .. } => backoff(attempt),
         };
         if self.has_come(after(attempt.at, pause)) { Ok(()) } else { Err(waiting()) }
+    }
+
+    /// For a call that may be repeated. If it is in doubt, this opens once the cloud read would show
+    /// its effect, and returns true: the caller is to look before it repeats.
+    pub fn is_in_doubt(&self, call: &Call) -> Flow<bool> {
+        self.may_send(call)?;
+        let in_doubt = self.roll.ledger.attempt(call).is_some_and(|attempt| attempt.in_doubt);
+        if in_doubt { self.cloud_shows_call(call).map(|()| true) } else { Ok(false) }
+    }
+
+    /// Whether the latest attempt of the call was an action of this kind.
+    pub fn last_tried(&self, call: &Call, is_it: impl Fn(&CloudAction) -> bool) -> bool {
+        self.roll
+            .ledger
+            .attempt(call)
+            .is_some_and(|attempt| matches!(&attempt.action, Action::Cloud(action) if is_it(action)))
     }
 
     /// Opens unless the call is in flight.

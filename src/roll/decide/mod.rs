@@ -11,6 +11,7 @@ mod context;
 mod drain;
 mod driver;
 mod group;
+mod group_marks;
 mod pending;
 mod presence;
 mod replacement;

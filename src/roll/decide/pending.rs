@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use super::balancers::keeps_a_target;
+use super::balancers::{keeps_a_target, no_member_lies_dead};
 use super::budget::{can_spare, is_first_bastion, is_serving, validates};
 use super::context::{Context, Focus};
 use super::group::{awaits_canary_approval, is_proven, pass_checkpoints};
 use super::presence::{Presence, presence};
 use super::step::{Flow, Step};
 use super::stopwatch::Condition;
-use super::{replacement, tidy};
+use super::{group_marks, replacement};
 use crate::roll::action::{Call, CloudAction, ClusterAction};
 use crate::roll::event::{Baseline, Ending, Event, Method, State};
 use crate::roll::fleet::{Balancer, Group, Instance, Lifecycle, Process, Role};
@@ -41,10 +41,7 @@ pub fn step(context: &Context<'_, '_>, update: &Update) -> Flow {
 
 /// It is out of its group's count already, so it holds a surge slot whether or not one is free.
 pub fn adopt(context: &Context<'_, '_>, group: &Group, update: &Update, instance: &Instance) -> Flow {
-    // Right after an undo, a lagging read still shows the Standby that it ended.
-    if let Some(at) = context.roll.ledger.last_resize {
-        context.cloud_shows(at)?;
-    }
+    shows_it_put_back(context, update)?;
     // Only a surge shields the old node from scale-down.
     let shielded = context
         .examiner()?
@@ -54,10 +51,16 @@ pub fn adopt(context: &Context<'_, '_>, group: &Group, update: &Update, instance
     began(context, group, update, if ours { Method::InheritedSurge } else { Method::SetAside })
 }
 
+/// Right after an undo, a lagging read still shows the Standby or the deregistration that it ended.
+fn shows_it_put_back(context: &Context<'_, '_>, update: &Update) -> Flow<()> {
+    update.restored.map_or(Ok(()), |at| context.cloud_shows(at))
+}
+
 /// Takes a slot for the update at the head of the queue, if there is one to take.
 pub fn begin(context: &Context<'_, '_>, update: &Update) -> Flow {
     let (roll, group) = (context.roll, context.group(&update.group)?);
     let Some(instance) = group.instances.get(&update.instance) else { return Ok(Step::Idle) };
+    shows_it_put_back(context, update)?;
     let method = choose_method(context, group, instance)?;
     pass_checkpoints(roll)?;
     if let Some(process) = Process::NEEDED
@@ -74,7 +77,10 @@ pub fn begin(context: &Context<'_, '_>, update: &Update) -> Flow {
         validates(context, &context.examiner()?, group.role, None)?;
         keeps_a_target(context, group, instance)?;
     } else {
-        spared(context, group, update, |examiner| can_spare(context, examiner, group, update, instance))?;
+        spared(context, group, update, |examiner| {
+            no_member_lies_dead(context, examiner, group, instance)?;
+            can_spare(context, examiner, group, update, instance)
+        })?;
     }
     began(context, group, update, method)
 }
@@ -231,7 +237,7 @@ fn enter_standby(context: &Context<'_, '_>, group: &Group, instance: &Instance) 
             return context.send(ClusterAction::Mark { instance: id.clone(), node, marks });
         }
     }
-    tidy::hold_rebalancing(context, group)?;
+    group_marks::hold_rebalancing(context, group)?;
     context.may_send(&Call::EnterStandby(id.clone()))?;
     keeps_a_target(context, group, instance)?;
     context.fresh_cloud()?;

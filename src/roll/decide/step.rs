@@ -44,7 +44,7 @@ impl Step {
     }
 
     pub fn transition(update: &Update, to: State) -> Self {
-        Self::record(transition(update, to))
+        Self::record(Event::Transition { instance: update.instance.clone(), from: update.state, to, ending: None })
     }
 
     pub fn done(update: &Update, ending: Ending) -> Self {
@@ -59,8 +59,4 @@ impl Step {
     pub fn waits_for(&self, kind: WaitKind) -> bool {
         matches!(self, Self::Wait(wait) if wait.kind == kind)
     }
-}
-
-pub fn transition(update: &Update, to: State) -> Event {
-    Event::Transition { instance: update.instance.clone(), from: update.state, to, ending: None }
 }

@@ -7,7 +7,7 @@ use super::presence::{Presence, presence};
 use super::retire::Retirement;
 use super::step::{Flow, Step};
 use super::stopwatch::Condition;
-use super::{replacement, tidy, withdraw};
+use super::{balancers, group_marks, replacement, tidy, withdraw};
 use crate::roll::action::{Call, Via};
 use crate::roll::event::{Ending, Event, Method, State, Withdrawal};
 use crate::roll::fleet::{Group, Instance, Lifecycle};
@@ -17,7 +17,6 @@ use crate::roll::state::Update;
 use crate::roll::strategy::OnDrainTimeout;
 use crate::roll::time::Duration;
 use crate::roll::trouble::{Subject, WaitKind};
-use crate::roll::world::Machine;
 
 const PEER_DOWN: Duration = Duration::from_secs(30);
 
@@ -54,12 +53,15 @@ fn take_down(context: &Context<'_, '_>, group: &Group, update: &Update, instance
     if update.replaces_first() && new.is_none() {
         replacement::none_is_owed(context, group, update)?;
     }
-    tidy::hold_rebalancing(context, group)?;
+    group_marks::hold_rebalancing(context, group)?;
     let via = if instance.lifecycle == Lifecycle::Detached { Via::Ec2 } else { Via::Group };
     let retirement = Retirement { group, instance, via, with_pods: update.drain_forced };
     let next = |examiner: &Examiner<'_>| {
         new.map_or(Ok(()), |new| replacement::is_healthy(context, examiner, group, update, new))?;
-        no_member_lies_dead(context, examiner, group, update, instance)?;
+        if !update.replaces_first() {
+            let give_way = |blocked| withdraw::withdraw(context, update, Withdrawal::NoRoom).err().unwrap_or(blocked);
+            balancers::no_member_lies_dead(context, examiner, group, instance).map_err(give_way)?;
+        }
         if !retirement.has_cordoned(context, examiner) {
             tidy::stale_nodes_are_tainted(context, examiner, group.role)?;
             can_spare(context, examiner, group, update, instance)
@@ -104,34 +106,6 @@ fn reconsider(context: &Context<'_, '_>, group: &Group, update: &Update, blocked
         return blocked;
     }
     withdraw::withdraw(context, update, Withdrawal::NoRoom).err().unwrap_or(blocked)
-}
-
-/// Deregistering from this group suspends its health checks, and only they replace a dead member.
-fn no_member_lies_dead(
-    context: &Context<'_, '_>,
-    examiner: &Examiner<'_>,
-    group: &Group,
-    update: &Update,
-    instance: &Instance,
-) -> Flow<()> {
-    if !group.obeys_balancer_health || update.replaces_first() {
-        return Ok(());
-    }
-    let mut suspects = group.instances.iter().filter(|other| {
-        other.id != instance.id
-            && other.lifecycle == Lifecycle::InService
-            && !context.roll.is_leaving(&other.id)
-            && examiner.sickness(group.role, other).is_some()
-    });
-    let Some(dead) =
-        suspects.find(|other| context.machine(&other.id).is_ok_and(|machine| machine == Machine::Terminated))
-    else {
-        return Ok(());
-    };
-    if context.roll.ledger.deregistered.contains_key(&instance.id) {
-        withdraw::withdraw(context, update, Withdrawal::NoRoom)?;
-    }
-    Err(Step::wait(WaitKind::Capacity, format!("its group to replace {}, which is dead", dead.id)))
 }
 
 fn on_drain_timeout(context: &Context<'_, '_>, update: &Update, step: Step) -> Step {

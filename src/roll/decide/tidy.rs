@@ -1,14 +1,14 @@
-//! The marks that are no one step's own: placing them, and removing every mark no longer wanted.
+//! The sweep: taints and shields nodes, takes over a lost roll's marks, and removes those not wanted.
 
 use std::collections::BTreeSet;
 
 use super::context::Context;
 use super::driver::{Driver, Ran};
+use super::group_marks;
 use super::step::{Flow, Step};
-use super::withdraw::sizes_are_current;
-use crate::roll::action::{Action, Call, CloudAction, ClusterAction};
+use crate::roll::action::{Call, ClusterAction};
 use crate::roll::event::{Event, State};
-use crate::roll::fleet::{Group, GroupMarks, Lifecycle, Process, Role};
+use crate::roll::fleet::{GroupMarks, Lifecycle, Process, Role};
 use crate::roll::health::Examiner;
 use crate::roll::ids::{GroupName, InstanceId};
 use crate::roll::marks::Mark;
@@ -32,7 +32,7 @@ pub fn sweep(driver: &mut Driver<'_>, role: Option<Role>) -> Ran<bool> {
     }
     let groups: Vec<GroupName> = driver.roll().ledger.groups.keys().cloned().collect();
     for name in groups {
-        done &= driver.run(&Subject::GroupMarks(name.clone()), |context| group(context, &name))?;
+        done &= driver.run(&Subject::GroupMarks(name.clone()), |context| group_marks::release(context, &name))?;
     }
     Ok(done)
 }
@@ -94,7 +94,7 @@ fn marked_or_due(roll: &Roll, role: Option<Role>) -> BTreeSet<InstanceId> {
     due.chain(roll.ledger.nodes.keys()).cloned().collect()
 }
 
-fn is_live(roll: &Roll, update: &Update) -> bool {
+pub fn is_live(roll: &Roll, update: &Update) -> bool {
     roll.status == Status::Running
         && update.state != State::Done
         && update.withdrawal.is_none()
@@ -182,77 +182,4 @@ pub fn stale_nodes_are_tainted(context: &Context<'_, '_>, examiner: &Examiner<'_
             && examiner.host(id).is_some_and(|host| !roll.ledger.has_marked(id, &host.node.reference(), &taint))
     };
     if stale.any(lacks_it) { Err(Step::wait(WaitKind::Call, "the other stale nodes to be tainted")) } else { Ok(()) }
-}
-
-/// Rebalancing zones would terminate an instance without a drain.
-pub fn hold_rebalancing(context: &Context<'_, '_>, group: &Group) -> Flow<()> {
-    if group.spans_zones && !group.role.is_serial() { suspend(context, group, Process::AZRebalance) } else { Ok(()) }
-}
-
-/// Opens once the process is suspended, by the roll or by someone before it.
-pub fn suspend(context: &Context<'_, '_>, group: &Group, process: Process) -> Flow<()> {
-    let call = Call::Process(group.name.clone(), process);
-    let asked =
-        context.roll.ledger.attempt(&call).filter(|attempt| {
-            attempt.succeeded() && matches!(attempt.action, Action::Cloud(CloudAction::Suspend { .. }))
-        });
-    // Terraform and kOps reset suspended processes when they update a group.
-    let by_roll = asked.is_some() && (group.suspended.contains(&process) || context.cloud_shows_call(&call).is_err());
-    let by_others = group.suspended.contains(&process) && !group.marks.suspended.contains(&process);
-    if by_roll || by_others {
-        return Ok(());
-    }
-    context.fresh_cloud()?;
-    Err(context.send(CloudAction::Suspend { group: group.name.clone(), process })?)
-}
-
-fn group(context: &Context<'_, '_>, name: &GroupName) -> Flow {
-    let roll = context.roll;
-    let (Some(marks), Some(run)) = (roll.ledger.groups.get(name), roll.groups.get(name)) else { return Ok(Step::Idle) };
-    let is_stuck = |update: &Update| roll.given_up.contains_key(&Subject::Update(update.instance.clone()));
-    let undoing = || roll.in_flight(name).filter(|update| update.withdrawal.is_some());
-    let is_undoing = undoing().any(|update| !is_stuck(update));
-    let is_draining = || {
-        roll.in_flight(name).any(|update| {
-            is_live(roll, update)
-                && update.state == State::Terminating
-                && !roll.ledger.succeeded(&Call::Terminate(update.instance.clone()))
-        })
-    };
-    let is_out_of_service = |update: &Update| {
-        roll.ledger.deregistered.contains_key(&update.instance)
-            || update.replacement.as_ref().is_some_and(|surplus| roll.is_leaving(surplus))
-    };
-    for &process in &marks.suspended {
-        let wanted = match process {
-            Process::AZRebalance => is_undoing || (roll.status == Status::Running && !run.finished),
-            Process::HealthCheck => {
-                is_draining() || undoing().any(|update| !is_stuck(update) && is_out_of_service(update))
-            }
-            Process::Launch => undoing()
-                .any(|update| !is_stuck(update) && roll.ledger.succeeded(&Call::ExitStandby(update.instance.clone()))),
-            Process::Terminate | Process::AddToLoadBalancer => false,
-        };
-        if !wanted {
-            return context.send(CloudAction::Resume { group: name.clone(), process });
-        }
-    }
-    let Some(raised) = marks.raised_max.filter(|_| undoing().next().is_none()) else { return Ok(Step::Idle) };
-    context.may_send(&Call::Max(name.clone()))?;
-    sizes_are_current(context)?;
-    let group = context.group(name)?;
-    let restore = |to| Event::Attempted { action: CloudAction::RestoreMax { group: name.clone(), to }.into() };
-    Ok(Step::Record(if group.max != raised.to {
-        vec![restore(None)]
-    } else if group.desired <= raised.from {
-        vec![restore(Some(raised.from))]
-    } else {
-        // Lowering the maximum would make the group terminate an instance of its own choice.
-        let what = format!(
-            "group {name}: its maximum size stays at {} instead of {}, because it has grown",
-            raised.to, raised.from
-        );
-        let noted = roll.left_behind.contains(&what);
-        (!noted).then_some(Event::LeftBehind { what }).into_iter().chain([restore(None)]).collect()
-    }))
 }

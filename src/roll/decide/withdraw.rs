@@ -2,14 +2,15 @@
 
 use super::budget::is_serving;
 use super::context::{Context, Focus};
+use super::group_marks::{self, sizes_are_current};
 use super::presence::{Presence, presence};
 use super::replacement::{is_full, unclaimed};
 use super::retire::Retirement;
-use super::step::{Flow, Step, transition};
-use super::{pending, survey, tidy};
-use crate::roll::action::{Action, Call, CloudAction, Via};
+use super::step::{Flow, Step};
+use super::{pending, survey};
+use crate::roll::action::{Action, Call, CloudAction, Outcome, Via};
 use crate::roll::event::{Ending, Event, Loss, Method, State, Withdrawal};
-use crate::roll::fleet::{Group, Instance, Lifecycle, Process, RaisedMax};
+use crate::roll::fleet::{Balancer, Group, Instance, Lifecycle, Process};
 use crate::roll::health::{Examiner, shortfall};
 use crate::roll::ids::InstanceId;
 use crate::roll::marks::Mark;
@@ -66,20 +67,36 @@ pub fn withdraw(context: &Context<'_, '_>, update: &Update, why: Withdrawal) -> 
         }
         context.cloud_shows_call(&terminate)?;
     }
-    let mut events = vec![Event::Withdrawn { instance: update.instance.clone(), why }];
-    events.extend((update.state == State::Terminating).then(|| transition(update, State::Pending)));
-    Err(Step::Record(events))
+    Err(Step::record(Event::Withdrawn { instance: update.instance.clone(), why }))
 }
 
 /// The marks on its node are left to `tidy`, which no longer finds them wanted.
 pub fn undo(context: &Context<'_, '_>, update: &Update) -> Flow {
     let (id, ledger) = (&update.instance, &context.roll.ledger);
+    if update.state == State::Terminating {
+        return Ok(Step::transition(update, State::Pending));
+    }
     Call::all_for(id).iter().try_for_each(|call| context.is_settled(call))?;
     let group = context.group(&update.group)?;
     if ledger.succeeded(&Call::ExitStandby(id.clone())) {
         shed_surplus(context, group, update)?;
     } else if let Presence::Present(instance) = presence(context, group, id)? {
         if let Some(balancers) = ledger.deregistered.get(id) {
+            let (call, detail) = (Call::Register(id.clone()), context.detail(&group.name)?);
+            let is_listed = |balancer| {
+                detail
+                    .targets
+                    .get(balancer)
+                    .and_then(|targets| targets.get(id))
+                    .is_some_and(|state| *state != TargetState::Draining)
+            };
+            // A classic load balancer lists an instance that still drains, so there a look proves nothing.
+            if balancers.iter().all(|balancer| matches!(balancer, Balancer::TargetGroup(_)))
+                && context.is_in_doubt(&call)?
+                && balancers.iter().all(is_listed)
+            {
+                context.note_effect(call)?;
+            }
             return context.send(CloudAction::Register { instance: id.clone(), balancers: balancers.clone() });
         }
         leave_standby(context, group, update, instance)?;
@@ -137,28 +154,9 @@ fn leave_standby(context: &Context<'_, '_>, group: &Group, update: &Update, inst
         return Err(Step::wait(WaitKind::Turn, "another instance to be put back"));
     }
     context.may_send(&exit)?;
-    let raise = roll
-        .ledger
-        .attempt(&Call::Max(name.clone()))
-        .filter(|attempt| matches!(attempt.action, Action::Cloud(CloudAction::RaiseMax { .. })));
-    let raised = roll.ledger.groups.get(name).and_then(|marks| marks.raised_max);
-    let max = group
-        .max
-        .max(raised.filter(|_| raise.is_some_and(|attempt| attempt.succeeded())).map_or(0, |raised| raised.to));
-    let wanted = group.desired.saturating_add(instance.weight);
-    if wanted > max {
-        context.may_send(&Call::Max(name.clone()))?;
-        sizes_are_current(context)?;
-        let max = RaisedMax { from: raised.map_or(group.max, |raised| raised.from), to: wanted };
-        return Err(context.send(CloudAction::RaiseMax { group: name.clone(), max })?);
-    }
+    group_marks::make_room(context, group, group.desired.saturating_add(instance.weight))?;
     context.fresh_cloud()?;
     Err(context.send(CloudAction::ExitStandby { group: name.clone(), instance: id.clone() })?)
-}
-
-pub fn sizes_are_current(context: &Context<'_, '_>) -> Flow<()> {
-    context.roll.ledger.last_resize.map_or(Ok(()), |at| context.cloud_shows(at))?;
-    context.fresh_cloud()
 }
 
 /// Leaving Standby raised desired capacity by one. Opens once that is taken back.
@@ -174,7 +172,18 @@ fn shed_surplus(context: &Context<'_, '_>, group: &Group, update: &Update) -> Fl
     };
     let terminate = Call::Terminate(surplus.clone());
     context.is_settled(&terminate)?;
-    if roll.ledger.succeeded(&terminate) {
+    if let Some(attempt) = roll.ledger.attempt(&terminate).filter(|attempt| attempt.succeeded()) {
+        // Without a reply, the surplus may have died of something else, and with no decrement.
+        let is_higher = update.start.as_ref().is_some_and(|start| group.desired > start.baseline.desired);
+        if attempt.outcome == Some(Outcome::Observed) && (sizes_are_current(context).map(|()| is_higher))? {
+            return Err(leave_surplus(
+                update,
+                format!(
+                    "the desired capacity of group {} is {}, higher than before its surge",
+                    group.name, group.desired
+                ),
+            ));
+        }
         return Ok(());
     }
     match presence(context, group, surplus)? {
@@ -277,7 +286,7 @@ fn lower_desired(context: &Context<'_, '_>, group: &Group, update: &Update) -> F
     if ledger.succeeded(&lower) {
         return Ok(());
     }
-    tidy::suspend(context, group, Process::Launch)?;
+    group_marks::suspend(context, group, Process::Launch)?;
     context.cloud_shows_call(&Call::Process(name.clone(), Process::Launch))?;
     sizes_are_current(context)?;
     if let Some(Action::Cloud(CloudAction::LowerDesired { to, .. })) =

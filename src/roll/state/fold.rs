@@ -290,6 +290,7 @@ impl Roll {
         require(update.withdrawal.is_some() && update.state == State::Pending, "the update was not withdrawn")?;
         let fresh = Update {
             skips: update.skips,
+            restored: Some(at),
             ..Update::new(instance.clone(), update.group.clone(), update.reason.clone(), at)
         };
         if let Some(replacement) = std::mem::replace(update, fresh).replacement {

@@ -36,7 +36,7 @@ pub struct Attempt {
     pub failures: u32,
     pub refusals: u32,
     /// This or an earlier attempt may have taken effect unacknowledged.
-    in_doubt: bool,
+    pub in_doubt: bool,
 }
 
 impl Attempt {
@@ -107,7 +107,7 @@ impl Ledger {
         self.in_flight.remove(call);
         attempt.at = at;
         attempt.outcome = Some(outcome.clone());
-        attempt.in_doubt |= matches!(outcome, Outcome::Unknown { .. });
+        attempt.in_doubt = !attempt.succeeded() && (attempt.in_doubt || matches!(outcome, Outcome::Unknown { .. }));
         let count = |tally: u32, counts: bool| if counts { tally.saturating_add(1) } else { 0 };
         attempt.failures = count(attempt.failures, !attempt.succeeded());
         if !matches!(outcome, Outcome::NotApplied { .. }) {
@@ -133,10 +133,7 @@ impl Ledger {
             let _ = self.settle(&call, &outcome, &BTreeMap::new(), at);
         }
         // The clock may have jumped since, so reads are given their time to catch up again.
-        self.attempts
-            .values_mut()
-            .filter(|attempt| attempt.in_doubt && !attempt.succeeded())
-            .for_each(|attempt| attempt.at = at);
+        self.attempts.values_mut().filter(|attempt| attempt.in_doubt).for_each(|attempt| attempt.at = at);
         self.last_resize = self.last_resize.and(Some(at));
     }
 
@@ -192,10 +189,10 @@ impl Ledger {
             Action::Cloud(CloudAction::Deregister { instance, balancers }) => {
                 self.deregistered.entry(instance.clone()).or_default().extend(balancers.iter().cloned());
             }
-            Action::Cloud(CloudAction::Suspend { group, process }) => {
+            Action::Cloud(CloudAction::Suspend { group, process, .. }) => {
                 self.groups.entry(group.clone()).or_default().suspended.insert(*process);
             }
-            Action::Cloud(CloudAction::RaiseMax { group, max }) => {
+            Action::Cloud(CloudAction::RaiseMax { group, max, .. }) => {
                 self.groups.entry(group.clone()).or_default().raised_max = Some(*max);
             }
             _ => {}
@@ -221,7 +218,7 @@ impl Ledger {
             Action::Cloud(CloudAction::Register { instance, .. }) => {
                 self.deregistered.remove(instance);
             }
-            Action::Cloud(CloudAction::Resume { group, process }) => {
+            Action::Cloud(CloudAction::Resume { group, process, .. }) => {
                 self.groups.entry(group.clone()).or_default().suspended.remove(process);
             }
             Action::Cloud(CloudAction::RestoreMax { group, .. }) => {

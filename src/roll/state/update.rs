@@ -29,6 +29,8 @@ pub struct Update {
     pub drain_forced: bool,
     pub withdrawal: Option<Withdrawal>,
     pub skips: u32,
+    /// When it was last put back.
+    pub restored: Option<Timestamp>,
     /// The old instance is known to be gone.
     pub gone: bool,
     pub ending: Option<Ending>,
@@ -57,6 +59,7 @@ impl Update {
             drain_forced: false,
             withdrawal: None,
             skips: 0,
+            restored: None,
             gone: false,
             ending: None,
         }

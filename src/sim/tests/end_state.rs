@@ -21,8 +21,7 @@ impl Trial {
                 "rule 10: {name}"
             );
             // AWS cannot compare and swap, so a change made within a read's lag of ours can be lost.
-            let raced =
-                referee.lowered_desired.contains(&index) && referee.changes.iter().any(|change| change.1 == index);
+            let raced = referee.resized.contains(&index) && referee.changes.iter().any(|change| change.1 == index);
             if !noted && !raced && !referee.amnesia {
                 assert_eq!(
                     (group.desired, group.max),

@@ -11,6 +11,11 @@ use crate::roll::world::ReadError;
 use crate::sim::feed::Watch;
 use crate::sim::world::{Timer, World};
 
+/// With fewer than two workers, a disruption budget can rightly stop a roll for good.
+fn floor(world: &World, group: usize) -> u32 {
+    world.groups[group].min.max(world.groups[group].spec.size.clamp(1, 2))
+}
+
 impl Trial {
     fn note_change(&self, world: &World, group: usize) {
         let mut referee = self.network.referee.borrow_mut();
@@ -29,7 +34,7 @@ impl Trial {
     pub fn resize(&self, group: usize, by: i32) -> bool {
         let mut world = self.world();
         let desired = world.groups[group].desired.saturating_add_signed(by);
-        let allowed = (world.groups[group].min.max(1)..=world.groups[group].max).contains(&desired);
+        let allowed = (floor(&world, group)..=world.groups[group].max).contains(&desired);
         if allowed {
             self.note_change(&world, group);
             let size = &mut self.network.referee.borrow_mut().sizes[group];
@@ -202,7 +207,7 @@ impl Trial {
         let unshielded = truth.node.as_ref().is_none_or(|node| !node.marks.present.contains(&Mark::ScaleDownShield));
         let removable = !world.role(machine).is_serial()
             && truth.lifecycle == Some(Lifecycle::InService)
-            && world.groups[group].desired > world.groups[group].min.max(1);
+            && world.groups[group].desired > floor(&world, group);
         let removes = removable && unshielded && world.pods_on(machine).all(|pod| pod.workload.is_none());
         if removes {
             world.retire(machine);

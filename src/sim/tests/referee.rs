@@ -35,7 +35,7 @@ pub struct Referee {
     pub harm: BTreeMap<usize, Timestamp>,
     /// The roller lost events, and with them what it had done.
     pub amnesia: bool,
-    pub lowered_desired: BTreeSet<usize>,
+    pub resized: BTreeSet<usize>,
     /// Groups with AZRebalance suspended, and machines shielded from scale-down, before the roll.
     pub suspended_before: BTreeSet<usize>,
     pub shielded_before: BTreeSet<usize>,
@@ -131,16 +131,13 @@ impl Referee {
                 );
                 self.terminates(world, find(instance), *via);
             }
-            CloudAction::LowerDesired { group, .. } => {
-                _ = self.lowered_desired.insert(world.find_group(group).unwrap())
+            CloudAction::LowerDesired { group, .. } | CloudAction::RestoreMax { group, .. } => {
+                _ = self.resized.insert(world.find_group(group).unwrap())
             }
             CloudAction::Suspend { group, .. } | CloudAction::RaiseMax { group, .. } => {
                 self.in_selection(world, world.find_group(group).unwrap())
             }
-            CloudAction::ExitStandby { .. }
-            | CloudAction::Register { .. }
-            | CloudAction::Resume { .. }
-            | CloudAction::RestoreMax { .. } => {}
+            CloudAction::ExitStandby { .. } | CloudAction::Register { .. } | CloudAction::Resume { .. } => {}
         }
     }
 
@@ -282,7 +279,11 @@ impl Referee {
         let is_out =
             |index: usize| !is_available(world, index) || world.machines[index].lifecycle != Some(Lifecycle::InService);
         let earlier = world.members(group).find(|(index, _)| {
-            *index != machine && self.taken_out.contains(index) && is_out(*index) && !self.harm.contains_key(index)
+            *index != machine
+                && self.taken_out.contains(index)
+                && is_out(*index)
+                && !self.harm.contains_key(index)
+                && (world.machines[*index].doomed.is_none() || self.terminated.contains(index))
         });
         assert!(
             earlier.is_none(),

@@ -1,0 +1,126 @@
+//! What a roll changes on a group for a while: suspended processes and the maximum size.
+
+use super::context::Context;
+use super::step::{Flow, Step};
+use super::tidy::is_live;
+use crate::roll::action::{Call, CloudAction};
+use crate::roll::event::{Event, State};
+use crate::roll::fleet::{Group, Process, RaisedMax};
+use crate::roll::ids::GroupName;
+use crate::roll::state::{Roll, Status, Update};
+use crate::roll::trouble::Subject;
+
+/// Rebalancing zones would terminate an instance without a drain.
+pub fn hold_rebalancing(context: &Context<'_, '_>, group: &Group) -> Flow<()> {
+    if group.spans_zones && !group.role.is_serial() { suspend(context, group, Process::AZRebalance) } else { Ok(()) }
+}
+
+/// Opens once the process is suspended, by the roll or by someone before it.
+pub fn suspend(context: &Context<'_, '_>, group: &Group, process: Process) -> Flow<()> {
+    let call = Call::Process(group.name.clone(), process);
+    let (is_suspended, has_tag) = (group.suspended.contains(&process), group.marks.suspended.contains(&process));
+    let asked = context.last_tried(&call, |action| matches!(action, CloudAction::Suspend { .. }));
+    // Terraform and kOps reset suspended processes when they update a group.
+    let by_roll =
+        asked && context.roll.ledger.succeeded(&call) && (is_suspended || context.cloud_shows_call(&call).is_err());
+    if by_roll || (is_suspended && !has_tag) {
+        return Ok(());
+    }
+    let tagged = context.is_in_doubt(&call)? && has_tag;
+    if asked && tagged && is_suspended {
+        context.note_effect(call)?;
+    }
+    context.fresh_cloud()?;
+    Err(context.send(CloudAction::Suspend { group: group.name.clone(), process, tagged })?)
+}
+
+/// Opens once the group's maximum size allows a desired capacity of `wanted`.
+pub fn make_room(context: &Context<'_, '_>, group: &Group, wanted: u32) -> Flow<()> {
+    let (ledger, call) = (&context.roll.ledger, Call::Max(group.name.clone()));
+    let raised = ledger.groups.get(&group.name).and_then(|marks| marks.raised_max);
+    let acknowledged = ledger.succeeded(&call) && raised.is_some_and(|raised| raised.to >= wanted);
+    if group.max >= wanted || (acknowledged && context.cloud_shows_call(&call).is_err()) {
+        return Ok(());
+    }
+    let max = RaisedMax { from: raised.map_or(group.max, |raised| raised.from), to: wanted };
+    let tagged = context.is_in_doubt(&call)? && group.marks.raised_max == Some(max);
+    sizes_are_current(context)?;
+    Err(context.send(CloudAction::RaiseMax { group: group.name.clone(), max, tagged })?)
+}
+
+/// Opens on a read that shows every change of size that the roll has made.
+pub fn sizes_are_current(context: &Context<'_, '_>) -> Flow<()> {
+    context.roll.ledger.last_resize.map_or(Ok(()), |at| context.cloud_shows(at))?;
+    context.fresh_cloud()
+}
+
+/// Undoes whatever the group no longer needs.
+pub fn release(context: &Context<'_, '_>, name: &GroupName) -> Flow {
+    let roll = context.roll;
+    let Some(marks) = roll.ledger.groups.get(name) else { return Ok(Step::Idle) };
+    if let Some(&process) = marks.suspended.iter().find(|process| !stays_suspended(roll, name, **process)) {
+        return resume(context, context.group(name)?, process);
+    }
+    match marks.raised_max {
+        Some(raised) if roll.in_flight(name).all(|update| update.withdrawal.is_none()) => {
+            restore_max(context, context.group(name)?, raised)
+        }
+        _ => Ok(Step::Idle),
+    }
+}
+
+fn stays_suspended(roll: &Roll, name: &GroupName, process: Process) -> bool {
+    let is_stuck = |update: &Update| roll.given_up.contains_key(&Subject::Update(update.instance.clone()));
+    let mut undoing = roll.in_flight(name).filter(|update| update.withdrawal.is_some() && !is_stuck(update));
+    match process {
+        Process::AZRebalance => {
+            undoing.next().is_some()
+                || (roll.status == Status::Running && roll.groups.get(name).is_some_and(|run| !run.finished))
+        }
+        Process::HealthCheck => {
+            let is_draining = |update: &Update| {
+                is_live(roll, update)
+                    && update.state == State::Terminating
+                    && !roll.ledger.succeeded(&Call::Terminate(update.instance.clone()))
+            };
+            let is_out_of_service = |update: &Update| {
+                roll.ledger.deregistered.contains_key(&update.instance)
+                    || update.replacement.as_ref().is_some_and(|surplus| roll.is_leaving(surplus))
+            };
+            roll.in_flight(name).any(is_draining) || undoing.any(is_out_of_service)
+        }
+        Process::Launch => undoing.any(|update| roll.ledger.succeeded(&Call::ExitStandby(update.instance.clone()))),
+        Process::Terminate | Process::AddToLoadBalancer => false,
+    }
+}
+
+fn resume(context: &Context<'_, '_>, group: &Group, process: Process) -> Flow {
+    let call = Call::Process(group.name.clone(), process);
+    let asked = context.last_tried(&call, |action| matches!(action, CloudAction::Resume { .. }));
+    let resumed = asked && context.is_in_doubt(&call)? && !group.suspended.contains(&process);
+    if resumed && !group.marks.suspended.contains(&process) {
+        context.note_effect(call)?;
+    }
+    context.send(CloudAction::Resume { group: group.name.clone(), process, resumed })
+}
+
+fn restore_max(context: &Context<'_, '_>, group: &Group, raised: RaisedMax) -> Flow {
+    let (name, call) = (&group.name, Call::Max(group.name.clone()));
+    let asked = context.last_tried(&call, |action| matches!(action, CloudAction::RestoreMax { .. }));
+    if context.is_in_doubt(&call)? && asked && group.marks.raised_max.is_none() {
+        context.note_effect(call)?;
+    }
+    sizes_are_current(context)?;
+    let restore = |to| context.send(CloudAction::RestoreMax { group: name.clone(), to });
+    if group.max != raised.to {
+        return restore(None);
+    } else if group.desired <= raised.from {
+        return restore(Some(raised.from));
+    }
+    // Lowering the maximum would make the group terminate an instance of its own choice.
+    let what = format!(
+        "group {name}: its maximum size stays at {} instead of {}, because it has grown",
+        raised.to, raised.from
+    );
+    if context.roll.left_behind.contains(&what) { restore(None) } else { Ok(Step::record(Event::LeftBehind { what })) }
+}
