@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-OPTIMISED = ("--config", "profile.dev.package.noderoll.opt-level=2")
+OPTIMISED = ("--config", "profile.dev.package.mutants.opt-level=2")
 SLOW = ("campaign", "crash_at_any_point", "wherever_the_process_dies")
 
 
@@ -41,7 +41,9 @@ class Swaps:
 
     def apply(self, source: str, switch: str) -> tuple[str, int]:
         pattern = r"\s*".join(map(re.escape, re.findall(r"\w+|\S", self.old)))
-        return re.subn(pattern, lambda m: f"(if {switch} {{ {self.new} }} else {{ {m[0]} }})", source)
+        return re.subn(
+            pattern, lambda m: f"(if {switch} {{ {self.new} }} else {{ {m[0]} }})", source
+        )
 
 
 @dataclass(frozen=True)
@@ -141,7 +143,9 @@ def build(copy: Path) -> tuple[Path, Path]:
     for name in ("src", "migrations"):
         shutil.copytree(ROOT / name, copy / name)
     for name in ("Cargo.toml", "Cargo.lock"):
-        shutil.copy(ROOT / name, copy)
+        # Under another name, so that cargo never takes a mutant for the real build.
+        text = (ROOT / name).read_text().replace('name = "noderoll"', 'name = "mutants"')
+        (copy / name).write_text(text)
     for number, entry in enumerate(GUARDS):
         for edit in entry.edits:
             path = copy / "src" / f"{edit.file}.rs"
@@ -149,23 +153,30 @@ def build(copy: Path) -> tuple[Path, Path]:
             if count != 1:
                 sys.exit(f"{edit} fits {count} places; mend it in {__file__}")
             path.write_text(source)
-    with (copy / "src/main.rs").open("a") as main_file:
-        main_file.write(SWITCH)
+    main_file = copy / "src/main.rs"
+    main_file.write_text(f"#![allow(warnings)]\n{main_file.read_text()}{SWITCH}")
 
-    def built(name: str, *arguments: str) -> Path:
+    def built(*arguments: str) -> Path:
         target = Path(os.environ.get("CARGO_TARGET_DIR") or ROOT / "target").resolve()
-        flags = ("--locked", "--target-dir", str(target), "--message-format=json-render-diagnostics")
-        done = subprocess.run(["cargo", *arguments, *flags], cwd=copy, stdout=subprocess.PIPE, text=True, check=True)
-        executable = re.findall(r'"executable":"([^"]+)"', done.stdout)[-1]
-        # Moved, so that no mutant is left where the real binary is expected.
-        return Path(shutil.move(executable, copy / name))
+        flags = (
+            "--locked",
+            "--target-dir",
+            str(target),
+            "--message-format=json-render-diagnostics",
+        )
+        done = subprocess.run(
+            ["cargo", *arguments, *flags], cwd=copy, stdout=subprocess.PIPE, text=True, check=True
+        )
+        return Path(re.findall(r'"executable":"([^"]+)"', done.stdout)[-1])
 
-    return built("simulator", "test", "--no-run", *OPTIMISED), built("noderoll", "build")
+    return built("test", "--no-run", *OPTIMISED), built("build")
 
 
 def fails(number: int | None, *command: str | Path, **variables: str) -> bool:
     environment = os.environ | variables | {"NODEROLL_MUTANT": str(number), "RUST_BACKTRACE": "0"}
-    return subprocess.run(command, env=environment, capture_output=True, check=False).returncode in (1, 101)
+    return subprocess.run(
+        command, env=environment, capture_output=True, check=False
+    ).returncode in (1, 101)
 
 
 def main(wanted: list[str]) -> int:
@@ -184,9 +195,13 @@ def main(wanted: list[str]) -> int:
                 wrapper.write_text(f'#!/bin/sh\nNODEROLL_MUTANT={number} exec "{binary}" "$@"\n')
                 wrapper.chmod(0o700)
                 end_to_end = (ROOT / "tests/run", "e2e", "-x", "-k", entry.regressions[1])
-                noticed = fails(number, simulator, entry.regressions[0]) and fails(number, *end_to_end, NODEROLL=str(wrapper))
+                noticed = fails(number, simulator, entry.regressions[0]) and fails(
+                    number, *end_to_end, NODEROLL=str(wrapper)
+                )
             else:
-                noticed = fails(number, simulator, "sim::", *quick) or fails(number, simulator, *SLOW)
+                noticed = fails(number, simulator, "sim::", *quick) or fails(
+                    number, simulator, *SLOW
+                )
             print(f"{'noticed' if noticed else 'MISSED '}  {entry.name}", flush=True)
             missed += not noticed
     print(f"{missed} missed")

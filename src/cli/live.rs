@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use console::{Style, Term};
 
 use super::output::{canvas, has_live_view, tell};
-use super::render::{progress, waiting};
+use super::render::{progress, waited};
 use crate::roll::describe::printable;
 use crate::roll::event::State;
 use crate::roll::report::{Report, UpdateReport};
@@ -25,7 +25,7 @@ pub async fn show(report: impl Fn() -> Option<Report>) {
         if drawn.elapsed() >= REFRESH / 2
             && let Some(report) = report()
         {
-            draw(&report);
+            canvas().set_message(fitted(&report));
             drawn = Instant::now();
         }
     }
@@ -33,18 +33,18 @@ pub async fn show(report: impl Fn() -> Option<Report>) {
 
 pub fn finish(report: Option<&Report>) {
     if let Some(report) = report.filter(|_| has_live_view()) {
-        draw(report);
-        canvas().finish();
-        tell("");
+        // A finished bar is drawn again over whatever follows it, so the last frame is plain text.
+        canvas().finish_and_clear();
+        tell(&fitted(report));
     }
 }
 
-fn draw(report: &Report) {
+fn fitted(report: &Report) -> String {
     let (rows, columns) = Term::stderr().size();
     let lines = frame(report, usize::from(rows).saturating_sub(2));
     let fitted: Vec<_> =
         lines.iter().map(|line| console::truncate_str(line, usize::from(columns).saturating_sub(1), "…")).collect();
-    canvas().set_message(fitted.join("\n"));
+    fitted.join("\n")
 }
 
 fn frame(report: &Report, rows: usize) -> Vec<String> {
@@ -73,8 +73,9 @@ fn frame(report: &Report, rows: usize) -> Vec<String> {
         lines.push(format!("  {:width$}  {bar} {}/{}", printable(&group.instance_group), group.done, group.total));
         for update in updates {
             let colour = if update.state == State::Terminating { style.clone().yellow() } else { style.clone().cyan() };
-            lines.push(format!("    {} {}", printable(&update.instance), colour.apply_to(update.state)));
-            lines.extend(waiting(report, update).map(|wait| format!("      waits for {}", printable(&wait))));
+            let waited = waited(report, update).map(|waited| format!(", waiting {waited}")).unwrap_or_default();
+            lines.push(format!("    {} {}{waited}", printable(&update.instance), colour.apply_to(update.state)));
+            lines.extend(update.waiting_for.iter().map(|reason| format!("      for {}", printable(reason))));
         }
     }
     lines.truncate(rows.max(1));

@@ -112,13 +112,15 @@ pub fn progress(report: &Report) -> String {
     format!("{done} of {} done{}", report.updates.len(), left.unwrap_or_default())
 }
 
-pub fn waiting(report: &Report, update: &UpdateReport) -> Option<String> {
+/// How long a live runner has been at the update's present wait.
+pub fn waited(report: &Report, update: &UpdateReport) -> Option<String> {
+    let since = update.waiting_since.filter(|_| report.runner.is_some())?;
+    Some(spell(Duration::from_secs(report.as_of.duration_since(since).as_secs())))
+}
+
+fn waiting(report: &Report, update: &UpdateReport) -> Option<String> {
     let reason = update.waiting_for.as_ref()?;
-    let waited = update
-        .waiting_since
-        .filter(|_| report.runner.is_some())
-        .map(|since| Duration::from_secs(report.as_of.duration_since(since).as_secs()));
-    Some(waited.map_or_else(|| reason.clone(), |waited| format!("{reason} ({})", spell(waited))))
+    Some(waited(report, update).map_or_else(|| reason.clone(), |waited| format!("{reason} ({waited})")))
 }
 
 pub fn status(report: &Report) -> String {

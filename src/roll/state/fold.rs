@@ -10,7 +10,7 @@ use crate::roll::drift::Target;
 use crate::roll::event::{Charter, Ending, Entry, Event, Loss, PlannedGroup, State, Withdrawal};
 use crate::roll::ids::{GroupName, InstanceId, RollId};
 use crate::roll::time::Timestamp;
-use crate::roll::trouble::{Cause, Halt, Subject};
+use crate::roll::trouble::{Cause, Halt, Subject, WaitKind};
 
 #[derive(Debug, thiserror::Error)]
 #[error("the event \"{event}\" cannot apply: {why}")]
@@ -98,7 +98,13 @@ impl Roll {
     fn fold(&mut self, event: &Event, at: Timestamp) -> Folded {
         match event {
             // A reply may arrive after the roll has stopped.
-            Event::Settled { call, outcome, evictions } => self.ledger.settle(call, outcome, evictions, at),
+            Event::Settled { call, outcome, evictions } => {
+                self.ledger.settle(call, outcome, evictions, at)?;
+                if self.ledger.succeeded(call) {
+                    self.end_waits_for_calls();
+                }
+                Ok(())
+            }
             Event::Interrupted => {
                 self.interrupted = true;
                 Ok(())
@@ -315,6 +321,7 @@ impl Roll {
     /// After a crash the deadlines stand. After anything an operator saw, they start again.
     fn resume(&mut self, targets: &BTreeMap<GroupName, Target>, at: Timestamp) {
         self.ledger.doubt_calls_in_flight(at);
+        self.end_waits_for_calls();
         if self.status.is_active() && !self.interrupted {
             return;
         }
@@ -349,6 +356,14 @@ impl Roll {
 
     fn end_waits(&mut self, instance: &InstanceId) {
         self.deadlines.remove(&Subject::Update(instance.clone()));
+    }
+
+    /// Such a deadline is for one call or read, and the next one has its own.
+    fn end_waits_for_calls(&mut self) {
+        self.deadlines.retain(|_, waits| {
+            waits.remove(&WaitKind::Call);
+            !waits.is_empty()
+        });
     }
 
     fn update_mut(&mut self, instance: &InstanceId) -> Result<&mut Update, &'static str> {
