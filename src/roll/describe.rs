@@ -192,6 +192,7 @@ impl Display for Withdrawal {
             Self::Abort => "the roll is being aborted",
             Self::NoLongerStale => "it is no longer stale",
             Self::Skipped => "its drain timed out (--on-drain-timeout skip)",
+            Self::TakenBack => "someone else took it out of Standby",
             Self::NoRoom => "the cluster can no longer spare it",
         })
     }

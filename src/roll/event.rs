@@ -271,6 +271,8 @@ pub enum Withdrawal {
     Skipped,
     /// The budget no longer has the room that it began with.
     NoRoom,
+    /// Someone else took it out of Standby, so its surge starts again.
+    TakenBack,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]

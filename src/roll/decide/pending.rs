@@ -9,9 +9,9 @@ use super::group::{awaits_canary_approval, is_proven, pass_checkpoints};
 use super::presence::{Presence, presence};
 use super::step::{Flow, Step};
 use super::stopwatch::Condition;
-use super::{group_marks, replacement};
+use super::{group_marks, replacement, withdraw};
 use crate::roll::action::{Call, CloudAction, ClusterAction};
-use crate::roll::event::{Baseline, Ending, Event, Method, State};
+use crate::roll::event::{Baseline, Ending, Event, Method, State, Withdrawal};
 use crate::roll::fleet::{Balancer, Group, Instance, Lifecycle, Process, Role};
 use crate::roll::health::{Examiner, critical_daemons};
 use crate::roll::marks::Mark;
@@ -212,6 +212,8 @@ fn surge(context: &Context<'_, '_>, group: &Group, update: &Update, instance: &I
         context.note_effect(standby.clone())?;
     } else if update.method() == Some(Method::Surge) && !context.roll.ledger.succeeded(&standby) {
         return enter_standby(context, group, instance);
+    } else if context.persists(Condition::BackInService(instance.id.clone())).is_ok() {
+        withdraw::withdraw(context, update, Withdrawal::TakenBack)?;
     }
     let new = replacement::track(context, group, update)?;
     if new.is_none() {

@@ -21,6 +21,7 @@ pub enum Condition {
     LacksDaemon(Uid),
     Unlisted(InstanceId),
     OutsideItsGroup(InstanceId),
+    BackInService(InstanceId),
     GroupIsFull(InstanceId),
     Unlaunched(InstanceId),
     StaleNewcomer(InstanceId),

@@ -398,3 +398,24 @@ fn two_bastions_go_one_after_the_other() {
     blueprint.groups[0].size = 2;
     on(&blueprint, async |trial| trial.completes().await);
 }
+
+#[test]
+fn a_surge_that_someone_takes_out_of_standby_starts_again() {
+    let mut blueprint = workers(3);
+    blueprint.groups[0].leeway = 1;
+    on(&blueprint, async |trial| {
+        trial.kill_when(|world| world.machines.len() == 4).await;
+        let instance = trial
+            .world()
+            .machines
+            .iter()
+            .find(|machine| machine.lifecycle == Some(Lifecycle::Standby))
+            .unwrap()
+            .id
+            .clone();
+        trial.world().act(&CloudAction::ExitStandby { group: "nodes".into(), instance }).unwrap();
+        trial.network.referee.borrow_mut().sizes[0] = 4;
+        sleep(60.0).await;
+        trial.completes().await;
+    });
+}
