@@ -1,11 +1,12 @@
 //! Finding the API server, and keeping the credentials for it fresh.
 
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
+use tokio::task::JoinHandle;
 
 use super::errors::Failure;
 use crate::ports::with_causes;
@@ -25,7 +26,8 @@ pub struct KubeSource {
 
 pub struct Connection {
     source: KubeSource,
-    client: Mutex<(Client, Instant)>,
+    client: Arc<Mutex<Client>>,
+    reloading: Mutex<Option<JoinHandle<()>>>,
 }
 
 impl Connection {
@@ -33,7 +35,7 @@ impl Connection {
         let (client, context) = build(&source).await?;
         // Switching the current context in another terminal must not move a running roll.
         source.context = context;
-        Ok(Self { source, client: Mutex::new((client, Instant::now())) })
+        Ok(Self { source, client: Arc::new(Mutex::new(client)), reloading: Mutex::default() })
     }
 
     pub fn context(&self) -> Option<&str> {
@@ -41,7 +43,7 @@ impl Connection {
     }
 
     pub fn client(&self) -> Client {
-        self.client.lock().unwrap_or_else(PoisonError::into_inner).0.clone()
+        self.client.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     /// kube has no deadline of its own for a reply.
@@ -50,22 +52,23 @@ impl Connection {
         let result =
             reply.map_err(|_| Failure::NoReply(format!("no reply in {CALL_TIMEOUT:?}")))?.map_err(Failure::from);
         if result.as_ref().is_err_and(Failure::is_unauthenticated) {
-            self.reload().await;
+            self.reload();
         }
         result
     }
 
     /// kube refreshes no client certificate, and no token that names no expiry.
-    async fn reload(&self) {
-        {
-            let built = &mut self.client.lock().unwrap_or_else(PoisonError::into_inner).1;
-            if built.elapsed() < BETWEEN_RELOADS {
-                return;
-            }
-            *built = Instant::now();
-        }
-        if let Ok(Ok((client, _))) = tokio::time::timeout(CALL_TIMEOUT, build(&self.source)).await {
-            self.client.lock().unwrap_or_else(PoisonError::into_inner).0 = client;
+    /// In a task of its own, because a caller that has failed is usually dropped.
+    fn reload(&self) {
+        let mut reloading = self.reloading.lock().unwrap_or_else(PoisonError::into_inner);
+        if reloading.as_ref().is_none_or(JoinHandle::is_finished) {
+            let (source, shared) = (self.source.clone(), self.client.clone());
+            *reloading = Some(tokio::spawn(async move {
+                if let Ok((client, _)) = build(&source).await {
+                    *shared.lock().unwrap_or_else(PoisonError::into_inner) = client;
+                }
+                tokio::time::sleep(BETWEEN_RELOADS).await;
+            }));
         }
     }
 }

@@ -122,21 +122,6 @@ def test_cloudonly_rolls_in_order_with_the_api_down(bed):
     assert order == [bastion, groups[1], workers, workers]
 
 
-def test_credentials_that_expire_stop_the_roll_resumably(bed):
-    workers = clusters.stale_workers(bed)
-    before = checks.settings(bed)
-    run = bed.roll_into_a_drain()
-
-    bed.aws.faults.credentials_expired = True
-
-    run.expect(3, timeout=30)
-    assert "expired" in run.stderr.lower()
-    bed.aws.faults.credentials_expired = False
-    bed.kubelet.hold_pods = False
-    bed.resume().expect(0)
-    checks.assert_rolled(bed, before, workers)
-
-
 def test_a_node_that_is_not_ready_goes_first_though_its_pods_never_finish(bed):
     workers = clusters.stale_workers(bed)
     before = checks.settings(bed)

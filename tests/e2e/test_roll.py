@@ -106,3 +106,19 @@ def test_a_single_control_plane_node_stays_in_its_load_balancer_and_is_ridden_ou
     assert "downtime" in run.output
     assert "DeregisterTargets" not in bed.aws.calls
     checks.assert_rolled(bed, before, master)
+
+
+def test_the_old_node_and_its_replacement_are_shielded_from_scale_down_for_the_update(bed):
+    workers = clusters.stale_workers(bed)
+    before = checks.settings(bed)
+    run = bed.roll_into_a_drain()
+
+    shield = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+    nodes = [node["metadata"] for node in bed.kube.items("/api/v1/nodes")]
+    shielded = {node["name"] for node in nodes if shield in node.get("annotations", {})}
+    draining = bed.cloud.instances[bed.timeline.of("evicted")[0].instance]
+    assert shielded == {draining.node_name, bed.new(workers)[0].node_name}
+
+    bed.kubelet.hold_pods = False
+    run.expect(0)
+    checks.assert_rolled(bed, before, workers)

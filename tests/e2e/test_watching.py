@@ -111,3 +111,15 @@ def test_the_demo_can_be_interrupted_and_resumed(bed):
     bed.noderoll("resume", DEMO, env=nothing)
 
     assert states() == {"Done"}
+
+
+def test_a_tag_cannot_steer_the_terminal(bed):
+    workers = clusters.stale_workers(bed)
+    workers.tags["kops.k8s.io/instancegroup"] = "nodes\x9b2J\nforged"
+
+    outputs = [bed.roll().expect(0).output, bed.noderoll("status", CLUSTER).output]
+
+    for output in outputs:
+        assert "forged" in output
+        assert "\x9b" not in output
+        assert "\nforged" not in output

@@ -85,7 +85,8 @@ fn stays_suspended(roll: &Roll, name: &GroupName, process: Process) -> bool {
             };
             let is_out_of_service = |update: &Update| {
                 roll.ledger.deregistered.contains_key(&update.instance)
-                    || update.replacement.as_ref().is_some_and(|surplus| roll.is_leaving(surplus))
+                    || (update.replacement.is_some()
+                        && roll.ledger.succeeded(&Call::ExitStandby(update.instance.clone())))
             };
             roll.in_flight(name).any(is_draining) || undoing.any(is_out_of_service)
         }

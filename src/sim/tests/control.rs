@@ -3,6 +3,7 @@
 use super::rolling::{has_standby, is_draining, workers};
 use super::trial::{End, on, sleep};
 use crate::ports::{Holder, Lease};
+use crate::roll::action::Call;
 use crate::roll::event::Event;
 use crate::roll::fleet::Lifecycle;
 use crate::roll::state::Status;
@@ -26,6 +27,22 @@ fn nothing_starts_after_a_pause_at_any_moment() {
             trial.completes().await;
         });
     }
+}
+
+#[test]
+fn pause_returns_only_when_a_termination_on_its_way_has_arrived() {
+    on(&workers(2), async |trial| {
+        let is_termination =
+            |event: &Event| matches!(event, Event::Attempted { action } if matches!(action.call(), Call::Terminate(_)));
+        let pausing = async {
+            while !trial.network.journal.borrow().last().is_some_and(|entry| is_termination(&entry.event)) {
+                sleep(0.005).await;
+            }
+            trial.pause().await;
+            trial.lost_originals().len()
+        };
+        assert_eq!(tokio::join!(trial.run(), pausing), (End::Stopped(Status::Paused), 1));
+    });
 }
 
 #[test]

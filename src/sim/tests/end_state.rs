@@ -59,7 +59,7 @@ impl Trial {
             let (world, referee) = (self.world(), self.network.referee.borrow());
             for (index, machine) in world.machines.iter().enumerate().filter(|(_, machine)| machine.doomed.is_none()) {
                 let group = &world.groups[machine.group];
-                if referee.selected.contains(&group.spec.name.as_str().into()) {
+                if referee.selected.contains_key(&group.spec.name.as_str().into()) {
                     assert!(
                         machine.version == group.version && index >= referee.forced.min(referee.originals),
                         "{} is still stale",

@@ -3,6 +3,7 @@
 use fastrand::Rng;
 
 use super::network::Weather;
+use super::referee::is_surplus;
 use super::trial::{Trial, sleep};
 use crate::roll::event::{Entry, Event};
 use crate::roll::fleet::{Lifecycle, Process};
@@ -210,6 +211,10 @@ impl Trial {
             && world.groups[group].desired > floor(&world, group);
         let removes = removable && unshielded && world.pods_on(machine).all(|pod| pod.workload.is_none());
         if removes {
+            // Its decrement cannot be told from the one that the roller was about to make.
+            if is_surplus(&world, machine, &self.network.journal.borrow()) {
+                self.network.referee.borrow_mut().resized.insert(group);
+            }
             world.retire(machine);
             drop(world);
             self.resize(group, -1);

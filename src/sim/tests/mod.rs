@@ -1,11 +1,13 @@
 //! The real runner on the simulated world, judged from that world's ground truth.
 
 mod campaign;
+mod churn;
 mod control;
 mod crashes;
 mod end_state;
 mod faults;
 mod network;
+mod reads;
 mod referee;
 mod regressions;
 mod rolling;

@@ -9,11 +9,11 @@ use crate::roll::event::{Entry, Event};
 use crate::roll::fleet::{Lifecycle, Process};
 use crate::roll::ids::GroupName;
 use crate::roll::marks::Mark;
-use crate::roll::strategy::{OnDrainTimeout, Strategy};
+use crate::roll::strategy::{Budget, OnDrainTimeout, Strategy};
 use crate::roll::time::{Duration, Timestamp, after};
 use crate::roll::world::{Machine as Power, TargetState};
 use crate::sim::kube::GRACE;
-use crate::sim::world::{Effect, World};
+use crate::sim::world::{Effect, SimGroup, World};
 
 /// What others do is not held against the roller until any read is sure to show it.
 const UNSEEN: Duration = Duration::from_secs(25);
@@ -21,7 +21,8 @@ const UNSEEN: Duration = Duration::from_secs(25);
 #[derive(Default)]
 pub struct Referee {
     pub strategy: Strategy,
-    pub selected: BTreeSet<GroupName>,
+    /// With the number of instances that each had when the roll was planned.
+    pub selected: BTreeMap<GroupName, u32>,
     /// `--force` covers the machines below this index.
     pub forced: usize,
     pub paused: bool,
@@ -106,6 +107,10 @@ impl Referee {
 
     fn judge_cloud(&mut self, world: &World, action: &CloudAction, journal: &[Entry]) {
         let find = |id| world.find_machine(id).unwrap();
+        if let CloudAction::LowerDesired { group, .. } = action {
+            let may_launch = !world.groups[world.find_group(group).unwrap()].suspended.contains(&Process::Launch);
+            assert!(!may_launch || self.amnesia, "rule 9: lowered the desired capacity of {group} while it may launch");
+        }
         match action {
             CloudAction::EnterStandby { instance, .. } => self.surges(world, find(instance)),
             CloudAction::Deregister { instance, .. } => {
@@ -173,9 +178,13 @@ impl Referee {
         size.saturating_sub(present.count() as u32)
     }
 
+    fn budget(&self, group: &SimGroup) -> Budget {
+        self.strategy.budget(group.spec.role, self.selected[&group.spec.name.as_str().into()])
+    }
+
     fn in_selection(&self, world: &World, group: usize) {
         let name = &world.groups[group].spec.name;
-        assert!(self.selected.contains(&name.as_str().into()), "rule 3: touched {name}, which is not selected");
+        assert!(self.selected.contains_key(&name.as_str().into()), "rule 3: touched {name}, which is not selected");
     }
 
     /// A group whose target moves later does not count as unrolled.
@@ -185,7 +194,9 @@ impl Referee {
             let stale_left = world
                 .members(index)
                 .any(|(machine, truth)| machine < self.originals && truth.doomed.is_none() && is_stale(machine));
-            if !stale_left || self.was_ever_changed(index) || !self.selected.contains(&group.spec.name.as_str().into())
+            if !stale_left
+                || self.was_ever_changed(index)
+                || !self.selected.contains_key(&group.spec.name.as_str().into())
             {
                 self.rolled_once.insert(index);
             }
@@ -231,8 +242,7 @@ impl Referee {
             assert!(down <= 1, "rule 2: {verb} {id}, leaving {down} members down");
             self.after_settling(world, machine, peers());
         } else if is_available(world, machine) && !self.is_excused(world, machine) && !surplus {
-            let (short, budget) =
-                (self.missing(world, group, Some(machine)), self.strategy.budget(role, world.groups[group].spec.size));
+            let (short, budget) = (self.missing(world, group, Some(machine)), self.budget(&world.groups[group]));
             assert!(
                 short <= budget.unavailable || self.amnesia,
                 "rule 6: {verb} {id}, leaving {short} unavailable of {}",
@@ -301,7 +311,7 @@ impl Referee {
             *index != machine && other.doomed.is_none() && other.lifecycle.as_ref().is_some_and(Lifecycle::is_set_aside)
         });
         assert!(
-            self.amnesia || (aside.count() as u32) < self.strategy.budget(role, group.spec.size).surge,
+            self.amnesia || (aside.count() as u32) < self.budget(group).surge,
             "rule 6: {} is over its surge",
             group.spec.name
         );
@@ -412,7 +422,7 @@ fn is_journaled(effect: &Effect, journal: &[Entry]) -> bool {
 }
 
 /// The roller says that it is removing this instance to undo a surge. `terminates` checks that.
-fn is_surplus(world: &World, machine: usize, journal: &[Entry]) -> bool {
+pub fn is_surplus(world: &World, machine: usize, journal: &[Entry]) -> bool {
     let id = &world.machines[machine].id;
     let owner = journal.iter().rev().find_map(|entry| match &entry.event {
         Event::ReplacementClaimed { instance, replacement } if replacement == id => Some(instance),

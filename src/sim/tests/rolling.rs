@@ -4,13 +4,12 @@ use std::cell::Cell;
 
 use super::trial::{End, Trial, on, sleep};
 use crate::roll::action::{Action, CloudAction, Eviction};
-use crate::roll::event::{Ending, Event};
+use crate::roll::event::Event;
 use crate::roll::fleet::{Lifecycle, Role};
-use crate::roll::marks::Mark;
 use crate::roll::state::Status;
-use crate::roll::strategy::{Amount, OnTargetChange};
+use crate::roll::strategy::Amount;
 use crate::roll::time::Duration;
-use crate::roll::world::{ReadError, TargetState};
+use crate::roll::world::ReadError;
 use crate::sim::blueprint::{Blueprint, GroupSpec, Workload};
 use crate::sim::world::World;
 
@@ -40,7 +39,7 @@ fn terminations(trial: &Trial) -> Vec<usize> {
     terminated.map(|id| trial.world().find_machine(&id).unwrap()).collect()
 }
 
-async fn completes_with(trial: &Trial, meanwhile: impl Future<Output = ()>) {
+pub async fn completes_with(trial: &Trial, meanwhile: impl Future<Output = ()>) {
     assert_eq!(trial.run_with(meanwhile).await, End::Stopped(Status::Completed));
     trial.assert_rolled().await;
 }
@@ -199,88 +198,6 @@ fn worker_groups_overlap_only_as_far_as_parallel_groups_allows() {
 }
 
 #[test]
-fn an_instance_or_its_node_may_vanish_at_any_moment() {
-    for (moment, only_the_node) in (0..60).step_by(3).flat_map(|moment| [(moment, false), (moment, true)]) {
-        on(&workers(2), async |trial| {
-            completes_with(trial, async {
-                sleep(moment.into()).await;
-                trial.network.referee.borrow_mut().harm.insert(0, trial.now());
-                if only_the_node { trial.world().delete_node(0) } else { trial.world().power_off(0) }
-            })
-            .await;
-        });
-    }
-}
-
-#[test]
-fn a_scale_in_owes_no_replacement_and_a_scale_out_survives() {
-    for by in [-1, 1] {
-        let mut blueprint = workers(4);
-        blueprint.groups[0].leeway = 2;
-        on(&blueprint, async |trial| {
-            completes_with(trial, async {
-                trial.until(|world| world.machines.len() == 6).await;
-                assert!(trial.resize(0, by));
-            })
-            .await;
-            let unowed =
-                trial.roll().updates.values().filter(|update| update.ending == Some(Ending::NoReplacementOwed)).count();
-            assert_eq!((trial.world().groups[0].desired as i32, unowed), (4 + by, usize::from(by < 0)));
-        });
-    }
-}
-
-#[test]
-fn a_moved_target_is_followed_on_request_even_in_a_finished_role() {
-    on(&Blueprint::kops(2), async |trial| {
-        trial.strategy().on_target_change = OnTargetChange::Follow;
-        completes_with(trial, async {
-            trial.until(has_standby).await;
-            trial.set_version(1, 3);
-            trial.set_version(4, 3);
-        })
-        .await;
-    });
-}
-
-#[test]
-fn an_outage_of_minutes_is_ridden_out_and_never_read_as_gone_or_healthy() {
-    for cloud in [false, true] {
-        on(&workers(3), async |trial| {
-            completes_with(trial, async {
-                trial.until(is_draining).await;
-                let error = Some(ReadError::Unavailable("timed out".into()));
-                if cloud {
-                    trial.network.weather.borrow_mut().cloud_error = error
-                } else {
-                    trial.network.weather.borrow_mut().cluster_error = error
-                }
-                sleep(600.0).await;
-                assert_eq!(trial.lost_originals(), [0; 0]);
-                trial.heal();
-            })
-            .await;
-        });
-    }
-}
-
-#[test]
-fn a_watch_that_is_far_behind_is_overruled_by_the_live_read() {
-    on(&Blueprint::kops(2), async |trial| {
-        trial.selection.borrow_mut().instance_groups = ["control-plane-a".into()].into();
-        trial.network.weather.borrow_mut().watch_lag = 300.0;
-        trial.set_ready(2, false);
-        sleep(60.0).await;
-        completes_with(trial, async {
-            sleep(200.0).await;
-            assert_eq!(trial.lost_originals(), [0; 0]);
-            trial.heal();
-        })
-        .await;
-    });
-}
-
-#[test]
 fn hooks_and_deregistration_longer_than_the_timeout_get_deadlines_that_fit() {
     let mut blueprint = workers(2);
     let group = &mut blueprint.groups[0];
@@ -288,19 +205,6 @@ fn hooks_and_deregistration_longer_than_the_timeout_get_deadlines_that_fit() {
     on(&blueprint, async |trial| {
         trial.strategy().validation_timeout = Duration::from_mins(1);
         trial.completes().await;
-    });
-}
-
-#[test]
-fn a_dead_replacement_sends_the_update_back_to_await_another() {
-    on(&workers(2), async |trial| {
-        trial.strategy().max_surge = Amount::Count(0);
-        completes_with(trial, async {
-            trial.until(|world| world.machines.len() == 3 && world.is_working(2)).await;
-            trial.world().power_off(2);
-        })
-        .await;
-        assert!(trial.story().contains("Validating -> AwaitingReplacement"));
     });
 }
 
@@ -318,81 +222,6 @@ fn a_ready_node_whose_system_pod_restarts_keeps_its_surge() {
 }
 
 #[test]
-fn a_stale_node_that_someone_cordons_does_not_block_the_window() {
-    on(&workers(3), async |trial| {
-        completes_with(trial, async {
-            trial.until(has_standby).await;
-            let serving = trial
-                .world()
-                .machines
-                .iter()
-                .position(|machine| machine.lifecycle == Some(Lifecycle::InService))
-                .unwrap();
-            trial.world().change_node(serving, |node| _ = node.marks.present.insert(Mark::Cordon));
-        })
-        .await;
-    });
-}
-
-#[test]
-fn a_process_that_someone_resumes_in_mid_roll_is_suspended_again() {
-    let mut blueprint = workers(3);
-    blueprint.groups[0].zones = 2;
-    on(&blueprint, async |trial| {
-        trial.kill_when(has_standby).await;
-        trial.world().groups[0].suspended.clear();
-        trial.world().reconcile(0);
-        sleep(60.0).await;
-        trial.completes().await;
-    });
-}
-
-#[test]
-fn a_target_that_someone_registers_again_is_deregistered_again() {
-    let mut blueprint = workers(3);
-    (blueprint.groups[0].has_balancer, blueprint.groups[0].up_to_date) = (true, 2);
-    on(&blueprint, async |trial| {
-        trial.strategy().max_surge = Amount::Count(0);
-        trial.kill_when(|world| world.machines[2].target == Some(TargetState::Draining)).await;
-        sleep(60.0).await;
-        trial.world().machine_mut(2).target = Some(TargetState::Healthy);
-        trial.completes().await;
-    });
-}
-
-#[test]
-fn a_draining_member_gives_way_to_a_peer_that_dies() {
-    for role in [Role::ControlPlane, Role::Node] {
-        let mut blueprint = workers(2);
-        blueprint.groups.insert(
-            0,
-            GroupSpec { has_balancer: true, obeys_balancer_health: true, ..GroupSpec::new("balanced", role, 3) },
-        );
-        blueprint.groups[0].timings.deregistration = 120.0;
-        on(&blueprint, async |trial| {
-            trial.strategy().max_surge = Amount::Count(0);
-            completes_with(trial, async {
-                trial
-                    .until(|world| world.machines.iter().any(|machine| machine.target == Some(TargetState::Draining)))
-                    .await;
-                let peer = trial
-                    .world()
-                    .machines
-                    .iter()
-                    .position(|machine| machine.target == Some(TargetState::Healthy))
-                    .unwrap();
-                trial.world().power_off(peer);
-            })
-            .await;
-            assert!(trial.events().iter().any(|event| matches!(
-                event,
-                Event::Attempted { action: Action::Cloud(CloudAction::Register { .. }) }
-            )));
-        });
-    }
-}
-
-#[test]
 fn two_bastions_go_one_after_the_other() {
     let mut blueprint = Blueprint::kops(1);
     blueprint.groups[0].size = 2;
@@ -400,22 +229,15 @@ fn two_bastions_go_one_after_the_other() {
 }
 
 #[test]
-fn a_surge_that_someone_takes_out_of_standby_starts_again() {
-    let mut blueprint = workers(3);
-    blueprint.groups[0].leeway = 1;
+fn when_many_workers_are_down_they_still_go_a_window_at_a_time() {
+    let mut blueprint = Blueprint { workloads: Vec::new(), ..workers(5) };
+    blueprint.groups[0].up_to_date = 1;
     on(&blueprint, async |trial| {
-        trial.kill_when(|world| world.machines.len() == 4).await;
-        let instance = trial
-            .world()
-            .machines
-            .iter()
-            .find(|machine| machine.lifecycle == Some(Lifecycle::Standby))
-            .unwrap()
-            .id
-            .clone();
-        trial.world().act(&CloudAction::ExitStandby { group: "nodes".into(), instance }).unwrap();
-        trial.network.referee.borrow_mut().sizes[0] = 4;
-        sleep(60.0).await;
-        trial.completes().await;
+        (1..5).for_each(|machine| trial.set_ready(machine, false));
+        completes_with(trial, async {
+            trial.until(|world| world.machines.len() > 5 && world.is_working(5)).await;
+            assert_eq!(trial.lost_originals().len(), 1);
+        })
+        .await;
     });
 }

@@ -139,7 +139,11 @@ impl Trial {
         let opening = planner.opening(&plan, "tester".into(), Access::default());
         let mut referee = self.network.referee.borrow_mut();
         (referee.selected, referee.forced) = (
-            plan.groups.iter().filter(|group| group.selected).map(|group| group.name.clone()).collect(),
+            plan.groups
+                .iter()
+                .filter(|group| group.selected)
+                .map(|group| (group.name.clone(), group.instances))
+                .collect(),
             if selection.force { self.world().machines.len() } else { 0 },
         );
         Some((plan, opening))

@@ -19,6 +19,8 @@ class Faults:
     # The next call of each of these actions takes effect, and its connection closes unanswered.
     lose_reply: set[str] = field(default_factory=set)
     credentials_expired: bool = False
+    # Access keys that have expired while others still work.
+    expired_keys: set[str] = field(default_factory=set)
 
 
 class Endpoint:
@@ -39,11 +41,11 @@ class Endpoint:
         self._server.shutdown()
         self._server.server_close()
 
-    def answer(self, call: Call) -> tuple[int, bytes] | None:
+    def answer(self, call: Call, authorization: str) -> tuple[int, bytes] | None:
         with self._cloud.lock:
             self.calls.append(call.action)
             try:
-                self._admit(call)
+                self._admit(call, authorization)
                 result = self._perform(call)
             except AwsError as error:
                 return call.reply(error)
@@ -52,9 +54,10 @@ class Endpoint:
                 return None
         return call.reply(result)
 
-    def _admit(self, call: Call) -> None:
+    def _admit(self, call: Call, authorization: str) -> None:
         ec2 = call.service.name == "ec2"
-        if self.faults.credentials_expired:
+        key = authorization.partition("Credential=")[2].partition("/")[0]
+        if self.faults.credentials_expired or key in self.faults.expired_keys:
             if ec2:
                 raise AwsError("RequestExpired", "Request has expired.")
             message = "The security token included in the request is expired"
@@ -104,7 +107,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         length = int(self.headers.get("Content-Length", 0))
         body = self.rfile.read(length)
-        reply = self.server.endpoint.answer(Call(body)) if 0 < length == len(body) else None
+        signed = self.headers.get("Authorization", "")
+        whole = 0 < length == len(body)
+        reply = self.server.endpoint.answer(Call(body), signed) if whole else None
         if reply is None:
             self.close_connection = True
             return

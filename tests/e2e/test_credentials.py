@@ -1,0 +1,108 @@
+"""Credentials that run out in mid-roll, and secrets that must stay out of the output."""
+
+import json
+
+import yaml
+
+from testbed import checks, clusters
+from testbed.bed import CLUSTER
+
+SECRETS = "/api/v1/namespaces/kube-system/secrets"
+
+
+def use_plugin(bed, script):
+    """Makes the kubeconfig get its token from a shell script."""
+    path = bed.folder / "kubeconfig"
+    config = yaml.safe_load(path.read_text())
+    plugin = {
+        "apiVersion": "client.authentication.k8s.io/v1",
+        "command": "/bin/sh",
+        "args": ["-c", script],
+        "env": [{"name": "PASSWORD", "value": "secret-in-the-environment"}],
+        "interactiveMode": "Never",
+    }
+    config["users"][0]["user"] = {"exec": plugin}
+    path.write_text(yaml.safe_dump(config))
+
+
+def issue(path, token):
+    kind = {"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential"}
+    path.write_text(json.dumps({**kind, "status": {"token": token}}))
+
+
+def test_credentials_that_expire_stop_the_roll_resumably(bed):
+    workers = clusters.stale_workers(bed)
+    before = checks.settings(bed)
+    run = bed.roll_into_a_drain()
+
+    bed.aws.faults.credentials_expired = True
+
+    run.expect(3, timeout=30)
+    assert "expired" in run.stderr.lower()
+    bed.aws.faults.credentials_expired = False
+    bed.kubelet.hold_pods = False
+    bed.resume().expect(0)
+    checks.assert_rolled(bed, before, workers)
+
+
+def test_a_credentials_file_that_is_renewed_is_read_again(bed):
+    workers = clusters.stale_workers(bed)
+    before = checks.settings(bed)
+    file = bed.folder / "credentials"
+    profile = "[default]\naws_access_key_id = {}\naws_secret_access_key = very-secret\n"
+    file.write_text(profile.format("FIRST"))
+    bed.kubelet.hold_pods = True
+    keys = dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"))
+    run = bed.roll(env={**keys, "AWS_SHARED_CREDENTIALS_FILE": str(file), "NODEROLL_LOG": "trace"})
+    run.until("a drain", lambda: bed.timeline.of("evicted"))
+
+    file.write_text(profile.format("SECOND"))
+    bed.aws.faults.expired_keys.add("FIRST")
+    bed.kubelet.hold_pods = False
+
+    run.expect(0)
+    checks.assert_rolled(bed, before, workers)
+    assert "very-secret" not in run.output + json.dumps(bed.history())
+
+
+def test_a_revoked_plugin_token_is_replaced_by_running_the_plugin_again(bed, token):
+    workers = clusters.stale_workers(bed)
+    before = checks.settings(bed)
+    bed.kube.create(SECRETS, {"metadata": {"name": "anchor"}})
+    anchor = {"apiVersion": "v1", "kind": "Secret", "name": "anchor"}
+    account = "/api/v1/namespaces/kube-system/serviceaccounts/noderoll/token"
+    revocable = bed.kube.create(account, {"spec": {"boundObjectRef": anchor}})["status"]["token"]
+    credential, runs = bed.folder / "credential", bed.folder / "plugin-runs"
+    issue(credential, revocable)
+    use_plugin(bed, f"echo >> {runs}; cat {credential}")
+    run = bed.roll_into_a_drain()
+    runs_at_first = runs.read_text()
+
+    issue(credential, token)
+    bed.kube.delete(f"{SECRETS}/anchor")
+    run.until("the plugin to run again", lambda: runs.read_text() != runs_at_first)
+    bed.kubelet.hold_pods = False
+
+    run.expect(0)
+    checks.assert_rolled(bed, before, workers)
+
+
+def test_a_failing_plugin_is_quoted_without_its_secrets(bed):
+    clusters.stale_workers(bed)
+    use_plugin(bed, "echo secret-on-stdout; echo log in first >&2; exit 1")
+
+    run = bed.noderoll("roll", CLUSTER, "--yes", code=2)
+
+    assert "log in first" in run.stderr
+    assert "secret-" not in run.output
+    checks.assert_untouched(bed)
+
+
+def test_a_kubeconfig_that_does_not_parse_is_not_quoted(bed):
+    clusters.stale_workers(bed)
+    (bed.folder / "kubeconfig").write_text("users:\n- user: {token: secret-token}\n  name: [\n")
+
+    run = bed.noderoll("plan", CLUSTER, code=2)
+
+    assert "kubeconfig" in run.stderr
+    assert "secret-token" not in run.output
