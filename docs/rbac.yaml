@@ -23,6 +23,10 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
+  # For preflight, which warns of pods that a volume ties to a zone.
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [list]
   # Its UID tells this cluster from every other.
   - apiGroups: [""]
     resources: [namespaces]

@@ -1,7 +1,7 @@
 //! Finding the cluster's Auto Scaling groups, and reading them.
 
 use std::cell::Cell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use aws_sdk_autoscaling::types::{self as sdk, AutoScalingGroup, Filter};
 
@@ -102,7 +102,8 @@ fn convert(
         max: size(group.max_size()),
         desired: size(group.desired_capacity()),
         target: templates.target(group),
-        spans_zones: group.availability_zones().iter().collect::<BTreeSet<_>>().len() > 1,
+        zones: group.availability_zones().iter().cloned().collect(),
+        other_roller_tag: tags.of_another_roller().map(str::to_owned),
         obeys_balancer_health: group.health_check_type().is_some_and(|checks| checks.contains("ELB")),
         balancers: target_groups.chain(group.load_balancer_names().iter().cloned().map(Balancer::Classic)).collect(),
         suspended: group
@@ -119,6 +120,8 @@ fn instance(instance: &sdk::Instance) -> Option<Instance> {
     Some(Instance {
         id: instance.instance_id()?.into(),
         instance_type: instance.instance_type().unwrap_or_default().to_owned(),
+        zone: instance.availability_zone().unwrap_or_default().to_owned(),
+        protected: instance.protected_from_scale_in() == Some(true),
         lifecycle: match instance.lifecycle_state().map_or("unknown", |state| state.as_str()) {
             "Pending" | "Pending:Wait" | "Pending:Proceed" => Lifecycle::Pending,
             "InService" => Lifecycle::InService,

@@ -13,6 +13,7 @@ use crate::roll::time::Timestamp;
 use crate::roll::world::{Machine, ReadError};
 
 const DETACHED_FROM: &str = "kops.k8s.io/detached-from-asg";
+const UPGRADE_STATE: &str = "upgrademgr.keikoproj.io/state";
 const VALUES_PER_FILTER: usize = 200;
 
 fn filter(name: &str, values: impl IntoIterator<Item = impl ToString>) -> Filter {
@@ -62,6 +63,12 @@ pub async fn detached(clients: &Clients, cluster: &str) -> Result<BTreeMap<Group
             let loose = Instance {
                 id: id.into(),
                 instance_type,
+                zone: instance
+                    .placement()
+                    .and_then(|placement| placement.availability_zone())
+                    .unwrap_or_default()
+                    .to_owned(),
+                protected: false,
                 lifecycle: Lifecycle::Detached,
                 healthy: true,
                 source: None,
@@ -71,4 +78,13 @@ pub async fn detached(clients: &Clients, cluster: &str) -> Result<BTreeMap<Group
         }
     }
     Ok(by_group)
+}
+
+pub async fn claimed_by_upgrade_manager(clients: &Clients) -> Result<BTreeSet<InstanceId>, ReadError> {
+    let found =
+        describe(clients, vec![filter("tag-key", [UPGRADE_STATE]), filter("instance-state-name", ["running"])]).await?;
+    let in_progress = |instance: &&Ec2Instance| {
+        instance.tags().iter().any(|tag| (tag.key(), tag.value()) == (Some(UPGRADE_STATE), Some("in-progress")))
+    };
+    Ok(found.iter().filter(in_progress).filter_map(|instance| Some(instance.instance_id()?.into())).collect())
 }

@@ -6,6 +6,7 @@ mod clients;
 mod errors;
 mod groups;
 mod machines;
+mod preflight;
 mod tags;
 mod templates;
 
@@ -23,6 +24,7 @@ use crate::ports::{Cloud, EffectError};
 use crate::roll::action::CloudAction;
 use crate::roll::fleet::Group;
 use crate::roll::ids::{ClusterName, GroupName, RollId};
+use crate::roll::preflight::CloudFacts;
 use crate::roll::world::{CloudScope, CloudView, Delays, GroupDetail, ReadError};
 
 const GROUPS_AT_ONCE: usize = 4;
@@ -52,6 +54,11 @@ impl Aws {
 
     pub fn region(&self) -> String {
         self.clients.borrow().region.clone()
+    }
+
+    /// `groups` are those with something to replace.
+    pub async fn preflight(&self, groups: &[&GroupName]) -> CloudFacts {
+        preflight::facts(&*self.clients().await, groups).await
     }
 
     /// The SDK reads a credentials file once, and tools that renew a session rewrite it.

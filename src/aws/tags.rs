@@ -57,6 +57,13 @@ impl Tags<'_> {
             .find_map(|key| self.get(key))
     }
 
+    pub fn of_another_roller(&self) -> Option<&str> {
+        self.0
+            .keys()
+            .copied()
+            .find(|key| key.starts_with("eks-rolling-update:") || *key == "aws-asg-roller/OriginalDesired")
+    }
+
     pub fn marks(&self) -> GroupMarks {
         let raised = |value: &str| {
             let mut sizes = value.rsplit(':').map(|size| size.parse().ok());

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use crate::config::{AccessFlags, SelectionFlags, StrategyFlags};
+use crate::config::{AccessFlags, PreflightFlags, SelectionFlags, StrategyFlags};
 use crate::journal::Folder;
 use crate::roll::ids::ClusterName;
 
@@ -83,6 +83,8 @@ pub struct PlanArgs {
     pub selection: SelectionFlags,
     #[command(flatten)]
     pub strategy: StrategyFlags,
+    #[command(flatten)]
+    pub preflight: PreflightFlags,
     #[command(flatten)]
     pub access: AccessFlags,
 }

@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use tokio::time::Instant;
 
 use super::failure::{Exit, Failure};
@@ -17,6 +18,8 @@ use crate::roll::event::Access;
 use crate::roll::fleet::Fleet;
 use crate::roll::health::mismatch;
 use crate::roll::ids::ClusterName;
+use crate::roll::plan::Plan;
+use crate::roll::preflight::{CloudFacts, ClusterFacts};
 use crate::roll::time::Timestamp;
 use crate::roll::world::{ApiStatus, CloudScope, CloudView, OwnHost, ReadError};
 use crate::runner::Ports;
@@ -39,6 +42,7 @@ pub struct Link {
     pub ports: Ports,
     pub access: Access,
     pub own_host: OwnHost,
+    aws: Option<Rc<Aws>>,
     kubernetes: Option<Rc<Kubernetes>>,
 }
 
@@ -59,6 +63,7 @@ impl Link {
         let aws = Aws::connect(source, cluster).await.ok_or_else(|| {
             Failure::usage("no AWS region is set; pass --region, or set AWS_REGION or the profile's region")
         })?;
+        let aws = Rc::new(aws);
         let source = KubeSource {
             kubeconfig: flags.kubeconfig.clone().or(remembers.kubeconfig.as_ref().map(Into::into)),
             context: flags.context.clone(),
@@ -71,11 +76,11 @@ impl Link {
             kubernetes.as_ref().and_then(|kubernetes| kubernetes.context().map(str::to_owned)),
         );
         let ports = Ports {
-            cloud: Rc::new(aws),
+            cloud: aws.clone(),
             cluster: kubernetes.clone().map(|kubernetes| kubernetes as Rc<dyn Cluster>),
             clock: Rc::new(SystemClock),
         };
-        Ok(Self { cluster: cluster.clone(), ports, access, own_host: own_host(), kubernetes })
+        Ok(Self { cluster: cluster.clone(), ports, access, own_host: own_host(), aws: Some(aws), kubernetes })
     }
 
     pub fn simulated(cluster: &ClusterName, demo: &Demo, time: Option<Timestamp>) -> Result<Self, Failure> {
@@ -92,6 +97,7 @@ impl Link {
             ports,
             access: Access::default(),
             own_host: OwnHost::default(),
+            aws: None,
             kubernetes: None,
         })
     }
@@ -128,6 +134,24 @@ impl Link {
             Ok((view, api))
         };
         Some(retrying(read).await)
+    }
+
+    /// What preflight needs beyond the reads that made the plan. The simulator has nothing to add.
+    pub async fn read_facts(&self, plan: &Plan, sighting: Option<&Sighting>) -> (CloudFacts, ClusterFacts) {
+        let groups: Vec<_> = plan.groups.iter().filter(|group| group.stale > 0).map(|group| &group.name).collect();
+        let cloud = OptionFuture::from(self.aws.as_ref().map(|aws| aws.preflight(&groups)));
+        let cluster = self.kubernetes.as_ref().zip(sighting).filter(|_| !groups.is_empty()).map(
+            async |(kubernetes, (view, api))| {
+                let nodes = plan
+                    .updates
+                    .iter()
+                    .filter_map(|update| Some(view.host(&update.instance)?.node.name.clone()))
+                    .collect();
+                ClusterFacts { api_minor: api.minor_version, ..kubernetes.preflight(&nodes).await }
+            },
+        );
+        let (cloud, cluster) = tokio::join!(cloud, OptionFuture::from(cluster));
+        (cloud.unwrap_or_default(), cluster.unwrap_or_default())
     }
 
     fn context(&self) -> String {

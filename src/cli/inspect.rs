@@ -1,5 +1,7 @@
 //! The commands that only read: `plan`, `validate`, `status` and `history`.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
 use super::args::{Format, PlanArgs, ReadArgs, ValidateArgs};
@@ -15,12 +17,18 @@ use crate::roll::fleet::{ControlPlane, Role};
 use crate::roll::health::{Examiner, Sight, etcd_components, shortfall};
 use crate::roll::ids::ClusterName;
 use crate::roll::plan::{self, Plan, Planner};
+use crate::roll::preflight::{Check, Preflight};
 use crate::roll::selection::Selection;
 use crate::roll::strategy::Strategy;
 use crate::roll::world::{CloudScope, ReadError};
 
 /// A plan, with the events that would begin it.
-pub async fn draw_up(link: &Link, selection: &Selection, strategy: &Strategy) -> Result<(Plan, Vec<Event>), Failure> {
+pub async fn draw_up(
+    link: &Link,
+    selection: &Selection,
+    strategy: &Strategy,
+    ignored: &BTreeSet<Check>,
+) -> Result<(Plan, Vec<Event>), Failure> {
     let mut cloud = link.read_cloud(&CloudScope::default()).await?;
     selection.check(&cloud.fleet)?;
     let sighting = link.read_cluster().await;
@@ -28,7 +36,8 @@ pub async fn draw_up(link: &Link, selection: &Selection, strategy: &Strategy) ->
     if scope != CloudScope::default() {
         cloud = link.read_cloud(&scope).await?;
     }
-    let view = sighting.as_ref().and_then(|sighting| sighting.as_ref().ok()).map(|(view, _)| &**view);
+    let seen = sighting.as_ref().and_then(|sighting| sighting.as_ref().ok());
+    let view = seen.map(|(view, _)| &**view);
     view.map_or(Ok(()), |view| link.check_match(&cloud.fleet, view))?;
     let planner =
         Planner { cluster: &link.cluster, cloud: &cloud, view, selection, strategy, now: link.ports.clock.now() };
@@ -40,6 +49,8 @@ pub async fn draw_up(link: &Link, selection: &Selection, strategy: &Strategy) ->
         }
         plan.notes.push(format!("The Kubernetes API is out of reach ({error}). One bastion goes without it, since that may be the way in; nothing else will."));
     }
+    let (cloud_facts, cluster_facts) = &link.read_facts(&plan, seen).await;
+    Preflight { cloud: &cloud, cloud_facts, view, cluster_facts, strategy, ignored }.check(&mut plan);
     let opening = planner.opening(&plan, operator(), link.access.clone());
     Ok((plan, opening))
 }
@@ -47,7 +58,7 @@ pub async fn draw_up(link: &Link, selection: &Selection, strategy: &Strategy) ->
 pub async fn draw_up_real(args: &PlanArgs) -> Result<(Link, Plan, Vec<Event>), Failure> {
     let strategy = args.strategy.over(&Strategy::default())?;
     let link = Link::real(&args.cluster, &args.access, &Access::default(), strategy.cloud_only).await?;
-    let (plan, opening) = draw_up(&link, &args.selection.selection(), &strategy).await?;
+    let (plan, opening) = draw_up(&link, &args.selection.selection(), &strategy, &args.preflight.ignored()).await?;
     Ok((link, plan, opening))
 }
 

@@ -91,10 +91,8 @@ pub fn plan(plan: &Plan) -> String {
     );
     page.section("Skipped", plan.skipped.iter().map(|skipped| format!("{}: {}", skipped.group, skipped.reason)));
     page.section("Notes", &plan.notes);
-    page.section(
-        "Blockers",
-        plan.blockers.iter().map(|blocker| format!("{}: {}; {}", blocker.object, blocker.message, blocker.remedy)),
-    );
+    page.section("Warnings", plan.warnings.iter().map(ToString::to_string));
+    page.section("Blockers", plan.blockers.iter().map(ToString::to_string));
     page.line("");
     page.line(match plan.updates.len() {
         0 => "No instance needs replacing.".to_owned(),

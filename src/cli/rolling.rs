@@ -11,6 +11,7 @@ use super::output::tell;
 use super::session::{Session, Signals, conclude, exit_of, new_roll_id, operator};
 use crate::config::AccessFlags;
 use crate::journal::Store;
+use crate::roll::describe::{list, printable};
 use crate::roll::event::Event;
 use crate::roll::plan::resumption;
 use crate::roll::report::Report;
@@ -66,12 +67,16 @@ pub async fn roll(journals: &Journals, args: &PlanArgs) -> Result<Exit, Failure>
         show_plan(format, &plan)?;
     }
     if let Some(blocker) = plan.blockers.first() {
-        return Err(Failure::new(
-            Exit::Refused,
-            format!("nothing was changed, because of {}: {}; {}", blocker.object, blocker.message, blocker.remedy),
-        ));
+        let checks = list(plan.blockers.iter().map(|blocker| blocker.check).collect::<BTreeSet<_>>()).replace(' ', "");
+        let message = format!(
+            "preflight refused the roll, and nothing was changed. {blocker}. To roll all the same, pass --ignore-preflight {checks}"
+        );
+        return Err(Failure::new(Exit::Refused, message));
     } else if !proceeds {
         return Ok(Exit::Done);
+    }
+    if format == Format::Json {
+        plan.warnings.iter().for_each(|warning| tracing::warn!("{}", printable(&warning.to_string())));
     }
     warn_if_cloud_only(link.ports.cluster.is_none());
     let (store, roll) = Store::open(signals.or_stop(journals::lock(&folder)).await?)?;
@@ -194,7 +199,7 @@ pub async fn demo(journals: &Journals) -> Result<Exit, Failure> {
     let prepare = async {
         let link = Link::simulated(&folder.cluster, &demo, None)?;
         tell("Stop it with Ctrl-C or kill -9 whenever you like, then try `noderoll status` and `noderoll resume`.\n");
-        let (plan, opening) = draw_up(&link, &Selection::default(), &Strategy::default()).await?;
+        let (plan, opening) = draw_up(&link, &Selection::default(), &Strategy::default(), &BTreeSet::new()).await?;
         show_plan(format, &plan).map(|_| (link, opening))
     };
     Session { store: Store::open(lock)?.0, roll: None, id: new_roll_id(), signals, format }

@@ -1,12 +1,15 @@
 //! The flags that say what to roll, how, and where, and the settings that they become.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
+use crate::roll::describe::list;
 use crate::roll::event::Access;
 use crate::roll::fleet::Role;
+use crate::roll::preflight::Check;
 use crate::roll::selection::Selection;
 use crate::roll::strategy::{Amount, OnDrainTimeout, OnTargetChange, PauseAfter, Strategy};
 use crate::roll::time::Duration;
@@ -73,6 +76,19 @@ pub struct StrategyFlags {
     cloudonly: Option<bool>,
 }
 
+#[derive(Args, Debug)]
+pub struct PreflightFlags {
+    /// Roll in spite of these checks' blockers, or of `all`
+    #[arg(long, value_name = "CHECK", value_delimiter = ',', value_parser = checks)]
+    ignore_preflight: Vec<BTreeSet<Check>>,
+}
+
+impl PreflightFlags {
+    pub fn ignored(&self) -> BTreeSet<Check> {
+        self.ignore_preflight.iter().flatten().copied().collect()
+    }
+}
+
 #[derive(Args, Debug, Default)]
 #[command(next_help_heading = "Access")]
 pub struct AccessFlags {
@@ -93,7 +109,7 @@ pub struct AccessFlags {
 impl SelectionFlags {
     pub fn selection(&self) -> Selection {
         // An empty name, as from an unset shell variable, is kept: it must match nothing, not everything.
-        fn names<T: for<'a> From<&'a str> + Ord>(given: &[String]) -> std::collections::BTreeSet<T> {
+        fn names<T: for<'a> From<&'a str> + Ord>(given: &[String]) -> BTreeSet<T> {
             given.iter().map(|name| name.trim().into()).collect()
         }
         Selection {
@@ -151,6 +167,13 @@ fn one_of<T: Copy + Send + Sync + 'static>(choices: &'static [(&'static str, T)]
             .ok_or("not a choice")
     };
     PossibleValuesParser::new(choices.iter().map(|(name, _)| *name)).try_map(value_of)
+}
+
+fn checks(text: &str) -> Result<BTreeSet<Check>, String> {
+    let name = text.trim().to_lowercase();
+    let named: BTreeSet<Check> =
+        Check::BLOCKING.into_iter().filter(|check| name == "all" || name == check.to_string()).collect();
+    if named.is_empty() { Err(format!("give all, or any of: {}", list(Check::BLOCKING))) } else { Ok(named) }
 }
 
 fn role(text: &str) -> Result<Role, &'static str> {

@@ -215,6 +215,6 @@ impl Watched for PodDisruptionBudget {
     }
 }
 
-fn budget_key(budget: &PodDisruptionBudget) -> String {
+pub fn budget_key(budget: &PodDisruptionBudget) -> String {
     format!("{}/{}", budget.namespace().unwrap_or_default(), budget.name_any())
 }

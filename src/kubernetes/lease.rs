@@ -10,11 +10,12 @@ use super::errors::Failure;
 use crate::ports::{Holder, LEASE_DURATION, Lease};
 use crate::roll::time::Timestamp;
 
-const NAME: &str = "noderoll";
+pub const NAMESPACE: &str = "kube-system";
+pub const NAME: &str = "noderoll";
 const RUNNER: &str = "noderoll.io/runner";
 
 fn leases(client: kube::Client) -> Api<LeaseObject> {
-    Api::namespaced(client, "kube-system")
+    Api::namespaced(client, NAMESPACE)
 }
 
 pub async fn read(connection: &Connection) -> Result<Option<Lease>, Failure> {

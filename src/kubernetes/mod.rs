@@ -7,6 +7,7 @@ mod eviction;
 mod lease;
 mod marks;
 mod objects;
+mod preflight;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -1,6 +1,6 @@
 //! Nodes and pods, parsed down to the fields that a roll uses.
 
-use k8s_openapi::api::core::v1::NodeSpec;
+use k8s_openapi::api::core::v1::{EmptyDirVolumeSource, NodeSpec, PersistentVolumeClaimVolumeSource};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope};
 use serde::Deserialize;
@@ -59,6 +59,25 @@ pub struct SlimPod {
 struct PodSpec {
     node_name: Option<String>,
     priority_class_name: Option<String>,
+    volumes: Option<Vec<Volume>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Volume {
+    empty_dir: Option<EmptyDirVolumeSource>,
+    persistent_volume_claim: Option<PersistentVolumeClaimVolumeSource>,
+}
+
+impl SlimPod {
+    pub fn has_empty_dir(&self) -> bool {
+        self.spec.volumes.iter().flatten().any(|volume| volume.empty_dir.is_some())
+    }
+
+    pub fn claims(&self) -> Vec<String> {
+        let claims = self.spec.volumes.iter().flatten().filter_map(|volume| volume.persistent_volume_claim.as_ref());
+        claims.map(|claim| claim.claim_name.clone()).collect()
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -103,6 +122,7 @@ impl From<SlimNode> for Node {
             .iter()
             .flatten()
             .any(|taint| taint.key == "node.kubernetes.io/not-ready" && taint.effect == "NoSchedule");
+        let annotations = metadata.annotations.unwrap_or_default();
         Self {
             name: metadata.name.unwrap_or_default().into(),
             uid: metadata.uid.unwrap_or_default().into(),
@@ -113,9 +133,9 @@ impl From<SlimNode> for Node {
             ready_changed: status.condition("Ready").and_then(|ready| Some(ready.last_transition_time.as_ref()?.0)),
             network_unavailable: status.holds("NetworkUnavailable"),
             awaits_controller,
-            needs_update: metadata
-                .annotations
-                .is_some_and(|annotations| annotations.contains_key("kops.k8s.io/needs-update")),
+            needs_update: annotations.contains_key("kops.k8s.io/needs-update"),
+            karpenter_pool: metadata.labels.and_then(|mut labels| labels.remove("karpenter.sh/nodepool")),
+            cycled_by_cyclops: annotations.contains_key("cyclops.atlassian.com/annotation-managed"),
             kubelet_minor: status.node_info.and_then(|info| minor_version(&info.kubelet_version)),
             marks,
         }

@@ -107,7 +107,9 @@ pub struct Group {
     pub max: u32,
     pub desired: u32,
     pub target: Target,
-    pub spans_zones: bool,
+    pub zones: BTreeSet<String>,
+    /// A tag that another roller keeps on a group while it works.
+    pub other_roller_tag: Option<String>,
     /// The group replaces instances that its load balancers call unhealthy.
     pub obeys_balancer_health: bool,
     pub balancers: BTreeSet<Balancer>,
@@ -165,7 +167,10 @@ impl FromIterator<Instance> for Instances {
 pub struct Instance {
     pub id: InstanceId,
     pub instance_type: String,
+    pub zone: String,
     pub lifecycle: Lifecycle,
+    /// From scale-in.
+    pub protected: bool,
     /// Auto Scaling's own verdict.
     pub healthy: bool,
     pub source: Option<LaunchSource>,

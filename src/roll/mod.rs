@@ -11,6 +11,7 @@ pub mod health;
 pub mod ids;
 pub mod marks;
 pub mod plan;
+pub mod preflight;
 pub mod report;
 pub mod selection;
 pub mod state;

@@ -1,4 +1,4 @@
-//! What a roll would do: which instances, why, in what order, and what stands in the way.
+//! What a roll would do: which instances, why, and in what order.
 
 use std::collections::BTreeSet;
 
@@ -8,8 +8,9 @@ use super::cluster::{ClusterView, Host};
 use super::describe::list;
 use super::drift::{Reason, Target};
 use super::event::{Access, Charter, Event, Membership, PlannedGroup};
-use super::fleet::{ControlPlane, Fleet, Group, GroupMarks, Instance, Lifecycle, Process, Role};
+use super::fleet::{ControlPlane, Fleet, Group, GroupMarks, Instance, Lifecycle, Role};
 use super::ids::{ClusterName, GroupName, InstanceId};
+use super::preflight::Finding;
 use super::selection::Selection;
 use super::state::Roll;
 use super::strategy::{Budget, Strategy};
@@ -28,7 +29,9 @@ pub struct Plan {
     pub cleans_up: bool,
     pub skipped: Vec<SkippedGroup>,
     pub notes: Vec<String>,
-    pub blockers: Vec<Blocker>,
+    /// These two are filled by `Preflight::check`.
+    pub blockers: Vec<Finding>,
+    pub warnings: Vec<Finding>,
 }
 
 #[derive(Debug, Serialize)]
@@ -58,14 +61,6 @@ pub struct PlannedUpdate {
 pub struct SkippedGroup {
     pub group: GroupName,
     pub reason: String,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Blocker {
-    pub check: &'static str,
-    pub object: String,
-    pub message: String,
-    pub remedy: String,
 }
 
 fn as_text<S: Serializer>(value: &impl ToString, serializer: S) -> Result<S::Ok, S::Error> {
@@ -128,6 +123,7 @@ impl Planner<'_> {
             skipped: skipped.collect(),
             notes: Vec::new(),
             blockers: Vec::new(),
+            warnings: Vec::new(),
         };
         let mut groups: Vec<&Group> = fleet.groups().collect();
         groups.sort_by_key(|group| group.role);
@@ -225,54 +221,13 @@ impl Planner<'_> {
                 group.name,
                 list(&group.balancers)
             ));
-            plan.blockers.extend(self.last_target(group, stale.iter().map(|(instance, _)| &instance.id)));
         }
-        plan.blockers.extend(launch_blockers(group));
-        self.add_missing_nodes(plan, group, stale.iter().map(|(instance, _)| *instance));
         plan.updates.extend(stale.into_iter().map(|(instance, reason)| PlannedUpdate {
             instance: instance.id.clone(),
             group: group.name.clone(),
             role: group.role,
             reason,
         }));
-    }
-
-    fn add_missing_nodes<'a>(&self, plan: &mut Plan, group: &Group, stale: impl Iterator<Item = &'a Instance>) {
-        let has_none =
-            |instance: &&Instance| instance.lifecycle == Lifecycle::InService && self.host(instance).is_none();
-        let nodeless: Vec<_> = stale.filter(has_none).map(|instance| &instance.id).collect();
-        if self.view.is_none() || !group.role.has_nodes() || nodeless.is_empty() {
-            return;
-        }
-        if nodeless.len() > 1 && group.instances.iter().all(|instance| self.host(instance).is_none()) {
-            plan.blockers.push(Blocker {
-                check: "no-nodes",
-                object: group.name.to_string(),
-                message: "no Node has the provider id of any of its instances, so they cannot be drained".to_owned(),
-                remedy: format!(
-                    "leave it out of the selection, or roll it undrained with --cloudonly --asg {}",
-                    group.name
-                ),
-            });
-        } else {
-            plan.notes.push(format!("These have no Node, and will be terminated without a drain: {}.", list(nodeless)));
-        }
-    }
-
-    fn last_target<'a>(&self, group: &Group, mut stale: impl Iterator<Item = &'a InstanceId>) -> Option<Blocker> {
-        let detail = self.cloud.details.get(&group.name)?;
-        // A target that is not healthy yet may be by the time it matters.
-        let alone_in = |id: &InstanceId| {
-            detail.serving(id).find(|balancer| detail.targets.get(balancer).is_some_and(|all| all.len() == 1)).cloned()
-        };
-        let (instance, balancer) = stale.find_map(|id| Some((id, alone_in(id)?)))?;
-        // Where a replacement is on its way, so is a second target.
-        (group.desired <= 1).then(|| Blocker {
-            check: "last-target",
-            object: group.name.to_string(),
-            message: format!("{instance} is the only target of {balancer}, and Standby would take it out"),
-            remedy: "add an instance to the group, or accept a gap with --max-surge 0".to_owned(),
-        })
     }
 
     fn peak_surge(&self, groups: &[GroupSummary]) -> u64 {
@@ -286,17 +241,6 @@ impl Planner<'_> {
     }
 
     fn add_cluster_notes(&self, plan: &mut Plan) {
-        if plan.updates.iter().any(|update| update.role == Role::ControlPlane) && !plan.control_plane.highly_available {
-            plan.notes.push(
-                "Expect API downtime while each control-plane instance is replaced. Workloads keep running.".to_owned(),
-            );
-        }
-        for group in self.cloud.fleet.with_role(Role::ControlPlane).filter(|group| group.desired == 0) {
-            plan.notes.push(format!(
-                "Control-plane group {} is scaled to zero. If etcd still counts it, one member is already down.",
-                group.name
-            ));
-        }
         if self.strategy.cloud_only {
             plan.notes.push(
                 "WARNING: --cloudonly terminates nodes WITHOUT DRAINING them, and checks nothing in Kubernetes."
@@ -311,30 +255,4 @@ impl Planner<'_> {
             plan.notes.push("The named instances are up to date. Add --force to replace them all the same.".to_owned());
         }
     }
-}
-
-fn launch_blockers(group: &Group) -> Vec<Blocker> {
-    let blocker = |check, message, remedy| Blocker { check, object: group.name.to_string(), message, remedy };
-    let suspended = Process::NEEDED
-        .into_iter()
-        .filter(|process| group.suspended.contains(process) && !group.marks.suspended.contains(process));
-    let mut blockers: Vec<Blocker> = suspended
-        .map(|process| {
-            let remedy = format!("resume {process} with `aws autoscaling resume-processes`");
-            blocker(
-                "suspended-process",
-                format!("its {process} process is suspended, so no instance can be replaced"),
-                remedy,
-            )
-        })
-        .collect();
-    if group.target.base.is_none() {
-        let message = "its launch template does not exist, so it cannot launch".to_owned();
-        blockers.push(blocker(
-            "missing-template",
-            message,
-            "point the group at a launch template that exists".to_owned(),
-        ));
-    }
-    blockers
 }

@@ -41,6 +41,8 @@ fn instance(instance_type: &str, source: Option<LaunchSource>) -> Instance {
     Instance {
         id: "i-1".into(),
         instance_type: instance_type.into(),
+        zone: String::new(),
+        protected: false,
         lifecycle: Lifecycle::InService,
         healthy: true,
         source,

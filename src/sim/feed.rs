@@ -106,6 +106,8 @@ impl World {
             Some(Instance {
                 id: machine.id.clone(),
                 instance_type: String::new(),
+                zone: machine.zone.to_string(),
+                protected: false,
                 lifecycle,
                 healthy: true,
                 source: source(index, machine.version),
@@ -122,7 +124,8 @@ impl World {
             max: truth.max,
             desired: truth.desired,
             target: Target { base: source(index, truth.version), overrides: BTreeSet::new() },
-            spans_zones: truth.spec.zones > 1,
+            zones: (0..truth.spec.zones).map(|zone| zone.to_string()).collect(),
+            other_roller_tag: None,
             obeys_balancer_health: truth.spec.obeys_balancer_health,
             balancers: truth.spec.has_balancer.then(|| Balancer::Classic(name.clone())).into_iter().collect(),
             suspended: truth.suspended.clone(),

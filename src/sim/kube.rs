@@ -35,6 +35,8 @@ impl World {
             network_unavailable: false,
             awaits_controller: false,
             needs_update: false,
+            karpenter_pool: None,
+            cycled_by_cyclops: false,
             kubelet_minor: Some(34),
             marks: NodeMarks::default(),
         };

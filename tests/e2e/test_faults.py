@@ -15,7 +15,7 @@ def test_a_blocking_budget_halts_the_roll_and_is_named(bed):
     before = checks.settings(bed)
     (pod,) = (name for name in bed.workload_on(bed.old(workers)[0]) if "database" in name)
 
-    run = bed.roll("--drain-timeout", "6s").expect(3)
+    run = bed.roll("--drain-timeout", "6s", "--ignore-preflight", "pdb").expect(3)
 
     status = bed.status()
     assert status["status"] == "Halted"

@@ -12,7 +12,11 @@ use crate::roll::trouble::Subject;
 
 /// Rebalancing zones would terminate an instance without a drain.
 pub fn hold_rebalancing(context: &Context<'_, '_>, group: &Group) -> Flow<()> {
-    if group.spans_zones && !group.role.is_serial() { suspend(context, group, Process::AZRebalance) } else { Ok(()) }
+    if group.zones.len() > 1 && !group.role.is_serial() {
+        suspend(context, group, Process::AZRebalance)
+    } else {
+        Ok(())
+    }
 }
 
 /// Opens once the process is suspended, by the roll or by someone before it.

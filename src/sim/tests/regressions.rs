@@ -67,7 +67,7 @@ fn a_selection_hides_neither_high_availability_nor_a_sick_member() {
             sleep(60.0).await;
             let (plan, _) = trial.plan().await.unwrap();
             assert_eq!((plan.control_plane.members, plan.control_plane.highly_available), (3, true));
-            assert!(plan.notes.iter().all(|note| !note.contains("downtime")));
+            assert!(plan.warnings.iter().all(|warning| !warning.message.contains("downtime")));
 
             let halt = trial.halts(Cause::ValidationTimeout).await;
             assert!(halt.message.contains(&*trial.world().machines[2].id), "{}", halt.message);

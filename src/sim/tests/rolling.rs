@@ -131,7 +131,7 @@ fn a_single_control_plane_member_stays_in_its_load_balancer_and_is_ridden_out() 
     blueprint.groups.drain(2..4);
     (blueprint.groups[1].has_balancer, blueprint.groups[1].timings.join) = (true, 240.0);
     on(&blueprint, async |trial| {
-        assert!(trial.plan().await.unwrap().0.notes.iter().any(|note| note.contains("downtime")));
+        assert!(trial.plan().await.unwrap().0.warnings.iter().any(|warning| warning.message.contains("downtime")));
         trial.completes().await;
         assert!(
             trial.events().iter().all(|event| !matches!(

@@ -11,6 +11,7 @@ use super::network::FaultyNetwork;
 use crate::ports::{AppendError, Clock, Cloud, Cluster, Holder, Journal};
 use crate::roll::event::{Access, Entry, Event};
 use crate::roll::plan::{Plan, Planner, resumption};
+use crate::roll::preflight::Preflight;
 use crate::roll::selection::Selection;
 use crate::roll::state::{Roll, Status};
 use crate::roll::strategy::Strategy;
@@ -135,7 +136,10 @@ impl Trial {
             strategy: &strategy,
             now: self.sim.now(),
         };
-        let plan = planner.plan();
+        let mut plan = planner.plan();
+        let (cloud_facts, cluster_facts, ignored) = &Default::default();
+        Preflight { cloud: &cloud, cloud_facts, view: planner.view, cluster_facts, strategy: &strategy, ignored }
+            .check(&mut plan);
         let opening = planner.opening(&plan, "tester".into(), Access::default());
         let mut referee = self.network.referee.borrow_mut();
         (referee.selected, referee.forced) = (

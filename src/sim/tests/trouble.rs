@@ -4,6 +4,7 @@ use super::rolling::{has_standby, is_draining, workers};
 use super::trial::{End, on, sleep};
 use crate::roll::event::{Ending, Event};
 use crate::roll::fleet::{Process, Role};
+use crate::roll::preflight::Check;
 use crate::roll::state::Status;
 use crate::roll::strategy::{Amount, OnDrainTimeout};
 use crate::roll::time::Duration;
@@ -184,7 +185,7 @@ fn a_suspended_launch_stops_the_roll_before_a_termination() {
     on(&Blueprint::kops(1), async |trial| {
         trial.world().groups[0].suspended.insert(Process::Launch);
         trial.world().reconcile(0);
-        assert_eq!(trial.plan().await.unwrap().0.blockers[0].check, "suspended-process");
+        assert_eq!(trial.plan().await.unwrap().0.blockers[0].check, Check::SuspendedProcess);
         trial.halts(Cause::ProcessSuspended).await;
         assert_eq!(trial.lost_originals(), [0; 0]);
     });

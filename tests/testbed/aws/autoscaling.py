@@ -62,7 +62,7 @@ def _instance(instance: Instance) -> Json:
         "AvailabilityZone": instance.zone,
         "LifecycleState": instance.lifecycle,
         "HealthStatus": "Healthy",
-        "ProtectedFromScaleIn": False,
+        "ProtectedFromScaleIn": instance.protected,
         **_source(instance.source),
     }
 
@@ -144,6 +144,11 @@ def describe_activities(cloud: Cloud, request: Json) -> Json:
 def describe_hooks(cloud: Cloud, request: Json) -> Json:
     _named(cloud, request["AutoScalingGroupName"])
     return {"LifecycleHooks": []}
+
+
+def describe_refreshes(cloud: Cloud, request: Json) -> Json:
+    group = _named(cloud, request["AutoScalingGroupName"])
+    return {"InstanceRefreshes": [{"Status": status} for status in group.refreshes]}
 
 
 def enter_standby(cloud: Cloud, request: Json) -> Json:
@@ -241,6 +246,7 @@ HANDLERS: dict[str, Handler] = {
     "DescribeAutoScalingGroups": describe_groups,
     "DescribeScalingActivities": describe_activities,
     "DescribeLifecycleHooks": describe_hooks,
+    "DescribeInstanceRefreshes": describe_refreshes,
     "EnterStandby": enter_standby,
     "ExitStandby": exit_standby,
     "TerminateInstanceInAutoScalingGroup": terminate,

@@ -19,6 +19,8 @@ class Faults:
     # The next call of each of these actions takes effect, and its connection closes unanswered.
     lose_reply: set[str] = field(default_factory=set)
     credentials_expired: bool = False
+    # Permissions that the documented policy has and this account's lacks.
+    withheld: set[str] = field(default_factory=set)
     # Access keys that have expired while others still work.
     expired_keys: set[str] = field(default_factory=set)
 
@@ -62,6 +64,8 @@ class Endpoint:
                 raise AwsError("RequestExpired", "Request has expired.")
             message = "The security token included in the request is expired"
             raise AwsError("ExpiredToken", message, 403)
+        if call.permission in self.faults.withheld:
+            raise AwsError("AccessDenied", f"not authorized to perform {call.permission}", 403)
         if call.permission not in self._allowed:
             self.denied.append(call.permission)
             code = "UnauthorizedOperation" if ec2 else "AccessDenied"

@@ -100,6 +100,8 @@ class Group:
     balancers: list[Balancer] = field(default_factory=list)
     suspended: set[str] = field(default_factory=set)
     activities: list[Json] = field(default_factory=list)
+    # The status of each instance refresh, newest first.
+    refreshes: list[str] = field(default_factory=list)
 
     boot_seconds: float = 0.3
     listed_twice: bool = False
@@ -128,6 +130,7 @@ class Instance:
     tags: dict[str, str]
     launched_at: datetime = field(default_factory=now)
     power: Power = "pending"
+    protected: bool = False
     # None once it has left its group.
     lifecycle: Lifecycle | None = "Pending"
     since: float = field(default_factory=time.monotonic)

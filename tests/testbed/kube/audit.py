@@ -35,7 +35,9 @@ class Audit:
         return [request for request in map(_parse, lines) if request.at >= self._since]
 
     def writes(self) -> list[Request]:
-        return [r for r in self.requests() if r.verb not in ("get", "list", "watch")]
+        # An access review is a question, though it is asked with a POST.
+        changes = [r for r in self.requests() if r.verb not in ("get", "list", "watch")]
+        return [r for r in changes if "/selfsubjectaccessreviews" not in r.uri]
 
     def evictions(self) -> list[Request]:
         return [r for r in self.writes() if "/eviction" in r.uri]

@@ -1,0 +1,54 @@
+//! What only preflight reads of AWS. A read that fails becomes a finding, not an error.
+
+use futures::{StreamExt, stream};
+
+use super::clients::Clients;
+use super::errors::Named;
+use super::{GROUPS_AT_ONCE, groups, machines};
+use crate::roll::ids::GroupName;
+use crate::roll::preflight::CloudFacts;
+use crate::roll::world::ReadError;
+
+const UNDER_WAY: [&str; 5] = ["Pending", "InProgress", "Baking", "Cancelling", "RollbackInProgress"];
+
+pub async fn facts(clients: &Clients, names: &[&GroupName]) -> CloudFacts {
+    let (mut facts, mut errors) = (CloudFacts::default(), Vec::new());
+    let Some(first) = names.first() else { return facts };
+    let refreshes = stream::iter(names)
+        .map(async |name| (*name, refresh(clients, name).await))
+        .buffered(GROUPS_AT_ONCE)
+        .collect::<Vec<_>>();
+    // The last two are reads that the roll makes only later. Auto Scaling has no dry run for the rest.
+    let (refreshes, claimed, hooks, activities) = tokio::join!(
+        refreshes,
+        machines::claimed_by_upgrade_manager(clients),
+        groups::hook_delays(clients, first),
+        groups::launch_failure(clients, first)
+    );
+    for (name, refresh) in refreshes {
+        match refresh {
+            Ok(status) => facts.refreshes.extend(status.map(|status| (name.clone(), status))),
+            Err(error) => errors.push(error),
+        }
+    }
+    errors.extend(
+        [claimed.map(|claimed| facts.claimed = claimed).err(), hooks.err(), activities.err()].into_iter().flatten(),
+    );
+    errors.dedup();
+    for error in errors {
+        match error {
+            ReadError::Denied(cause) => facts.denied.push(cause),
+            other => facts.unread.push(other.to_string()),
+        }
+    }
+    facts
+}
+
+/// Only the newest refresh can be under way, and it is listed first.
+async fn refresh(clients: &Clients, group: &GroupName) -> Result<Option<String>, ReadError> {
+    let request = clients.retrying.autoscaling.describe_instance_refreshes().auto_scaling_group_name(&**group);
+    let reply = request.send().await.named("autoscaling:DescribeInstanceRefreshes")?;
+    let mut statuses =
+        reply.instance_refreshes().iter().filter_map(|refresh| refresh.status()).map(|status| status.as_str());
+    Ok(statuses.find(|status| UNDER_WAY.contains(status)).map(str::to_owned))
+}
