@@ -23,6 +23,9 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [list, watch]
   # For preflight, which warns of pods that a volume ties to a zone.
   - apiGroups: [""]
     resources: [persistentvolumes]

@@ -111,6 +111,8 @@ GUARDS = [
     guard("7: a newer kubelet halts", Returns("roll/decide/replacement", "check_skew")),
     guard("8: a node is drained", Returns("roll/decide/drain", "pods_to_evict", "Ok(Vec::new())")),
     guard("8: an evicted pod has its grace", Returns("roll/decide/drain", "is_abandoned", "pod.stopping.is_some()")),
+    guard("8: volumes detach", Returns("roll/decide/drain", "volumes_are_detached")),
+    guard("8: do-not-disrupt", Swaps("roll/decide/drain", "pod.do_not_disrupt", "false")),
     guard("8: a timeout is no permission", Swaps("roll/decide/terminating", "context.roll.strategy.on_drain_timeout", "OnDrainTimeout::Force")),
     guard("8: the right cluster is drained", Returns("roll/health", "mismatch", "None")),
     guard("9: Standby keeps a target", Returns("roll/decide/balancers", "keeps_a_target")),

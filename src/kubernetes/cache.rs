@@ -1,4 +1,4 @@
-//! Nodes, pods and disruption budgets, kept current by watches.
+//! Nodes, pods, disruption budgets and volume attachments, kept current by watches.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::api::storage::v1::VolumeAttachment;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
@@ -17,7 +18,7 @@ use super::PAGE_SIZE;
 use super::connection::Connection;
 use super::errors::Failure;
 use super::objects::{SlimNode, SlimPod};
-use crate::roll::cluster::{ClusterView, DisruptionBudget};
+use crate::roll::cluster::{Attachment, ClusterView, DisruptionBudget};
 use crate::roll::world::ReadError;
 
 /// A watch is renewed this often, which bounds how long a dead connection goes unnoticed.
@@ -55,11 +56,14 @@ impl Cache {
     pub fn start(connection: &Arc<Connection>) -> Self {
         let shared = Arc::<Shared>::default();
         shared.lock().behind =
-            [SlimNode::PLURAL, SlimPod::PLURAL, PodDisruptionBudget::PLURAL].map(|kind| (kind, None)).into();
+            [SlimNode::PLURAL, SlimPod::PLURAL, PodDisruptionBudget::PLURAL, VolumeAttachment::PLURAL]
+                .map(|kind| (kind, None))
+                .into();
         let mut watches = JoinSet::new();
         watches.spawn(watch::<SlimNode>(connection.clone(), shared.clone()));
         watches.spawn(watch::<SlimPod>(connection.clone(), shared.clone()));
         watches.spawn(watch::<PodDisruptionBudget>(connection.clone(), shared.clone()));
+        watches.spawn(watch::<VolumeAttachment>(connection.clone(), shared.clone()));
         Self { shared, _watches: watches }
     }
 
@@ -212,6 +216,24 @@ impl Watched for PodDisruptionBudget {
 
     fn remove(self, view: &mut ClusterView) {
         view.budgets.remove(&budget_key(&self));
+    }
+}
+
+impl Watched for VolumeAttachment {
+    const PLURAL: &'static str = "volume attachments";
+
+    fn clear(view: &mut ClusterView) {
+        view.attachments.clear();
+    }
+
+    fn put(self, view: &mut ClusterView) {
+        let name = self.name_any();
+        let volume = self.spec.source.persistent_volume_name.unwrap_or_else(|| name.clone());
+        view.attachments.insert(name, Attachment { node: self.spec.node_name.into(), volume });
+    }
+
+    fn remove(self, view: &mut ClusterView) {
+        view.attachments.remove(&self.name_any());
     }
 }
 

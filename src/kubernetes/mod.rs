@@ -49,7 +49,7 @@ impl Kubernetes {
         self.connection.context()
     }
 
-    /// Waits for the first full read of nodes, pods and budgets.
+    /// Waits for the first full read of everything that is watched.
     pub async fn synced(&self) -> Result<Arc<ClusterView>, ReadError> {
         self.cache.synced().await
     }

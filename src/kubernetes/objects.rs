@@ -143,10 +143,16 @@ impl From<SlimNode> for Node {
 }
 
 impl From<SlimPod> for Pod {
-    fn from(SlimPod { metadata, spec, status }: SlimPod) -> Self {
+    fn from(pod: SlimPod) -> Self {
+        let claims = pod.claims().len();
+        let SlimPod { metadata, spec, status } = pod;
         let grace = Duration::from_secs(metadata.deletion_grace_period_seconds.unwrap_or(30));
         Self {
             owner: owner(&metadata),
+            do_not_disrupt: metadata.annotations.is_some_and(|annotations| {
+                annotations.get("karpenter.sh/do-not-disrupt").is_some_and(|value| value == "true")
+            }),
+            claims,
             id: PodRef {
                 namespace: metadata.namespace.unwrap_or_default().into(),
                 name: metadata.name.unwrap_or_default().into(),

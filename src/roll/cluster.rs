@@ -70,6 +70,10 @@ pub struct Pod {
     pub priority: Priority,
     pub ready: bool,
     pub finished: bool,
+    /// It asks to be waited for rather than evicted.
+    pub do_not_disrupt: bool,
+    /// How many persistent volumes it claims.
+    pub claims: usize,
     /// The grace period, once the pod is being deleted.
     pub stopping: Option<Duration>,
 }
@@ -105,6 +109,12 @@ pub struct DisruptionBudget {
     pub required: i32,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub struct Attachment {
+    pub node: NodeName,
+    pub volume: String,
+}
+
 /// A node with the pods bound to it.
 #[derive(Clone, Copy)]
 pub struct Host<'a> {
@@ -126,6 +136,8 @@ pub struct ClusterView {
     cluster_critical: BTreeMap<Uid, Pod>,
     /// By `namespace/name`.
     pub budgets: BTreeMap<String, DisruptionBudget>,
+    /// By the VolumeAttachment's name.
+    pub attachments: BTreeMap<String, Attachment>,
 }
 
 impl ClusterView {

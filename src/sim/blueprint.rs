@@ -83,11 +83,13 @@ pub struct Workload {
     /// Its PodDisruptionBudget, if it has one.
     pub max_unavailable: Option<u32>,
     pub cluster_critical: bool,
+    /// Each pod has a volume, which detaches a while after the pod is gone.
+    pub has_volume: bool,
 }
 
 impl Workload {
     pub fn new(name: &str, replicas: u32, max_unavailable: Option<u32>) -> Self {
-        Self { name: name.to_owned(), replicas, max_unavailable, cluster_critical: false }
+        Self { name: name.to_owned(), replicas, max_unavailable, cluster_critical: false, has_volume: false }
     }
 }
 
@@ -102,7 +104,7 @@ impl Blueprint {
         let workloads = vec![
             Workload { cluster_critical: true, ..Workload::new("coredns", 2, Some(1)) },
             Workload::new("web", 3 * workers_per_group, Some(1)),
-            Workload::new("db", 3, Some(1)),
+            Workload { has_volume: true, ..Workload::new("db", 3, Some(1)) },
         ];
         Self { seed: 1, groups, workloads }
     }

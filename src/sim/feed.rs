@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::world::{Machine, World};
-use crate::roll::cluster::{ClusterView, DisruptionBudget, Node, Pod};
+use crate::roll::cluster::{Attachment, ClusterView, DisruptionBudget, Node, Pod};
 use crate::roll::drift::{LaunchSource, Target};
 use crate::roll::fleet::{Balancer, Group, Instance, Instances};
 use crate::roll::ids::{InstanceId, NodeName};
@@ -21,6 +21,8 @@ pub enum Change {
     Pod(Pod),
     PodGone(Pod),
     Budget(String, DisruptionBudget),
+    Attached(Attachment),
+    Detached(String),
 }
 
 struct Picture {
@@ -52,6 +54,8 @@ impl Change {
             Self::NodeGone(name) => view.remove_node(&name),
             Self::Pod(pod) => view.put_pod(pod),
             Self::PodGone(pod) => view.remove_pod(&pod),
+            Self::Attached(attachment) => view.attachments.extend([(attachment.volume.clone(), attachment)]),
+            Self::Detached(volume) => _ = view.attachments.remove(&volume),
             Self::Budget(name, budget) => view.budgets.extend([(name, budget)]),
         }
     }

@@ -4,7 +4,7 @@ use super::feed::Change;
 use super::world::{SimPod, Timer, World};
 use crate::ports::MarkChange;
 use crate::roll::action::Eviction;
-use crate::roll::cluster::{DisruptionBudget, Node, NodeRef, Owner, Pod, PodRef, Priority};
+use crate::roll::cluster::{Attachment, DisruptionBudget, Node, NodeRef, Owner, Pod, PodRef, Priority};
 use crate::roll::fleet::Role;
 use crate::roll::ids::{NodeName, Uid};
 use crate::roll::marks::{Mark, NodeMarks};
@@ -123,7 +123,18 @@ impl World {
     fn create_pod(&mut self, name: String, owner: Owner, priority: Priority, workload: Option<usize>) -> Uid {
         let uid = Uid::from(format!("pod-{}", self.next_serial()));
         let id = PodRef { namespace: NAMESPACE.into(), name: name.into(), uid: uid.clone() };
-        let pod = Pod { id, node: None, owner, priority, ready: false, finished: false, stopping: None };
+        let claims = workload.is_some_and(|workload| self.workloads[workload].has_volume).into();
+        let pod = Pod {
+            id,
+            node: None,
+            owner,
+            priority,
+            ready: false,
+            finished: false,
+            do_not_disrupt: false,
+            claims,
+            stopping: None,
+        };
         self.pods.insert(uid.clone(), SimPod { pod, machine: None, workload });
         self.change_pod(&uid, |_| {});
         uid
@@ -143,6 +154,9 @@ impl World {
     fn remove_pod(&mut self, uid: &Uid) {
         self.change_pod(uid, |pod| pod.ready = false);
         let Some(SimPod { pod, workload, .. }) = self.pods.remove(uid) else { return };
+        if let Some(&machine) = self.attachments.get(uid) {
+            self.after(self.timings(machine).pod_stop, Timer::Detach(uid.clone()));
+        }
         self.feed.push(self.now, Change::PodGone(pod));
         workload.into_iter().for_each(|workload| self.replenish(workload));
     }
@@ -182,8 +196,17 @@ impl World {
     fn bind(&mut self, uid: &Uid, machine: usize) {
         let node = self.machines[machine].node.as_ref().map(|node| node.name.clone());
         self.pods.entry(uid.clone()).and_modify(|pod| pod.machine = Some(machine));
+        if let Some(node) = node.clone().filter(|_| self.pods[uid].pod.claims > 0) {
+            self.attachments.insert(uid.clone(), machine);
+            self.feed.push(self.now, Change::Attached(Attachment { node, volume: uid.to_string() }));
+        }
         self.change_pod(uid, |pod| pod.node = node);
         self.after(self.timings(machine).pod_start, Timer::PodReady(uid.clone()));
+    }
+
+    pub fn detach(&mut self, uid: &Uid) {
+        self.attachments.remove(uid);
+        self.feed.push(self.now, Change::Detached(uid.to_string()));
     }
 
     fn has_kubelet(&self, uid: &Uid) -> bool {

@@ -21,6 +21,8 @@ pub struct World {
     pub machines: Vec<Machine>,
     pub pods: BTreeMap<Uid, SimPod>,
     pub workloads: Vec<Workload>,
+    /// For each pod whose volume is attached, the machine that has it.
+    pub attachments: BTreeMap<Uid, usize>,
     pub lease: Option<Lease>,
     pub feed: Feed,
     /// Groups that changed since the feed last took a picture of them.
@@ -82,6 +84,7 @@ pub enum Timer {
     DeleteNode(usize),
     PodReady(Uid),
     PodStopped(Uid),
+    Detach(Uid),
 }
 
 /// Everything that a roller can do to the world.
@@ -134,6 +137,7 @@ impl World {
             machines: Vec::new(),
             pods: BTreeMap::new(),
             workloads: blueprint.workloads.clone(),
+            attachments: BTreeMap::new(),
             lease: None,
             feed: Feed::default(),
             changed_groups: (0..blueprint.groups.len()).collect(),
@@ -198,6 +202,7 @@ impl World {
             Timer::DeleteNode(machine) => self.delete_node(machine),
             Timer::PodReady(uid) => self.start_pod(&uid),
             Timer::PodStopped(uid) => self.stop_pod(&uid),
+            Timer::Detach(uid) => self.detach(&uid),
         }
     }
 

@@ -18,7 +18,7 @@ const SOON: Duration = Duration::from_millis(500);
 /// A blocked pod is retried when its budget has room, and this often in any case.
 const REGARDLESS: Duration = Duration::from_secs(10);
 
-/// Empty once the node is drained.
+/// Empty once the node is drained and its volumes are detached.
 pub fn pods_to_evict(
     context: &Context<'_, '_>,
     examiner: &Examiner<'_>,
@@ -29,12 +29,14 @@ pub fn pods_to_evict(
     let last_round = ledger.attempt(&Call::Evict(instance.clone())).map(|attempt| attempt.at);
     let rested = |span| last_round.is_none_or(|at| context.has_come(after(at, span)));
     let mut budgets = BTreeMap::<&String, DisruptionBudget>::new();
-    let (mut due, mut blocked, mut stopping) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut due, mut blocked, mut protected, mut stopping) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
 
     for pod in host.pods().filter(|pod| pod.blocks_drain() && !is_abandoned(context, host, pod)) {
         match ledger.evictions.get(instance).and_then(|answers| answers.get(&pod.id.uid)) {
             _ if pod.stopping.is_some() => stopping.push(&pod.id),
             Some(Eviction::Accepted) => stopping.push(&pod.id),
+            // On a node that is not Ready it would never finish.
+            _ if pod.do_not_disrupt && host.node.ready => protected.push(&pod.id),
             None => due.push(pod.id.clone()),
             Some(Eviction::Retry { .. }) if rested(SOON * 2) => due.push(pod.id.clone()),
             Some(Eviction::Retry { cause }) => blocked.push(format!("pod {} ({cause})", pod.id)),
@@ -53,13 +55,33 @@ pub fn pods_to_evict(
             }
         }
     }
-    let reason = match (blocked.is_empty(), stopping.is_empty()) {
-        _ if !due.is_empty() => return Ok(due),
-        (true, true) => return Ok(due),
-        (true, false) => format!("its pods to stop: {}", list(stopping)),
-        (false, _) => format!("the eviction of {}", list(blocked)),
+    let reason = if !due.is_empty() {
+        return Ok(due);
+    } else if !blocked.is_empty() {
+        format!("the eviction of {}", list(blocked))
+    } else if !protected.is_empty() {
+        format!("its pods with karpenter.sh/do-not-disrupt to finish: {}", list(protected))
+    } else if !stopping.is_empty() {
+        format!("its pods to stop: {}", list(stopping))
+    } else {
+        return volumes_are_detached(examiner, host).map(|()| due);
     };
     Err(Step::wait(WaitKind::Drain, reason))
+}
+
+/// A volume that is still mounted when its instance stops keeps its pod down for minutes. A node
+/// that is not Ready unmounts nothing, and DaemonSet pods keep their volumes.
+fn volumes_are_detached(examiner: &Examiner<'_>, host: Host<'_>) -> Flow<()> {
+    let attachments = examiner.sight.iter().flat_map(|sight| sight.cache.attachments.values());
+    let attached: Vec<_> = attachments
+        .filter(|attachment| attachment.node == host.node.name)
+        .map(|attachment| &attachment.volume)
+        .collect();
+    let kept: usize = host.pods().filter(|pod| !pod.finished).map(|pod| pod.claims).sum();
+    if attached.len() <= kept || !host.node.ready {
+        return Ok(());
+    }
+    Err(Step::wait(WaitKind::Drain, format!("its volumes to detach: {}", list(attached))))
 }
 
 /// No kubelet will report the end of a pod on a node that is not Ready.

@@ -93,7 +93,10 @@ fn draw_cluster(seed: u64, rng: &mut Rng) -> Blueprint {
     }
     let workloads = vec![
         Workload { cluster_critical: true, ..Workload::new("dns", 2, Some(1)) },
-        Workload::new("web", rng.u32(..6), rng.choice([None, Some(1), Some(2)]).unwrap()),
+        Workload {
+            has_volume: rng.bool(),
+            ..Workload::new("web", rng.u32(..6), rng.choice([None, Some(1), Some(2)]).unwrap())
+        },
     ];
     Blueprint { seed, groups, workloads }
 }

@@ -85,6 +85,9 @@ impl Referee {
                 }
             }
             Effect::RemoveMarks(..) => {}
+            Effect::Evict(pod) if world.pods.get(&pod.uid).is_some_and(|pod| pod.pod.do_not_disrupt) => {
+                panic!("rule 8: evicted {pod}")
+            }
             Effect::Evict(pod) => world
                 .pods
                 .get(&pod.uid)
@@ -393,6 +396,8 @@ impl Referee {
         let running =
             world.pods_on(machine).find(|pod| pod.workload.is_some() && !(past_grace && pod.pod.stopping.is_some()));
         assert!(user_said_so || running.is_none(), "rule 8: terminated {} under {}", truth.id, running.unwrap().pod.id);
+        let mounted = world.attachments.values().any(|holder| *holder == machine) && !self.harm.contains_key(&machine);
+        assert!(user_said_so || !mounted, "rule 8: terminated {} with a volume attached", truth.id);
         self.disrupts(world, machine, "terminated", surplus);
     }
 }

@@ -241,3 +241,21 @@ fn when_many_workers_are_down_they_still_go_a_window_at_a_time() {
         .await;
     });
 }
+
+#[test]
+fn a_pod_that_must_not_be_disrupted_is_waited_for() {
+    on(&workers(1), async |trial| {
+        let job = trial.world().pods.values().find(|pod| pod.workload.is_some()).unwrap().pod.id.uid.clone();
+        trial.world().change_pod(&job, |pod| pod.do_not_disrupt = true);
+        trial.strategy().drain_timeout = Duration::from_hours(3);
+        completes_with(trial, async {
+            sleep(7200.0).await;
+            assert_eq!(
+                (trial.lost_originals().len(), trial.world().pods_on(0).filter(|pod| pod.workload.is_some()).count()),
+                (0, 1)
+            );
+            trial.world().stop_pod(&job);
+        })
+        .await;
+    });
+}
