@@ -50,7 +50,7 @@ pub async fn act(clients: &Clients, roll: &RollId, action: &CloudAction) -> Resu
         }
         CloudAction::Terminate { instance, via } => {
             let request = autoscaling.terminate_instance_in_auto_scaling_group().instance_id(&**instance);
-            let request = request.should_decrement_desired_capacity(*via == Via::GroupWithDecrement);
+            let request = request.should_decrement_desired_capacity(matches!(via, Via::GroupWithDecrement { .. }));
             request.send().await.named("autoscaling:TerminateInstanceInAutoScalingGroup")?;
         }
         CloudAction::LowerDesired { group, to, .. } => {

@@ -76,7 +76,10 @@ pub enum CloudAction {
 #[serde(rename_all = "snake_case")]
 pub enum Via {
     Group,
-    GroupWithDecrement,
+    /// With the desired capacity that was read before it.
+    GroupWithDecrement {
+        from: u32,
+    },
     /// Only for an instance that no group holds.
     Ec2,
 }

@@ -104,7 +104,7 @@ impl Display for Action {
                 write!(f, "deregister {instance} from {}", list(balancers))
             }
             Self::Cloud(Register { instance, balancers }) => write!(f, "register {instance} with {}", list(balancers)),
-            Self::Cloud(Terminate { instance, via: Via::GroupWithDecrement }) => {
+            Self::Cloud(Terminate { instance, via: Via::GroupWithDecrement { .. } }) => {
                 write!(f, "terminate the surplus instance {instance}")
             }
             Self::Cloud(Terminate { instance, .. }) => write!(f, "terminate {instance}"),

@@ -237,7 +237,7 @@ impl World {
         if !lifecycle.as_ref().is_some_and(|lifecycle| lifecycle.is_live() && *lifecycle != Lifecycle::Detached) {
             return Err("no managed instance found");
         }
-        if via == Via::GroupWithDecrement {
+        if matches!(via, Via::GroupWithDecrement { .. }) {
             if self.groups[group].desired <= self.groups[group].min {
                 return Err("desired capacity equals the group's minimum size");
             }

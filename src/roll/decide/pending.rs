@@ -11,7 +11,7 @@ use super::step::{Flow, Step};
 use super::stopwatch::Condition;
 use super::{group_marks, replacement, withdraw};
 use crate::roll::action::{Call, CloudAction, ClusterAction};
-use crate::roll::event::{Baseline, Ending, Event, Method, State, Withdrawal};
+use crate::roll::event::{Baseline, Ending, Event, Method, State};
 use crate::roll::fleet::{Balancer, Group, Instance, Lifecycle, Process, Role};
 use crate::roll::health::{Examiner, critical_daemons};
 use crate::roll::marks::Mark;
@@ -212,9 +212,8 @@ fn surge(context: &Context<'_, '_>, group: &Group, update: &Update, instance: &I
         context.note_effect(standby.clone())?;
     } else if update.method() == Some(Method::Surge) && !context.roll.ledger.succeeded(&standby) {
         return enter_standby(context, group, instance);
-    } else if context.persists(Condition::BackInService(instance.id.clone())).is_ok() {
-        withdraw::withdraw(context, update, Withdrawal::TakenBack)?;
     }
+    withdraw::if_taken_back(context, update, instance)?;
     let new = replacement::track(context, group, update)?;
     if new.is_none() {
         replacement::none_is_owed(context, group, update)?;

@@ -49,6 +49,7 @@ pub fn step(context: &Context<'_, '_>, update: &Update) -> Flow {
 }
 
 fn take_down(context: &Context<'_, '_>, group: &Group, update: &Update, instance: &Instance) -> Flow {
+    withdraw::if_taken_back(context, update, instance)?;
     let new = if update.replaces_first() { replacement::track(context, group, update)? } else { None };
     if update.replaces_first() && new.is_none() {
         replacement::none_is_owed(context, group, update)?;

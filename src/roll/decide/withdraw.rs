@@ -7,6 +7,7 @@ use super::presence::{Presence, presence};
 use super::replacement::{is_full, unclaimed};
 use super::retire::Retirement;
 use super::step::{Flow, Step};
+use super::stopwatch::Condition;
 use super::{pending, survey};
 use crate::roll::action::{Action, Call, CloudAction, Outcome, Via};
 use crate::roll::event::{Ending, Event, Loss, Method, State, Withdrawal};
@@ -50,6 +51,15 @@ pub fn if_no_longer_stale(context: &Context<'_, '_>, update: &Update) -> Flow<()
     } else {
         withdraw(context, update, Withdrawal::NoLongerStale)
     }
+}
+
+/// For an instance that should be out of its group's count by now.
+pub fn if_taken_back(context: &Context<'_, '_>, update: &Update, instance: &Instance) -> Flow<()> {
+    let is_back = update.replaces_first() && instance.lifecycle.fills_desired();
+    if is_back && context.persists(Condition::BackInService(instance.id.clone())).is_ok() {
+        return withdraw(context, update, Withdrawal::TakenBack);
+    }
+    Ok(())
 }
 
 /// Opens if it is too late to withdraw.
@@ -174,14 +184,12 @@ fn shed_surplus(context: &Context<'_, '_>, group: &Group, update: &Update) -> Fl
     context.is_settled(&terminate)?;
     if let Some(attempt) = roll.ledger.attempt(&terminate).filter(|attempt| attempt.succeeded()) {
         // Without a reply, the surplus may have died of something else, and with no decrement.
-        let is_higher = update.start.as_ref().is_some_and(|start| group.desired > start.baseline.desired);
+        let not_lowered = |action: &CloudAction| matches!(action, CloudAction::Terminate { via: Via::GroupWithDecrement { from }, .. } if group.desired >= *from);
+        let is_higher = context.last_tried(&terminate, not_lowered);
         if attempt.outcome == Some(Outcome::Observed) && (sizes_are_current(context).map(|()| is_higher))? {
             return Err(leave_surplus(
                 update,
-                format!(
-                    "the desired capacity of group {} is {}, higher than before its surge",
-                    group.name, group.desired
-                ),
+                format!("the desired capacity of group {} is {}, which may be one too high", group.name, group.desired),
             ));
         }
         return Ok(());
@@ -246,7 +254,8 @@ fn remove_surplus(context: &Context<'_, '_>, group: &Group, update: &Update, sur
         ));
     }
     let detail = context.detail(&group.name)?;
-    let retirement = Retirement { group, instance: surplus, via: Via::GroupWithDecrement, with_pods: false };
+    let retirement =
+        Retirement { group, instance: surplus, via: Via::GroupWithDecrement { from: group.desired }, with_pods: false };
     let next = |examiner: &Examiner<'_>| {
         if is_serving(examiner, group, surplus) && !retirement.has_cordoned(context, examiner) {
             let unserved = || {

@@ -256,7 +256,7 @@ fn resizes(action: &Action) -> bool {
                 | LowerDesired { .. }
                 | RaiseMax { .. }
                 | RestoreMax { .. }
-                | Terminate { via: Via::GroupWithDecrement, .. }
+                | Terminate { via: Via::GroupWithDecrement { .. }, .. }
         )
     )
 }

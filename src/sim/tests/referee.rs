@@ -375,7 +375,7 @@ impl Referee {
     }
 
     fn terminates(&mut self, world: &World, machine: usize, via: Via) {
-        let (truth, surplus) = (&world.machines[machine], via == Via::GroupWithDecrement);
+        let (truth, surplus) = (&world.machines[machine], matches!(via, Via::GroupWithDecrement { .. }));
         if truth.doomed.is_some() {
             return;
         }

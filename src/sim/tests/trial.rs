@@ -10,6 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::network::FaultyNetwork;
 use crate::ports::{AppendError, Clock, Cloud, Cluster, Holder, Journal};
 use crate::roll::event::{Access, Entry, Event};
+use crate::roll::fleet::Role;
 use crate::roll::plan::{Plan, Planner, resumption};
 use crate::roll::preflight::Preflight;
 use crate::roll::selection::Selection;
@@ -137,6 +138,12 @@ impl Trial {
             now: self.sim.now(),
         };
         let mut plan = planner.plan();
+        if view.is_none()
+            && !strategy.cloud_only
+            && plan.updates.first().is_none_or(|first| first.role != Role::Bastion)
+        {
+            return None;
+        }
         let (cloud_facts, cluster_facts, ignored) = &Default::default();
         Preflight { cloud: &cloud, cloud_facts, view: planner.view, cluster_facts, strategy: &strategy, ignored }
             .check(&mut plan);
