@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
+use aws_config::profile::ProfileFileCredentialsProvider;
+use aws_config::provider_config::ProviderConfig;
 use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
+use aws_sdk_ec2::config::SharedCredentialsProvider;
 use aws_smithy_http_client::tls::Provider;
 use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
 
@@ -46,7 +49,7 @@ impl Clients {
             .operation_timeout(Duration::from_secs(30));
         let retries = RetryConfig::standard().with_max_attempts(3).with_initial_backoff(Duration::from_millis(200));
         let mut loader = aws_config::defaults(BehaviorVersion::latest())
-            .http_client(http)
+            .http_client(http.clone())
             .timeout_config(timeouts.build())
             .retry_config(retries);
         if let Some(profile) = &source.profile {
@@ -55,8 +58,15 @@ impl Clients {
         if let Some(region) = &source.region {
             loader = loader.region(Region::new(region.clone()));
         }
-        let config = loader.load().await;
+        let mut config = loader.load().await;
         let region = config.region().map(Region::to_string).filter(|region| !region.is_empty())?;
+        // As in the AWS CLI, a profile that is asked for by name outranks keys in the environment.
+        if let Some(profile) = &source.profile {
+            let settings =
+                ProviderConfig::without_region().with_region(config.region().cloned()).with_http_client(http);
+            let provider = ProfileFileCredentialsProvider::builder().configure(&settings).profile_name(profile).build();
+            config = config.into_builder().credentials_provider(SharedCredentialsProvider::new(provider)).build();
+        }
         let once = config.to_builder().retry_config(RetryConfig::disabled()).build();
         Some(Self { region, retrying: Services::new(&config), once: Services::new(&once) })
     }

@@ -16,8 +16,8 @@ const EXIT_CODES: &str = "Exit codes: 0 done or nothing to do; 1 error; 2 usage 
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
-    /// Folder of the journals, one for each cluster [default: $XDG_STATE_HOME/noderoll]
-    #[arg(long, global = true, env = "NODEROLL_JOURNAL", value_name = "DIR", help_heading = "Global")]
+    /// Folder of the journals, one for each cluster [default: $NODEROLL_JOURNAL, or $XDG_STATE_HOME/noderoll]
+    #[arg(long, global = true, value_name = "DIR", help_heading = "Global")]
     pub journal: Option<PathBuf>,
     /// Format of the log on stderr
     #[arg(long, global = true, value_enum, default_value_t, value_name = "FORMAT", help_heading = "Global")]
@@ -65,8 +65,8 @@ pub enum JournalCommand {
     Import {
         #[arg(value_parser = cluster_name)]
         cluster: ClusterName,
-        /// The export [default: stdin]
-        file: Option<PathBuf>,
+        /// The export, or - for stdin
+        file: PathBuf,
     },
     /// Keep a copy of a damaged journal, and rebuild it from what is sound
     Repair(WhichCluster),

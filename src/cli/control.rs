@@ -46,13 +46,25 @@ pub async fn abort(journals: &Journals, args: &TakeUpArgs) -> Result<Exit, Failu
         // Recorded before any cluster is reached, so that it holds even if none can be.
         let strategy = args.strategy.over(&roll.standing_strategy())?;
         record(&mut store, &mut roll, Event::AbortRequested { by: operator(), strategy: strategy.clone() })?;
-        take_up(store, roll, signals, args.output.format, strategy, &args.access).await?
+        take_up(store, roll, signals, args.output.format, strategy, &args.access).await.map_err(|failure| Failure {
+            message: format!(
+                "{}. The abort is on record, and `noderoll abort {}` goes on with it",
+                failure.message, folder.cluster
+            ),
+            ..failure
+        })?
     } else {
         let report = Report::new(&roll, None, roll.last_event);
         conclude(args.output.format, &report).map(|()| report)?
     };
-    let all_undone = report.status == Status::Aborted && report.marks.is_empty() && report.gave_up.is_empty();
-    Ok(if all_undone || report.status == Status::Completed { Exit::Done } else { Exit::Stopped })
+    if report.status == Status::Completed {
+        tell("There is nothing to abort: the roll had completed.");
+    }
+    Ok(if report.status.is_final() && report.marks.is_empty() && report.gave_up.is_empty() {
+        Exit::Done
+    } else {
+        Exit::Stopped
+    })
 }
 
 /// Returns the lock once no runner has it, and whether a runner took the order.

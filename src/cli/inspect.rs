@@ -93,7 +93,7 @@ pub async fn validate(args: &ValidateArgs) -> Result<Exit, Failure> {
     let workers = fleet.groups().filter(|group| !group.role.is_serial());
     let warnings = workers
         .filter_map(|group| {
-            shortfall(group, group.desired.into(), |instance| examiner.unavailability(group.role, instance))
+            shortfall(group, group.desired.into(), |instance| examiner.member_fault(group.role, instance))
         })
         .collect();
     let problems = examiner.problems(&[]);
@@ -129,7 +129,7 @@ pub async fn history(journals: &Journals, args: &ReadArgs) -> Result<Exit, Failu
     let in_words = |line: &String| {
         let Entry { at, roll, event } = serde_json::from_str(line).map_err(|_| journals::unexpected())?;
         let settings = match &event {
-            Event::RollStarted(charter) => format!(" ({})", charter.strategy),
+            Event::RollStarted(charter) => format!(" ({}; {})", charter.selection, charter.strategy),
             Event::Resumed { strategy, .. } | Event::AbortRequested { strategy, .. } => format!(" ({strategy})"),
             _ => String::new(),
         };

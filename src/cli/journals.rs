@@ -30,7 +30,8 @@ impl Journals {
     pub fn new(flag: Option<PathBuf>) -> Self {
         let state = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
         let default = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
-        Self { root: flag.or(default.map(|state| state.join("noderoll"))) }
+        let variable = std::env::var_os("NODEROLL_JOURNAL").filter(|path| !path.is_empty()).map(PathBuf::from);
+        Self { root: flag.or(variable).or(default.map(|state| state.join("noderoll"))) }
     }
 
     fn root(&self) -> Result<&PathBuf, Failure> {

@@ -103,10 +103,7 @@ pub fn plan(plan: &Plan) -> String {
 
 pub fn progress(report: &Report) -> String {
     let done = report.updates.iter().filter(|update| update.state == State::Done).count();
-    let left = report
-        .seconds_left
-        .filter(|_| report.runner.is_some())
-        .map(|seconds| format!(", about {} left", spell(Duration::from_secs(seconds))));
+    let left = report.seconds_left.map(|seconds| format!(", about {} left", spell(Duration::from_secs(seconds))));
     format!("{done} of {} done{}", report.updates.len(), left.unwrap_or_default())
 }
 
@@ -123,7 +120,8 @@ fn waiting(report: &Report, update: &UpdateReport) -> Option<String> {
 
 pub fn status(report: &Report) -> String {
     let mut page = Page::default();
-    page.line(format!("Roll {} of {}: {}, {}.", report.roll, report.cluster, report.status, progress(report)));
+    let idle = if report.status.is_active() && report.runner.is_none() { " but with no runner" } else { "" };
+    page.line(format!("Roll {} of {}: {}{idle}, {}.", report.roll, report.cluster, report.status, progress(report)));
     page.line(format!("Started {:.0} by {}.", report.started, report.started_by));
     report.runner.iter().for_each(|runner| page.line(format!("Run by {runner}.")));
     let short_name = |name: &GroupName| {
@@ -167,7 +165,8 @@ pub fn next_step(report: &Report) -> String {
             page.line(format!("Halted: {}.", halt.message.trim_end_matches('.')));
             page.line(format!("{}. Then go on with {resume}, or undo with {abort}.", halt.remedy));
         }
-        (Status::Paused | Status::Halted, _) => {
+        (Status::Paused | Status::Halted, halt) => {
+            halt.iter().for_each(|halt| page.line(format!("It had halted: {}.", halt.message.trim_end_matches('.'))));
             page.line(format!(
                 "Paused by {}. Go on with {resume}, or undo with {abort}.",
                 report.paused_by.as_deref().unwrap_or("an operator")
@@ -176,6 +175,12 @@ pub fn next_step(report: &Report) -> String {
         (Status::Aborted, _) if !report.gave_up.is_empty() => {
             report.gave_up.iter().for_each(|why| page.line(format!("Gave up: {why}.")));
             page.line(format!("Once that is mended, {abort} tries again."));
+        }
+        (Status::Completed, _) if report.marks.iter().any(|mark| mark.starts_with("node ")) => {
+            page.line(format!(
+                "Once Kubernetes is back, `noderoll roll {} --yes` removes the marks on nodes.",
+                report.cluster
+            ));
         }
         (Status::Aborted | Status::Completed, _) => {}
     }

@@ -8,6 +8,7 @@ use super::failure::{Exit, Failure};
 use super::inspect::{draw_up, draw_up_real, show_plan};
 use super::journals::{self, Journals};
 use super::output::tell;
+use super::render::next_step;
 use super::session::{Session, Signals, conclude, exit_of, new_roll_id, operator};
 use crate::config::AccessFlags;
 use crate::journal::Store;
@@ -29,10 +30,13 @@ pub async fn dry_run(journals: &Journals, args: &PlanArgs) -> Result<Exit, Failu
     let folder = journals.of(&args.cluster)?;
     let latest = if folder.exists() { journals::report(&folder).await? } else { None };
     match latest.filter(|report| !report.status.is_final()) {
-        Some(report) => tell(&format!(
-            "Nothing was changed. A roll is unfinished ({}), and --yes goes on with that one.",
-            report.status
-        )),
+        Some(report) => {
+            tell(&format!(
+                "Nothing was changed. A roll is unfinished ({}), and no other can begin until it ends.",
+                report.status
+            ));
+            tell(&next_step(&report));
+        }
         None if exit == Exit::Done && (plan.cleans_up || !plan.updates.is_empty()) => {
             tell("Nothing was changed. Add --yes to roll.")
         }
@@ -49,8 +53,8 @@ pub async fn roll(journals: &Journals, args: &PlanArgs) -> Result<Exit, Failure>
     {
         if roll.charter.selection != args.selection.selection() {
             return Err(Failure::usage(format!(
-                "roll {} is unfinished, and has another selection; finish it with `noderoll resume {1}`, or end it with `noderoll abort {1}`",
-                roll.id, args.cluster
+                "roll {} is unfinished, and has another selection ({2}); finish it with `noderoll resume {1}`, or end it with `noderoll abort {1}`",
+                roll.id, args.cluster, roll.charter.selection
             )));
         }
         if awaits_a_decision(&roll) {
@@ -131,6 +135,10 @@ async fn prepare_to_resume(
     let charter = &roll.charter;
     let link = if demo.exists() {
         Link::simulated(&charter.cluster, &demo, Some(roll.last_event))?
+    } else if charter.access.region.is_none() {
+        return Err(Failure::error(
+            "this is a demo's journal, without its simulated cluster; delete it, and run `noderoll demo`",
+        ));
     } else {
         Link::real(&charter.cluster, access, &charter.access, strategy.cloud_only).await?
     };

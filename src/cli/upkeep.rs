@@ -35,7 +35,7 @@ pub async fn run(journals: &Journals, command: JournalCommand) -> Result<Exit, F
             print_lines(lines.iter().map(|line| journal::export_line(line, lines.len())))?;
         }
         JournalCommand::Import { cluster, file } => {
-            let records = match file.filter(|path| path.as_os_str() != "-") {
+            let records = match Some(file).filter(|path| path.as_os_str() != "-") {
                 Some(path) => {
                     let file = File::open(&path)
                         .map_err(|error| Failure::error(format!("cannot read {}: {error}", path.display())))?;

@@ -189,9 +189,7 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
 }
 
 fn timeout(text: &str) -> Result<Duration, &'static str> {
-    duration(text).and_then(|span| {
-        if span.is_zero() { Err("it must be more than zero; for no limit to speak of, give 1000h") } else { Ok(span) }
-    })
+    duration(text).and_then(|span| if span.is_zero() { Err("it must be more than zero") } else { Ok(span) })
 }
 
 #[cfg(test)]

@@ -97,9 +97,7 @@ async fn from_file(file: Kubeconfig, source: &KubeSource) -> Result<(Config, Opt
     let chosen =
         source.context.clone().or(source.preferred_context.clone().filter(has)).or(file.current_context.clone());
     if !chosen.as_ref().is_some_and(has) {
-        let problem = chosen
-            .filter(|name| !name.is_empty())
-            .map_or("no current context".to_owned(), |name| format!("no context {name}"));
+        let problem = chosen.map_or("no current context".to_owned(), |name| format!("no context \"{name}\""));
         return Err(format!(
             "the kubeconfig has {problem}; pass --context one of: {}",
             list(file.contexts.iter().map(|context| &context.name))

@@ -73,6 +73,15 @@ impl<'a> Examiner<'a> {
         self.sickness(role, instance).or_else(|| cordoned().map(|_| "is cordoned".to_owned()))
     }
 
+    /// Why the instance does not count towards its group's desired capacity.
+    pub fn member_fault(&self, role: Role, instance: &Instance) -> Option<String> {
+        if instance.lifecycle.fills_desired() {
+            self.unavailability(role, instance)
+        } else {
+            Some(format!("is {}", instance.lifecycle))
+        }
+    }
+
     fn missing_component(&self, role: Role, host: Host<'_>) -> Option<String> {
         let runs = |component: &str| {
             host.pods().any(|pod| pod.ready && matches!(&pod.owner, Owner::Mirror(name) if **name == *component))
@@ -111,13 +120,8 @@ impl<'a> Examiner<'a> {
             let quorum = planned.get(&group.name).filter(|_| role == Role::ControlPlane);
             let needed = group.desired.max(quorum.map_or(0, |member| member.size));
             problems.extend(shortfall(group, needed.into(), |instance| {
-                if !instance.lifecycle.fills_desired() {
-                    Some(format!("is {}", instance.lifecycle))
-                } else if excused.contains(&&instance.id) {
-                    None
-                } else {
-                    self.unavailability(role, instance)
-                }
+                self.member_fault(role, instance)
+                    .filter(|_| !(excused.contains(&&instance.id) && instance.lifecycle.fills_desired()))
             }));
         }
         problems

@@ -249,7 +249,7 @@ impl Planner<'_> {
         }
         if plan.cleans_up {
             plan.notes
-                .push("An earlier roll left marks on these groups or their nodes. This roll undoes them.".to_owned());
+                .push("A roll that has not finished has marks on these groups or their nodes. Resuming it, or a new roll, undoes them.".to_owned());
         }
         if plan.updates.is_empty() && !self.selection.instances.is_empty() {
             plan.notes.push("The named instances are up to date. Add --force to replace them all the same.".to_owned());

@@ -104,7 +104,7 @@ impl Report {
                 remedy: halt.cause.remedy().to_owned(),
             }),
             paused_by: roll.paused_by.clone(),
-            seconds_left: seconds_left(roll, &runs, now),
+            seconds_left: live.and_then(|_| seconds_left(roll, &runs, now)),
             waiting_for: others.map(|(subject, waiting)| format!("{subject} waits for {}", waiting.reason)).collect(),
             groups: groups.collect(),
             updates: runs

@@ -1,6 +1,7 @@
 //! The part of the fleet that the user asked to change.
 
 use std::collections::BTreeSet;
+use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -8,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::describe::list;
 use super::fleet::{Fleet, Group, Role};
 use super::ids::{GroupName, InstanceId};
-use super::time::Duration;
+use super::time::{Duration, spell};
 
 /// An empty set selects everything. Named groups add up; roles and instances narrow.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -51,7 +52,7 @@ impl Selection {
         for name in &self.instance_groups {
             if !fleet.groups().any(|group| group.short_name == *name) {
                 let known = list(fleet.groups().map(|group| &group.short_name));
-                return refuse(format!("no instance group is named {name}; pass --instance-group one of: {known}"));
+                return refuse(format!("no instance group is named \"{name}\"; pass --instance-group one of: {known}"));
             }
         }
         for name in &self.asgs {
@@ -59,17 +60,36 @@ impl Selection {
                 return refuse(format!("group {name} cannot be rolled: {why}"));
             } else if fleet.group(name).is_none() {
                 let known = list(fleet.groups().map(|group| &group.name));
-                return refuse(format!("the cluster has no Auto Scaling group {name}; pass --asg one of: {known}"));
+                return refuse(format!("the cluster has no Auto Scaling group \"{name}\"; pass --asg one of: {known}"));
             }
         }
         let picked = || fleet.groups().filter(|group| self.picks_group(group));
         if let Some(id) = self.instances.iter().find(|id| picked().all(|group| group.instances.get(id).is_none())) {
-            return refuse(format!("instance {id} is in none of the selected groups; check --instance"));
+            return refuse(format!("instance \"{id}\" is in none of the selected groups; check --instance"));
         }
         if picked().next().is_none() && fleet.groups().next().is_some() {
             let known = list(fleet.groups().map(|group| format!("{} ({})", group.short_name, group.role)));
             return refuse(format!("the selection matches no group; the cluster has: {known}"));
         }
         Ok(())
+    }
+}
+
+/// As the flags that would give it.
+impl fmt::Display for Selection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let named = [
+            ("--instance-group", list(&self.instance_groups)),
+            ("--asg", list(&self.asgs)),
+            ("--instance-group-roles", list(&self.roles)),
+            ("--instance", list(&self.instances)),
+            ("--max-age", list(self.max_age.map(spell))),
+        ];
+        let flags = named
+            .iter()
+            .filter(|(_, values)| !values.is_empty())
+            .map(|(flag, values)| format!("{flag} {}", values.replace(", ", ",")));
+        let flags: Vec<String> = flags.chain(self.force.then(|| "--force".to_owned())).collect();
+        if flags.is_empty() { f.write_str("everything stale") } else { f.write_str(&flags.join(" ")) }
     }
 }

@@ -154,7 +154,7 @@ impl World {
     fn remove_pod(&mut self, uid: &Uid) {
         self.change_pod(uid, |pod| pod.ready = false);
         let Some(SimPod { pod, workload, .. }) = self.pods.remove(uid) else { return };
-        if let Some(&machine) = self.attachments.get(uid) {
+        if let Some(&(machine, _)) = self.attachments.get(uid) {
             self.after(self.timings(machine).pod_stop, Timer::Detach(uid.clone()));
         }
         self.feed.push(self.now, Change::PodGone(pod));
@@ -197,7 +197,7 @@ impl World {
         let node = self.machines[machine].node.as_ref().map(|node| node.name.clone());
         self.pods.entry(uid.clone()).and_modify(|pod| pod.machine = Some(machine));
         if let Some(node) = node.clone().filter(|_| self.pods[uid].pod.claims > 0) {
-            self.attachments.insert(uid.clone(), machine);
+            self.attachments.insert(uid.clone(), (machine, self.now));
             self.feed.push(self.now, Change::Attached(Attachment { node, volume: uid.to_string() }));
         }
         self.change_pod(uid, |pod| pod.node = node);

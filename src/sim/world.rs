@@ -21,8 +21,8 @@ pub struct World {
     pub machines: Vec<Machine>,
     pub pods: BTreeMap<Uid, SimPod>,
     pub workloads: Vec<Workload>,
-    /// For each pod whose volume is attached, the machine that has it.
-    pub attachments: BTreeMap<Uid, usize>,
+    /// For each pod whose volume is attached, the machine that has it and since when.
+    pub attachments: BTreeMap<Uid, (usize, Timestamp)>,
     pub lease: Option<Lease>,
     pub feed: Feed,
     /// Groups that changed since the feed last took a picture of them.

@@ -106,3 +106,14 @@ def test_a_kubeconfig_that_does_not_parse_is_not_quoted(bed):
 
     assert "kubeconfig" in run.stderr
     assert "secret-token" not in run.output
+
+
+def test_a_named_profile_outranks_keys_in_the_environment(bed):
+    clusters.stale_workers(bed)
+    file = bed.folder / "credentials"
+    file.write_text("[prod]\naws_access_key_id = PROD\naws_secret_access_key = x\n")
+    env = {"AWS_SHARED_CREDENTIALS_FILE": str(file)}
+
+    assert "prdo" in bed.noderoll("plan", CLUSTER, "--profile", "prdo", env=env, code=1).stderr
+    bed.aws.faults.expired_keys.add("test")
+    bed.noderoll("plan", CLUSTER, "--profile", "prod", env=env)

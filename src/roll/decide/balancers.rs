@@ -10,6 +10,7 @@ use crate::roll::describe::list;
 use crate::roll::fleet::{Balancer, Group, Instance, Lifecycle, Process, Role};
 use crate::roll::health::Examiner;
 use crate::roll::ids::InstanceId;
+use crate::roll::state::Update;
 use crate::roll::time::after;
 use crate::roll::trouble::{Cause, WaitKind};
 use crate::roll::world::{GroupDetail, Machine, TargetState};
@@ -46,10 +47,9 @@ pub fn leave(context: &Context<'_, '_>, group: &Group, instance: &Instance) -> F
         return Ok(None);
     }
     let (id, ledger, detail) = (&instance.id, &context.roll.ledger, context.detail(&group.name)?);
-    let standby = Call::EnterStandby(id.clone());
-    // Standby deregisters it, unless someone has since taken it back.
-    let group_deregisters = instance.lifecycle.is_set_aside()
-        || (ledger.succeeded(&standby) && context.cloud_shows_call(&standby).is_err());
+    // Standby deregisters it, though a read may not show either yet.
+    let group_deregisters =
+        context.roll.updates.get(id).is_some_and(Update::replaces_first) || instance.lifecycle.is_set_aside();
     // A classic load balancer shows no draining. After its delay, a target has been registered again.
     let asked_at =
         ledger.attempt(&Call::Deregister(id.clone())).filter(|attempt| attempt.succeeded()).map(|attempt| attempt.at);
@@ -72,7 +72,7 @@ pub fn leave(context: &Context<'_, '_>, group: &Group, instance: &Instance) -> F
     }
     if !unasked.is_empty() {
         // Otherwise the group calls the deregistered instance unhealthy and terminates it in mid-drain.
-        if group.obeys_balancer_health && instance.lifecycle == Lifecycle::InService {
+        if group.obeys_balancer_health && instance.lifecycle.fills_desired() {
             group_marks::suspend(context, group, Process::HealthCheck)?;
         }
         return Ok(Some(CloudAction::Deregister { instance: id.clone(), balancers: unasked }));

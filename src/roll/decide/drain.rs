@@ -60,9 +60,9 @@ pub fn pods_to_evict(
     } else if !blocked.is_empty() {
         format!("the eviction of {}", list(blocked))
     } else if !protected.is_empty() {
-        format!("its pods with karpenter.sh/do-not-disrupt to finish: {}", list(protected))
+        format!("pods with karpenter.sh/do-not-disrupt to finish: {}", list(protected))
     } else if !stopping.is_empty() {
-        format!("its pods to stop: {}", list(stopping))
+        format!("pods to stop: {}", list(stopping))
     } else {
         return volumes_are_detached(examiner, host).map(|()| due);
     };
@@ -81,7 +81,7 @@ fn volumes_are_detached(examiner: &Examiner<'_>, host: Host<'_>) -> Flow<()> {
     if attached.len() <= kept || !host.node.ready {
         return Ok(());
     }
-    Err(Step::wait(WaitKind::Drain, format!("its volumes to detach: {}", list(attached))))
+    Err(Step::wait(WaitKind::Drain, format!("volumes to detach: {}", list(attached))))
 }
 
 /// No kubelet will report the end of a pod on a node that is not Ready.

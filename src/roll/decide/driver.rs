@@ -9,7 +9,7 @@ use super::stopwatch::{Condition, Stopwatches};
 use super::{Decision, Waiting};
 use crate::roll::event::Event;
 use crate::roll::state::{IllegalEvent, Roll, Status};
-use crate::roll::time::{Duration, Timestamp, after, spell};
+use crate::roll::time::{Duration, READ_LAG, Timestamp, after, spell};
 use crate::roll::trouble::{Cause, Halt, Subject, WaitKind};
 use crate::roll::world::{Needs, World};
 
@@ -105,6 +105,8 @@ impl<'a> Driver<'a> {
                 let strategy = &self.roll.strategy;
                 let timeout =
                     if kind == WaitKind::Drain { strategy.drain_timeout } else { strategy.validation_timeout };
+                // Reads are given time to catch up, however short the timeout.
+                let allowance = if kind == WaitKind::Call { READ_LAG * 4 } else { allowance };
                 let deadline = after(self.now, timeout.saturating_add(allowance));
                 self.record(Event::WaitBegan { subject: subject.clone(), kind, reason: reason.clone(), deadline })?;
                 (self.now, Some(deadline))

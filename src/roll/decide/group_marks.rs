@@ -84,6 +84,7 @@ fn stays_suspended(roll: &Roll, name: &GroupName, process: Process) -> bool {
         Process::HealthCheck => {
             let is_draining = |update: &Update| {
                 is_live(roll, update)
+                    && !update.replaces_first()
                     && update.state == State::Terminating
                     && !roll.ledger.succeeded(&Call::Terminate(update.instance.clone()))
             };

@@ -17,7 +17,7 @@ pub enum Condition {
     Healthy(InstanceId, Option<Timestamp>),
     Validates(InstanceId),
     Sick(InstanceId),
-    PeerDown(InstanceId),
+    Blocked(InstanceId),
     LacksDaemon(Uid),
     Unlisted(InstanceId),
     OutsideItsGroup(InstanceId),

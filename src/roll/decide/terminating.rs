@@ -18,7 +18,8 @@ use crate::roll::strategy::OnDrainTimeout;
 use crate::roll::time::Duration;
 use crate::roll::trouble::{Subject, WaitKind};
 
-const PEER_DOWN: Duration = Duration::from_secs(30);
+/// How long an update that has touched its instance stays blocked before it puts it back.
+const PATIENCE: Duration = Duration::from_secs(30);
 
 pub fn step(context: &Context<'_, '_>, update: &Update) -> Flow {
     let (id, group) = (&update.instance, context.group(&update.group)?);
@@ -66,10 +67,10 @@ fn take_down(context: &Context<'_, '_>, group: &Group, update: &Update, instance
         if !retirement.has_cordoned(context, examiner) {
             tidy::stale_nodes_are_tainted(context, examiner, group.role)?;
             can_spare(context, examiner, group, update, instance)
-                .map_err(|blocked| reconsider(context, group, update, blocked))?;
+                .map_err(|blocked| reconsider(context, update, blocked))?;
         } else if group.role.is_serial() {
             peers_are_up(context, examiner, group.role, &instance.id)
-                .map_err(|blocked| reconsider(context, group, update, blocked))?;
+                .map_err(|blocked| reconsider(context, update, blocked))?;
         }
         retirement.next(context, examiner)
     };
@@ -95,14 +96,12 @@ fn take_down(context: &Context<'_, '_>, group: &Group, update: &Update, instance
     action.map(Step::attempt).map_err(|step| on_drain_timeout(context, update, step))
 }
 
-/// An update that is blocked gives its slot back, so as not to block the broken instance in its
-/// way. One that has begun to drain does so only for a serial role, which needs every member.
-fn reconsider(context: &Context<'_, '_>, group: &Group, update: &Update, blocked: Step) -> Step {
+/// An update that is blocked gives its slot back, so as not to block the broken instance in its way.
+fn reconsider(context: &Context<'_, '_>, update: &Update, blocked: Step) -> Step {
     let (ledger, id) = (&context.roll.ledger, &update.instance);
     let touched = ledger.nodes.get(id).is_some_and(|node| node.intended.contains(&Mark::Cordon))
         || ledger.deregistered.contains_key(id);
-    let gives_way =
-        !touched || (group.role.is_serial() && context.has_held(Condition::PeerDown(id.clone()), PEER_DOWN));
+    let gives_way = !touched || context.has_held(Condition::Blocked(id.clone()), PATIENCE);
     if update.replaces_first() || !gives_way {
         return blocked;
     }

@@ -182,3 +182,22 @@ fn a_member_is_not_terminated_if_a_peer_falls_sick_while_it_drains() {
         .await;
     });
 }
+
+#[test]
+fn an_unready_worker_that_recovers_before_its_cordon_lands_gets_its_surge() {
+    let mut blueprint = workers(2);
+    blueprint.groups[0].up_to_date = 1;
+    on(&blueprint, async |trial| {
+        trial.set_ready(1, false);
+        completes_with(trial, async {
+            sleep(5.0).await;
+            trial.network.weather.borrow_mut().lost_requests = 1.0;
+            sleep(10.0).await;
+            trial.set_ready(1, true);
+            sleep(5.0).await;
+            trial.heal();
+        })
+        .await;
+        assert!(trial.story().contains("in Standby"));
+    });
+}

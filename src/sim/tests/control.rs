@@ -8,6 +8,7 @@ use crate::roll::event::Event;
 use crate::roll::fleet::Lifecycle;
 use crate::roll::state::Status;
 use crate::roll::strategy::{Amount, PauseAfter};
+use crate::roll::time::Duration;
 use crate::roll::trouble::Cause;
 use crate::roll::world::ReadError;
 use crate::sim::blueprint::Blueprint;
@@ -68,6 +69,16 @@ fn an_abort_at_any_moment_undoes_our_marks_and_nobody_elses() {
             trial.assert_tidy().await;
         });
     }
+}
+
+#[test]
+fn a_short_timeout_does_not_cut_off_the_wait_for_reads_to_catch_up() {
+    on(&workers(2), async |trial| {
+        trial.world().groups[0].out_of_capacity = true;
+        trial.strategy().validation_timeout = Duration::from_secs(4);
+        trial.halts(Cause::ReplacementTimeout).await;
+        trial.aborts().await;
+    });
 }
 
 #[test]

@@ -396,7 +396,9 @@ impl Referee {
         let running =
             world.pods_on(machine).find(|pod| pod.workload.is_some() && !(past_grace && pod.pod.stopping.is_some()));
         assert!(user_said_so || running.is_none(), "rule 8: terminated {} under {}", truth.id, running.unwrap().pod.id);
-        let mounted = world.attachments.values().any(|holder| *holder == machine) && !self.harm.contains_key(&machine);
+        let mounted =
+            world.attachments.values().any(|(holder, since)| *holder == machine && !self.is_unseen(world, *since))
+                && !self.harm.contains_key(&machine);
         assert!(user_said_so || !mounted, "rule 8: terminated {} with a volume attached", truth.id);
         self.disrupts(world, machine, "terminated", surplus);
     }
