@@ -208,7 +208,7 @@ async fn operate(trial: &Trial, calm: &Cell<Option<Timestamp>>, mut rng: Rng) ->
         match trial.run().await {
             End::NothingToDo => return Status::Completed,
             End::Displaced => panic!("displaced, with no other runner"),
-            End::Stopped(Status::Completed) => continue,
+            _ if trial.latest().is_some_and(|roll| roll.status == Status::Completed) => continue,
             End::Stopped(Status::Aborted) if trial.roll().given_up.is_empty() => continue,
             End::Stopped(Status::Aborted) => {
                 assert!(!excuseless, "the abort gave up in a healthy cluster: {:?}", trial.roll().given_up)

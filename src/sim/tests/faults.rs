@@ -3,11 +3,13 @@
 use fastrand::Rng;
 
 use super::network::Weather;
-use super::referee::is_surplus;
 use super::trial::{Trial, sleep};
+use crate::roll::action::{Call, Outcome};
 use crate::roll::event::{Entry, Event};
 use crate::roll::fleet::{Lifecycle, Process};
+use crate::roll::ids::InstanceId;
 use crate::roll::marks::Mark;
+use crate::roll::state::Roll;
 use crate::roll::world::ReadError;
 use crate::sim::feed::Watch;
 use crate::sim::world::{Timer, World};
@@ -37,6 +39,15 @@ impl Trial {
         let desired = world.groups[group].desired.saturating_add_signed(by);
         let allowed = (floor(&world, group)..=world.groups[group].max).contains(&desired);
         if allowed {
+            // Nobody can tell this decrement from the roller's own, if that one's reply is lost.
+            let is_in_doubt = |roll: &Roll, surplus: &InstanceId| {
+                roll.ledger
+                    .attempt(&Call::Terminate(surplus.clone()))
+                    .is_some_and(|attempt| attempt.outcome != Some(Outcome::Acknowledged))
+            };
+            if self.latest().is_some_and(|roll| roll.claims.keys().any(|surplus| is_in_doubt(&roll, surplus))) {
+                self.network.referee.borrow_mut().resized.insert(group);
+            }
             self.note_change(&world, group);
             let size = &mut self.network.referee.borrow_mut().sizes[group];
             *size = size.saturating_add_signed(by);
@@ -211,10 +222,6 @@ impl Trial {
             && world.groups[group].desired > floor(&world, group);
         let removes = removable && unshielded && world.pods_on(machine).all(|pod| pod.workload.is_none());
         if removes {
-            // Its decrement cannot be told from the one that the roller was about to make.
-            if is_surplus(&world, machine, &self.network.journal.borrow()) {
-                self.network.referee.borrow_mut().resized.insert(group);
-            }
             world.retire(machine);
             drop(world);
             self.resize(group, -1);

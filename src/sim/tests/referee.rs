@@ -429,7 +429,7 @@ fn is_journaled(effect: &Effect, journal: &[Entry]) -> bool {
 }
 
 /// The roller says that it is removing this instance to undo a surge. `terminates` checks that.
-pub fn is_surplus(world: &World, machine: usize, journal: &[Entry]) -> bool {
+fn is_surplus(world: &World, machine: usize, journal: &[Entry]) -> bool {
     let id = &world.machines[machine].id;
     let owner = journal.iter().rev().find_map(|entry| match &entry.event {
         Event::ReplacementClaimed { instance, replacement } if replacement == id => Some(instance),
