@@ -8,6 +8,7 @@ mod kubernetes;
 mod ports;
 mod roll;
 mod runner;
+mod shell;
 mod sim;
 
 fn main() -> std::process::ExitCode {

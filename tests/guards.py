@@ -89,7 +89,7 @@ GUARDS = [
     ),
     guard(
         "4: an instance is a key",
-        Returns("roll/fleet", "from_iter", 'Self(entries.into_iter().fold(BTreeMap::new(), |mut all, entry: Instance| { let key = if all.contains_key(&entry.id) { format!("{}+", entry.id).into() } else { entry.id.clone() }; all.insert(key, entry); all }))'),
+        Returns("roll/fleet", "from_iter", 'Self(entries.into_iter().fold(BTreeMap::new(), |mut all, entry: Instance| { let key = if all.contains_key(&entry.id) { format!("{}+", entry.id).into() } else { entry.id.clone() }; all.insert(key, entry); all }).into())'),
         regressions=("listed_twice", "listed_twice"),
     ),
     guard("5: the attempt is journaled first", Swaps("runner/mod", "self.journal.append(&entries)", "if entries.iter().any(|entry| matches!(entry.event, Event::Attempted { .. })) { Ok(()) } else { self.journal.append(&entries) }")),
@@ -113,7 +113,7 @@ GUARDS = [
     guard("8: an evicted pod has its grace", Returns("roll/decide/drain", "is_abandoned", "pod.stopping.is_some()")),
     guard("8: volumes detach", Returns("roll/decide/drain", "volumes_are_detached")),
     guard("8: do-not-disrupt", Swaps("roll/decide/drain", "pod.do_not_disrupt", "false")),
-    guard("8: a timeout is no permission", Swaps("roll/decide/terminating", "context.roll.strategy.on_drain_timeout", "OnDrainTimeout::Force")),
+    guard("8: a timeout is no permission", Swaps("roll/decide/terminating", "context.roll.rules(&update.group).on_drain_timeout", "OnDrainTimeout::Force")),
     guard("8: the right cluster is drained", Returns("roll/health", "mismatch", "None")),
     guard("9: Standby keeps a target", Returns("roll/decide/balancers", "keeps_a_target")),
     guard("9: the last target waits", Returns("roll/decide/balancers", "stays_as_last")),

@@ -3,16 +3,17 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const MAY_IMPORT: [(&str, &[&str]); 9] = [
+const MAY_IMPORT: &[(&str, &[&str])] = &[
     ("roll", &[]),
     ("ports", &["roll"]),
     ("runner", &["roll", "ports"]),
     ("journal", &["roll", "ports"]),
     ("aws", &["roll", "ports"]),
     ("kubernetes", &["roll", "ports"]),
+    ("shell", &["roll", "ports"]),
     ("sim", &["roll", "ports"]),
     ("config", &["roll"]),
-    ("cli", &["roll", "ports", "runner", "journal", "aws", "kubernetes", "sim", "config"]),
+    ("cli", &["roll", "ports", "runner", "journal", "aws", "kubernetes", "shell", "sim", "config"]),
 ];
 
 const IMPURE: [&str; 17] = [

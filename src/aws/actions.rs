@@ -5,7 +5,7 @@ use aws_sdk_autoscaling::types::Tag;
 use super::balancers;
 use super::clients::Clients;
 use super::errors::{Failure, Named};
-use super::tags::{RAISED_MAX, SUSPENDED};
+use super::tags::{GROWN_FOR, RAISED_MAX, SUSPENDED};
 use crate::ports::EffectError;
 use crate::roll::action::{CloudAction, Via};
 use crate::roll::ids::{GroupName, RollId};
@@ -38,7 +38,7 @@ pub async fn act(clients: &Clients, roll: &RollId, action: &CloudAction) -> Resu
                 balancers::register(clients, balancer, instance).await?;
             }
         }
-        CloudAction::Terminate { instance, via: Via::Ec2 } => {
+        CloudAction::Terminate { instance, via: Via::Ec2, .. } => {
             clients
                 .once
                 .ec2
@@ -48,20 +48,19 @@ pub async fn act(clients: &Clients, roll: &RollId, action: &CloudAction) -> Resu
                 .await
                 .named("ec2:TerminateInstances")?;
         }
-        CloudAction::Terminate { instance, via } => {
+        CloudAction::Terminate { instance, via, .. } => {
             let request = autoscaling.terminate_instance_in_auto_scaling_group().instance_id(&**instance);
             let request = request.should_decrement_desired_capacity(matches!(via, Via::GroupWithDecrement { .. }));
             request.send().await.named("autoscaling:TerminateInstanceInAutoScalingGroup")?;
         }
-        CloudAction::LowerDesired { group, to, .. } => {
-            autoscaling
-                .set_desired_capacity()
-                .auto_scaling_group_name(&**group)
-                .desired_capacity(size(*to))
-                .send()
-                .await
-                .named("autoscaling:SetDesiredCapacity")?;
+        CloudAction::RaiseDesired { group, instance, to } => {
+            set_tag(clients, tag(group, &format!("{GROWN_FOR}{instance}"), Some(format!("{roll}:{to}")))).await?;
+            set_desired(clients, group, *to).await?;
         }
+        CloudAction::ForgetGrowth { group, instance } => {
+            remove_tag(clients, tag(group, &format!("{GROWN_FOR}{instance}"), None)).await?;
+        }
+        CloudAction::LowerDesired { group, to, .. } => set_desired(clients, group, *to).await?,
         CloudAction::Suspend { group, process, tagged } => {
             if !tagged {
                 set_tag(clients, tag(group, &format!("{SUSPENDED}{process}"), Some(roll.to_string()))).await?;
@@ -134,4 +133,9 @@ async fn set_max(clients: &Clients, group: &GroupName, max: u32) -> Result<(), F
     let request =
         clients.once.autoscaling.update_auto_scaling_group().auto_scaling_group_name(&**group).max_size(size(max));
     request.send().await.named("autoscaling:UpdateAutoScalingGroup").map(drop)
+}
+
+async fn set_desired(clients: &Clients, group: &GroupName, desired: u32) -> Result<(), Failure> {
+    let request = clients.once.autoscaling.set_desired_capacity().auto_scaling_group_name(&**group);
+    request.desired_capacity(size(desired)).send().await.named("autoscaling:SetDesiredCapacity").map(drop)
 }

@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use aws_sdk_elasticloadbalancing::types::Instance as ClassicTarget;
 use aws_sdk_elasticloadbalancingv2::types::{TargetDescription, TargetHealth};
 use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
 
+use super::CALLS_AT_ONCE;
 use super::clients::Clients;
 use super::errors::{Failure, Named};
 use crate::roll::fleet::Balancer;
@@ -27,13 +29,15 @@ pub async fn targets(
     clients: &Clients,
     balancers: &BTreeSet<Balancer>,
 ) -> Result<BTreeMap<Balancer, Targets>, ReadError> {
-    let read = async |balancer: &Balancer| {
-        or_deleted(targets_of(clients, balancer).await).map(|targets| (balancer.clone(), targets))
-    };
-    Ok(try_join_all(balancers.iter().map(&read)).await?.into_iter().collect())
+    let read = async |balancer: &Balancer| Ok((balancer.clone(), targets_of(clients, balancer).await?));
+    stream::iter(balancers).map(&read).buffered(CALLS_AT_ONCE).try_collect().await
 }
 
-async fn targets_of(clients: &Clients, balancer: &Balancer) -> Result<Targets, Failure> {
+pub async fn targets_of(clients: &Clients, balancer: &Balancer) -> Result<Targets, Failure> {
+    or_deleted(describe(clients, balancer).await)
+}
+
+async fn describe(clients: &Clients, balancer: &Balancer) -> Result<Targets, Failure> {
     Ok(match balancer {
         Balancer::TargetGroup(arn) => {
             let reply = clients

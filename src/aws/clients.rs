@@ -29,6 +29,7 @@ pub struct Clients {
     pub retrying: Services,
     /// For changes: after a retry, an error could hide a first attempt that worked.
     pub once: Services,
+    pub config: SdkConfig,
 }
 
 impl Clients {
@@ -68,7 +69,7 @@ impl Clients {
             config = config.into_builder().credentials_provider(SharedCredentialsProvider::new(provider)).build();
         }
         let once = config.to_builder().retry_config(RetryConfig::disabled()).build();
-        Some(Self { region, retrying: Services::new(&config), once: Services::new(&once) })
+        Some(Self { region, retrying: Services::new(&config), once: Services::new(&once), config })
     }
 }
 

@@ -5,7 +5,8 @@ use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 use crate::ports::{EffectError, with_causes};
 use crate::roll::world::ReadError;
 
-const BAD_CREDENTIALS: [&str; 8] = [
+const BAD_CREDENTIALS: [&str; 9] = [
+    "InvalidAccessKeyId",
     "AuthFailure",
     "ExpiredToken",
     "ExpiredTokenException",
@@ -16,7 +17,8 @@ const BAD_CREDENTIALS: [&str; 8] = [
     "UnrecognizedClientException",
 ];
 const FORBIDDEN: [&str; 3] = ["AccessDenied", "AccessDeniedException", "UnauthorizedOperation"];
-const TRY_LATER: [&str; 6] = [
+const TRY_LATER: [&str; 7] = [
+    "SlowDown",
     "RequestLimitExceeded",
     "RequestThrottled",
     "ResourceContention",
@@ -44,6 +46,11 @@ enum Kind {
 }
 
 impl Failure {
+    /// The reply began and did not end.
+    pub fn cut_off(call: &str, error: &dyn std::error::Error) -> Self {
+        Self { kind: Kind::NoAnswer, code: String::new(), message: format!("{call}: {}", with_causes(error)) }
+    }
+
     /// Whatever it names does not exist.
     pub fn is_not_found(&self) -> bool {
         self.code.contains("NotFound")

@@ -7,9 +7,11 @@ use aws_sdk_autoscaling::types::{self as sdk, AutoScalingGroup, Filter};
 
 use super::clients::Clients;
 use super::errors::Named;
+use super::images::{Images, Resolved};
 use super::machines;
 use super::tags::{KOPS_CLUSTER, Membership, Tags, ownership_key};
 use super::templates::{self, Templates};
+use crate::roll::drift::Target;
 use crate::roll::fleet::{Balancer, Fleet, Group, Instance, Lifecycle, Process, Role};
 use crate::roll::ids::{ClusterName, GroupName};
 use crate::roll::time::{Duration, Timestamp};
@@ -20,11 +22,17 @@ pub struct Discovery {
     /// These searches cost a call each, so one that finds nothing is not made again.
     seeks_old_kops_groups: Cell<bool>,
     seeks_detached: Cell<bool>,
+    images: Images,
 }
 
 impl Discovery {
     pub fn new(cluster: &ClusterName) -> Self {
-        Self { cluster: cluster.clone(), seeks_old_kops_groups: Cell::new(true), seeks_detached: Cell::new(true) }
+        Self {
+            cluster: cluster.clone(),
+            seeks_old_kops_groups: Cell::new(true),
+            seeks_detached: Cell::new(true),
+            images: Images::default(),
+        }
     }
 
     pub async fn fleet(&self, clients: &Clients) -> Result<Fleet, ReadError> {
@@ -54,10 +62,34 @@ impl Discovery {
             detached = machines::detached(clients, &self.cluster).await?;
             self.seeks_detached.set(!detached.is_empty());
         }
+        let mut resolved = Resolved::default();
         for (name, group, role) in members {
-            fleet.add(convert(name, group, role, &templates, detached.remove(name).unwrap_or_default()));
+            let target = self.images.resolve(clients, templates.target(group), &mut resolved).await?;
+            let mut instances: Vec<Instance> = group.instances().iter().filter_map(instance).collect();
+            self.images.label(clients, &target, &mut instances).await?;
+            // kOps tags an instance before it detaches it. One that is still listed is an ordinary member.
+            let mut loose = detached.remove(name).unwrap_or_default();
+            loose.retain(|loose: &Instance| instances.iter().all(|member| member.id != loose.id));
+            instances.extend(loose);
+            fleet.add(convert(name, group, role, target, instances));
         }
         Ok(fleet)
+    }
+
+    /// Those that are not on their way out, and whose launch data is whole.
+    pub async fn warm_pool(&self, clients: &Clients, group: &Group) -> Result<(GroupName, Vec<Instance>), ReadError> {
+        let request = clients.retrying.autoscaling.describe_warm_pool().auto_scaling_group_name(&*group.name);
+        let listed =
+            request.into_paginator().items().send().try_collect().await.named("autoscaling:DescribeWarmPool")?;
+        let stays = |warm: &&sdk::Instance| {
+            let state = warm.lifecycle_state().map_or("", |state| state.as_str());
+            state.starts_with("Warmed:") && !state.contains("Terminat")
+        };
+        let mut warm: Vec<Instance> = listed.iter().filter(stays).filter_map(instance).collect();
+        let states: Vec<Lifecycle> = warm.iter().map(|warm| warm.lifecycle.clone()).collect();
+        self.images.label(clients, &group.target, &mut warm).await?;
+        let judged = warm.into_iter().zip(states).filter(|(warm, state)| warm.lifecycle == *state);
+        Ok((group.name.clone(), judged.map(|(warm, _)| warm).collect()))
     }
 }
 
@@ -81,17 +113,9 @@ fn tags(group: &AutoScalingGroup) -> Tags<'_> {
     Tags(group.tags().iter().filter_map(|tag| Some((tag.key()?, tag.value().unwrap_or_default()))).collect())
 }
 
-fn convert(
-    name: &GroupName,
-    group: &AutoScalingGroup,
-    role: Role,
-    templates: &Templates,
-    mut detached: Vec<Instance>,
-) -> Group {
+fn convert(name: &GroupName, group: &AutoScalingGroup, role: Role, target: Target, instances: Vec<Instance>) -> Group {
     let tags = tags(group);
     let size = |size: Option<i32>| size.and_then(|size| u32::try_from(size).ok()).unwrap_or(0);
-    // kOps tags an instance before it detaches it. One that is still listed is an ordinary member.
-    detached.retain(|loose| group.instances().iter().all(|member| member.instance_id() != Some(&loose.id)));
     let target_groups = group.target_group_arns().iter().cloned().map(Balancer::TargetGroup);
     Group {
         name: name.clone(),
@@ -101,7 +125,8 @@ fn convert(
         min: size(group.min_size()),
         max: size(group.max_size()),
         desired: size(group.desired_capacity()),
-        target: templates.target(group),
+        target,
+        has_warm_pool: group.warm_pool_configuration().is_some(),
         zones: group.availability_zones().iter().cloned().collect(),
         other_roller_tag: tags.of_another_roller().map(str::to_owned),
         obeys_balancer_health: group.health_check_type().is_some_and(|checks| checks.contains("ELB")),
@@ -112,15 +137,15 @@ fn convert(
             .filter_map(|process| Process::parse(process.process_name()?))
             .collect(),
         marks: tags.marks(),
-        instances: group.instances().iter().filter_map(instance).chain(detached).collect(),
+        instances: instances.into_iter().collect(),
     }
 }
 
 fn instance(instance: &sdk::Instance) -> Option<Instance> {
     Some(Instance {
         id: instance.instance_id()?.into(),
-        instance_type: instance.instance_type().unwrap_or_default().to_owned(),
-        zone: instance.availability_zone().unwrap_or_default().to_owned(),
+        instance_type: instance.instance_type().unwrap_or_default().into(),
+        zone: instance.availability_zone().unwrap_or_default().into(),
         protected: instance.protected_from_scale_in() == Some(true),
         lifecycle: match instance.lifecycle_state().map_or("unknown", |state| state.as_str()) {
             "Pending" | "Pending:Wait" | "Pending:Proceed" => Lifecycle::Pending,

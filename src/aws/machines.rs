@@ -1,6 +1,7 @@
 //! Instances as EC2 sees them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use aws_sdk_ec2::types::{Filter, Instance as Ec2Instance};
 
@@ -27,13 +28,29 @@ async fn describe(clients: &Clients, filters: Vec<Filter>) -> Result<Vec<Ec2Inst
 }
 
 /// By filter, because one unknown id among `InstanceIds` fails the whole call.
-pub async fn read(clients: &Clients, ids: &BTreeSet<InstanceId>) -> Result<BTreeMap<InstanceId, Machine>, ReadError> {
-    let mut machines: BTreeMap<InstanceId, Machine> = ids.iter().map(|id| (id.clone(), Machine::Unlisted)).collect();
+async fn by_id<T>(
+    clients: &Clients,
+    ids: &BTreeSet<InstanceId>,
+    keep: impl Fn(&Ec2Instance) -> Option<T>,
+) -> Result<BTreeMap<InstanceId, T>, ReadError> {
+    let mut kept = BTreeMap::new();
     for chunk in Vec::from_iter(ids).chunks(VALUES_PER_FILTER) {
         let found = describe(clients, vec![filter("instance-id", chunk)]).await?;
-        machines.extend(found.iter().filter_map(|instance| Some((instance.instance_id()?.into(), machine(instance)))));
+        kept.extend(found.iter().filter_map(|instance| Some((instance.instance_id()?.into(), keep(instance)?))));
     }
-    Ok(machines)
+    Ok(kept)
+}
+
+pub async fn read(clients: &Clients, ids: &BTreeSet<InstanceId>) -> Result<BTreeMap<InstanceId, Machine>, ReadError> {
+    let listed = by_id(clients, ids, |instance| Some(machine(instance))).await?;
+    Ok(ids.iter().map(|id| (id.clone(), Machine::Unlisted)).chain(listed).collect())
+}
+
+pub async fn images(
+    clients: &Clients,
+    ids: &BTreeSet<InstanceId>,
+) -> Result<BTreeMap<InstanceId, Arc<str>>, ReadError> {
+    by_id(clients, ids, |instance| instance.image_id().map(Into::into)).await
 }
 
 fn machine(instance: &Ec2Instance) -> Machine {
@@ -59,7 +76,7 @@ pub async fn detached(clients: &Clients, cluster: &str) -> Result<BTreeMap<Group
         // It may since have been attached to another group.
         if tag(KOPS_CLUSTER) == Some(cluster) && tag("aws:autoscaling:groupName").is_none_or(|current| current == group)
         {
-            let instance_type = instance.instance_type().map(|name| name.as_str().to_owned()).unwrap_or_default();
+            let instance_type = instance.instance_type().map(|name| name.as_str().into()).unwrap_or_default();
             let loose = Instance {
                 id: id.into(),
                 instance_type,
@@ -67,7 +84,7 @@ pub async fn detached(clients: &Clients, cluster: &str) -> Result<BTreeMap<Group
                     .placement()
                     .and_then(|placement| placement.availability_zone())
                     .unwrap_or_default()
-                    .to_owned(),
+                    .into(),
                 protected: false,
                 lifecycle: Lifecycle::Detached,
                 healthy: true,

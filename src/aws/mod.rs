@@ -2,16 +2,20 @@
 
 mod actions;
 mod balancers;
+mod bucket;
 mod clients;
 mod errors;
 mod groups;
+mod images;
 mod machines;
 mod preflight;
+mod state_store;
 mod tags;
 mod templates;
+mod unlisted_balancers;
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use async_trait::async_trait;
@@ -20,20 +24,23 @@ use futures::{StreamExt, TryStreamExt, stream};
 pub use self::clients::AwsSource;
 use self::clients::Clients;
 use self::groups::Discovery;
+pub use self::state_store::read_state_store;
+use self::unlisted_balancers::UnlistedBalancers;
 use crate::ports::{Cloud, EffectError};
 use crate::roll::action::CloudAction;
-use crate::roll::fleet::Group;
+use crate::roll::fleet::{Fleet, Group};
 use crate::roll::ids::{ClusterName, GroupName, RollId};
 use crate::roll::preflight::CloudFacts;
 use crate::roll::world::{CloudScope, CloudView, Delays, GroupDetail, ReadError};
 
-const GROUPS_AT_ONCE: usize = 4;
+const CALLS_AT_ONCE: usize = 4;
 
 pub struct Aws {
     source: AwsSource,
     clients: RefCell<Rc<Clients>>,
     was_denied: Cell<bool>,
     discovery: Discovery,
+    unlisted: UnlistedBalancers,
     /// Read once for each group.
     delays: RefCell<BTreeMap<GroupName, Delays>>,
 }
@@ -48,6 +55,7 @@ impl Aws {
             clients: RefCell::new(Rc::new(clients)),
             was_denied: Cell::new(false),
             discovery: Discovery::new(cluster),
+            unlisted: UnlistedBalancers::default(),
             delays: RefCell::default(),
         })
     }
@@ -57,8 +65,8 @@ impl Aws {
     }
 
     /// `groups` are those with something to replace.
-    pub async fn preflight(&self, groups: &[&GroupName]) -> CloudFacts {
-        preflight::facts(&*self.clients().await, groups).await
+    pub async fn preflight(&self, fleet: &Fleet, groups: &[&GroupName]) -> CloudFacts {
+        preflight::facts(&*self.clients().await, &self.unlisted, fleet, groups).await
     }
 
     /// The SDK reads a credentials file once, and tools that renew a session rewrite it.
@@ -71,34 +79,56 @@ impl Aws {
         self.clients.borrow().clone()
     }
 
-    async fn detail(&self, clients: &Clients, group: &Group) -> Result<(GroupName, GroupDetail), ReadError> {
-        let known = self.delays.borrow().get(&group.name).copied();
-        let delays = match known {
-            Some(delays) => delays,
-            None => {
-                let (hooks, deregistration) = tokio::try_join!(
-                    groups::hook_delays(clients, &group.name),
-                    balancers::longest_delay(clients, &group.balancers)
-                )?;
-                Delays { deregistration, ..hooks }
-            }
-        };
+    async fn delays(&self, clients: &Clients, group: &Group) -> Result<Delays, ReadError> {
+        if let Some(known) = self.delays.borrow().get(&group.name) {
+            return Ok(*known);
+        }
+        let balancers = self.unlisted.all_of(group);
+        let (hooks, deregistration) =
+            tokio::try_join!(groups::hook_delays(clients, &group.name), balancers::longest_delay(clients, &balancers))?;
+        let delays = Delays { deregistration, ..hooks };
         self.delays.borrow_mut().insert(group.name.clone(), delays);
-        Ok((group.name.clone(), GroupDetail { targets: balancers::targets(clients, &group.balancers).await?, delays }))
+        Ok(delays)
+    }
+
+    /// A load balancer that several groups share is read once.
+    async fn details(
+        &self,
+        clients: &Clients,
+        fleet: &Fleet,
+        names: &BTreeSet<GroupName>,
+    ) -> Result<BTreeMap<GroupName, GroupDetail>, ReadError> {
+        let groups = || names.iter().filter_map(|name| fleet.group(name));
+        if groups().any(|group| !group.role.is_serial()) {
+            self.unlisted.search(clients, fleet).await?;
+        }
+        let targets =
+            balancers::targets(clients, &groups().flat_map(|group| self.unlisted.all_of(group)).collect()).await?;
+        let detail = async |group: &Group| {
+            let own = self
+                .unlisted
+                .all_of(group)
+                .into_iter()
+                .filter_map(|balancer| Some((balancer.clone(), targets.get(&balancer)?.clone())));
+            Ok((group.name.clone(), GroupDetail { targets: own.collect(), delays: self.delays(clients, group).await? }))
+        };
+        stream::iter(groups()).map(&detail).buffered(CALLS_AT_ONCE).try_collect().await
     }
 
     async fn read_with(&self, clients: &Clients, scope: &CloudScope) -> Result<CloudView, ReadError> {
         let (fleet, machines) =
             tokio::try_join!(self.discovery.fleet(clients), machines::read(clients, &scope.machines))?;
-        let detailed = stream::iter(scope.details.iter().filter_map(|name| fleet.group(name)));
-        let details = detailed.map(|group| self.detail(clients, group)).buffered(GROUPS_AT_ONCE).try_collect();
+        let pooled = stream::iter(scope.warm_pools.iter().filter_map(|name| fleet.group(name)));
+        let warm_pools =
+            pooled.map(|group| self.discovery.warm_pool(clients, group)).buffered(CALLS_AT_ONCE).try_collect();
         let failing = stream::iter(scope.failures.iter().filter(|name| fleet.group(name).is_some()));
         let failures = failing
             .map(async |name| Ok((name.clone(), groups::launch_failure(clients, name).await?)))
-            .buffered(GROUPS_AT_ONCE)
+            .buffered(CALLS_AT_ONCE)
             .try_collect();
-        let (details, failures) = tokio::try_join!(details, failures)?;
-        Ok(CloudView { fleet, machines, details, failures })
+        let (details, warm_pools, failures) =
+            tokio::try_join!(self.details(clients, &fleet, &scope.details), warm_pools, failures)?;
+        Ok(CloudView { fleet, machines, details, warm_pools, failures })
     }
 }
 

@@ -4,26 +4,29 @@ use futures::{StreamExt, stream};
 
 use super::clients::Clients;
 use super::errors::Named;
-use super::{GROUPS_AT_ONCE, groups, machines};
+use super::unlisted_balancers::UnlistedBalancers;
+use super::{CALLS_AT_ONCE, groups, machines};
+use crate::roll::fleet::Fleet;
 use crate::roll::ids::GroupName;
 use crate::roll::preflight::CloudFacts;
 use crate::roll::world::ReadError;
 
 const UNDER_WAY: [&str; 5] = ["Pending", "InProgress", "Baking", "Cancelling", "RollbackInProgress"];
 
-pub async fn facts(clients: &Clients, names: &[&GroupName]) -> CloudFacts {
+pub async fn facts(clients: &Clients, unlisted: &UnlistedBalancers, fleet: &Fleet, names: &[&GroupName]) -> CloudFacts {
     let (mut facts, mut errors) = (CloudFacts::default(), Vec::new());
     let Some(first) = names.first() else { return facts };
     let refreshes = stream::iter(names)
         .map(async |name| (*name, refresh(clients, name).await))
-        .buffered(GROUPS_AT_ONCE)
+        .buffered(CALLS_AT_ONCE)
         .collect::<Vec<_>>();
-    // The last two are reads that the roll makes only later. Auto Scaling has no dry run for the rest.
-    let (refreshes, claimed, hooks, activities) = tokio::join!(
+    // The last three are reads that the roll makes only later. Auto Scaling has no dry run for the rest.
+    let (refreshes, claimed, hooks, activities, balancers) = tokio::join!(
         refreshes,
         machines::claimed_by_upgrade_manager(clients),
         groups::hook_delays(clients, first),
-        groups::launch_failure(clients, first)
+        groups::launch_failure(clients, first),
+        unlisted.search(clients, fleet)
     );
     for (name, refresh) in refreshes {
         match refresh {
@@ -32,7 +35,14 @@ pub async fn facts(clients: &Clients, names: &[&GroupName]) -> CloudFacts {
         }
     }
     errors.extend(
-        [claimed.map(|claimed| facts.claimed = claimed).err(), hooks.err(), activities.err()].into_iter().flatten(),
+        [
+            claimed.map(|claimed| facts.claimed = claimed).err(),
+            hooks.err(),
+            activities.err(),
+            balancers.err().map(Into::into),
+        ]
+        .into_iter()
+        .flatten(),
     );
     errors.dedup();
     for error in errors {

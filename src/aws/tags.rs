@@ -10,6 +10,8 @@ pub const KOPS_CLUSTER: &str = "KubernetesCluster";
 pub const SUSPENDED: &str = "noderoll.io/suspended-";
 /// `ROLL:FROM:TO`.
 pub const RAISED_MAX: &str = "noderoll.io/raised-max";
+/// Followed by the instance. `ROLL:DESIRED`.
+pub const GROWN_FOR: &str = "noderoll.io/grown-for-";
 
 pub fn ownership_key(cluster: &str) -> String {
     format!("kubernetes.io/cluster/{cluster}")
@@ -69,7 +71,11 @@ impl Tags<'_> {
             let mut sizes = value.rsplit(':').map(|size| size.parse().ok());
             Some(RaisedMax { to: sizes.next()??, from: sizes.next()?? })
         };
+        let grown = |(key, value): (&&str, &&str)| {
+            Some((key.strip_prefix(GROWN_FOR)?.into(), value.rsplit(':').next()?.parse().ok()?))
+        };
         GroupMarks {
+            grown: self.0.iter().filter_map(grown).collect(),
             suspended: self.0.keys().filter_map(|key| Process::parse(key.strip_prefix(SUSPENDED)?)).collect(),
             raised_max: self.get(RAISED_MAX).and_then(raised),
         }

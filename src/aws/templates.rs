@@ -65,13 +65,17 @@ impl Templates {
 
     fn resolve_all(&self, base: &Specification, overrides: &[LaunchTemplateOverrides]) -> Option<Target> {
         // Types that only use the base are left out, so that adding one does not move the target.
+        let differs = |entry: &LaunchTemplateOverrides| {
+            entry.launch_template_specification().is_some() || entry.image_id().is_some()
+        };
         let has_own_template = |instance_type: Option<&str>| {
-            overrides
-                .iter()
-                .any(|entry| entry.instance_type() == instance_type && entry.launch_template_specification().is_some())
+            overrides.iter().any(|entry| entry.instance_type() == instance_type && differs(entry))
         };
         let resolved = overrides.iter().filter(|entry| has_own_template(entry.instance_type())).map(|entry| {
-            let source = self.resolve(entry.launch_template_specification().unwrap_or(base))?;
+            let mut source = self.resolve(entry.launch_template_specification().unwrap_or(base))?;
+            if let LaunchSource::Template { image, .. } = &mut source {
+                *image = entry.image_id().filter(|image| image.starts_with("ami-")).map(Into::into);
+            }
             Some(Override { instance_type: entry.instance_type().map(str::to_owned), source })
         });
         Some(Target { base: Some(self.resolve(base)?), overrides: resolved.collect::<Option<_>>()? })
@@ -88,7 +92,7 @@ impl Templates {
                 "$Default" | "" => template.default_version_number()?,
                 number => number.parse().ok()?,
             };
-            Some(LaunchSource::Template { id: template.launch_template_id()?.to_owned(), version })
+            Some(LaunchSource::Template { id: template.launch_template_id()?.into(), version, image: None })
         })
     }
 }
@@ -103,7 +107,8 @@ fn configuration(name: &str) -> LaunchSource {
 
 fn pinned(specification: &Specification) -> Option<LaunchSource> {
     Some(LaunchSource::Template {
-        id: specification.launch_template_id()?.to_owned(),
+        id: specification.launch_template_id()?.into(),
+        image: None,
         version: specification.version()?.parse().ok()?,
     })
 }

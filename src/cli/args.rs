@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use crate::config::{AccessFlags, PreflightFlags, SelectionFlags, StrategyFlags};
+use super::kops::RollingUpdate;
+use crate::config::{self, AccessFlags, Flags, StrategyFlags};
 use crate::journal::Folder;
 use crate::roll::ids::ClusterName;
 
@@ -36,6 +37,17 @@ pub enum Command {
         #[command(flatten)]
         plan: PlanArgs,
     },
+    /// Play the roll on a simulated copy of the cluster: how long, how many extra instances, where it stalls
+    Rehearse {
+        /// Also play it with these settings instead, such as max-surge=3,parallel-groups=2
+        #[arg(long, value_name = "FLAG=VALUE,...", value_parser = variation)]
+        compare: Vec<(String, StrategyFlags)>,
+        #[command(flatten)]
+        plan: PlanArgs,
+    },
+    /// Take the command line of `kops rolling-update`
+    #[command(subcommand)]
+    RollingUpdate(RollingUpdate),
     /// Go on with a roll that was stopped, paused or halted
     Resume(TakeUpArgs),
     /// Show the latest roll, and what it waits for
@@ -53,6 +65,8 @@ pub enum Command {
     Journal(JournalCommand),
     /// Roll a simulated cluster. Needs no account and no network
     Demo,
+    /// Print the JSON Schema of the settings file
+    Schema,
 }
 
 #[derive(Subcommand)]
@@ -80,13 +94,19 @@ pub struct PlanArgs {
     #[command(flatten)]
     pub output: OutputFlag,
     #[command(flatten)]
-    pub selection: SelectionFlags,
+    pub files: FileFlags,
     #[command(flatten)]
-    pub strategy: StrategyFlags,
-    #[command(flatten)]
-    pub preflight: PreflightFlags,
-    #[command(flatten)]
-    pub access: AccessFlags,
+    pub flags: Flags,
+}
+
+#[derive(Args, Clone, Default)]
+pub struct FileFlags {
+    /// Settings: noderoll's own, or kOps's or upgrade-manager's manifests. - is stdin
+    #[arg(short, long = "filename", value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// A kOps state store to read rollingUpdate settings from: s3://BUCKET, or a folder
+    #[arg(long, value_name = "STORE")]
+    pub state: Option<String>,
 }
 
 #[derive(Args)]
@@ -96,6 +116,8 @@ pub struct TakeUpArgs {
     pub which: WhichCluster,
     #[command(flatten)]
     pub output: OutputFlag,
+    #[command(flatten)]
+    pub files: FileFlags,
     #[command(flatten)]
     pub strategy: StrategyFlags,
     #[command(flatten)]
@@ -142,7 +164,11 @@ pub enum Format {
     Json,
 }
 
-fn cluster_name(text: &str) -> Result<ClusterName, &'static str> {
+fn variation(text: &str) -> Result<(String, StrategyFlags), String> {
+    config::from_pairs(text).map(|flags| (text.to_owned(), flags))
+}
+
+pub fn cluster_name(text: &str) -> Result<ClusterName, &'static str> {
     let advice =
         "a cluster's name has letters, digits, dots, hyphens and underscores; give the name alone, not an ARN or a URL";
     Folder::is_usable_name(text).then(|| text.into()).ok_or(advice)

@@ -23,7 +23,8 @@ use crate::roll::preflight::{CloudFacts, ClusterFacts};
 use crate::roll::time::Timestamp;
 use crate::roll::world::{ApiStatus, CloudScope, CloudView, OwnHost, ReadError};
 use crate::runner::Ports;
-use crate::sim::Demo;
+use crate::shell::NoShell;
+use crate::sim::{Demo, Sim};
 
 /// How long a first read is retried: briefly where nothing answers, longer where AWS only throttles.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -56,28 +57,26 @@ impl Link {
         remembers: &Access,
         cloud_only: bool,
     ) -> Result<Self, Failure> {
-        let source = AwsSource {
-            region: flags.region.clone().or(remembers.region.clone()),
-            profile: flags.profile.clone().or(remembers.profile.clone()),
-        };
+        let mut access = flags.or(remembers);
+        let source = AwsSource { region: access.region.clone(), profile: access.profile.clone() };
         let aws = Aws::connect(source, cluster).await.ok_or_else(|| {
             Failure::usage("no AWS region is set; pass --region, or set AWS_REGION or the profile's region")
         })?;
         let aws = Rc::new(aws);
         let source = KubeSource {
-            kubeconfig: flags.kubeconfig.clone().or(remembers.kubeconfig.as_ref().map(Into::into)),
+            kubeconfig: flags.kubeconfig.clone().or(access.kubeconfig.as_ref().map(Into::into)),
+            server: access.api_server.clone(),
             context: flags.context.clone(),
             preferred_context: remembers.context.clone(),
         };
         let kubernetes =
             if cloud_only { None } else { Some(Rc::new(Kubernetes::connect(source).await.map_err(Failure::usage)?)) };
-        let access = flags.remembered(
-            Some(aws.region()),
-            kubernetes.as_ref().and_then(|kubernetes| kubernetes.context().map(str::to_owned)),
-        );
+        access.region = Some(aws.region());
+        access.context = kubernetes.as_ref().and_then(|kubernetes| kubernetes.context().map(str::to_owned));
         let ports = Ports {
             cloud: aws.clone(),
             cluster: kubernetes.clone().map(|kubernetes| kubernetes as Rc<dyn Cluster>),
+            shell: Rc::new(NoShell),
             clock: Rc::new(SystemClock),
         };
         Ok(Self { cluster: cluster.clone(), ports, access, own_host: own_host(), aws: Some(aws), kubernetes })
@@ -91,7 +90,7 @@ impl Link {
         let sim = demo.start(time).map_err(|error| {
             Failure::error(format!("cannot read the simulated cluster: {error}; delete the demo's journal folder"))
         })?;
-        let ports = Ports { cloud: sim.clone(), cluster: Some(sim.clone()), clock: sim };
+        let ports = simulated_ports(&sim);
         Ok(Self {
             cluster: cluster.clone(),
             ports,
@@ -137,9 +136,14 @@ impl Link {
     }
 
     /// What preflight needs beyond the reads that made the plan. The simulator has nothing to add.
-    pub async fn read_facts(&self, plan: &Plan, sighting: Option<&Sighting>) -> (CloudFacts, ClusterFacts) {
+    pub async fn read_facts(
+        &self,
+        fleet: &Fleet,
+        plan: &Plan,
+        sighting: Option<&Sighting>,
+    ) -> (CloudFacts, ClusterFacts) {
         let groups: Vec<_> = plan.groups.iter().filter(|group| group.stale > 0).map(|group| &group.name).collect();
-        let cloud = OptionFuture::from(self.aws.as_ref().map(|aws| aws.preflight(&groups)));
+        let cloud = OptionFuture::from(self.aws.as_ref().map(|aws| aws.preflight(fleet, &groups)));
         let cluster = self.kubernetes.as_ref().zip(sighting).filter(|_| !groups.is_empty()).map(
             async |(kubernetes, (view, api))| {
                 let nodes = plan
@@ -177,6 +181,10 @@ impl Link {
         };
         Failure::error(format!("cannot read Kubernetes through {}: {error}. {advice}", self.context()))
     }
+}
+
+pub fn simulated_ports(sim: &Rc<Sim>) -> Ports {
+    Ports { cloud: sim.clone(), cluster: Some(sim.clone()), shell: sim.clone(), clock: sim.clone() }
 }
 
 async fn retrying<T>(read: impl AsyncFn() -> Result<T, ReadError>) -> Result<T, ReadError> {

@@ -6,10 +6,11 @@ use super::args::{TakeUpArgs, WhichCluster};
 use super::failure::{Exit, Failure};
 use super::journals::{self, Journals, Reached};
 use super::output::tell;
-use super::render;
 use super::rolling::take_up;
 use super::session::{Signals, conclude, operator};
 use super::socket::{Request, Response};
+use super::{render, settings};
+use crate::config::Settings;
 use crate::journal::{Folder, Lock, Store};
 use crate::ports::Journal;
 use crate::roll::event::{Entry, Event};
@@ -35,7 +36,8 @@ pub async fn pause(journals: &Journals, which: &WhichCluster) -> Result<Exit, Fa
 pub async fn abort(journals: &Journals, args: &TakeUpArgs) -> Result<Exit, Failure> {
     let mut signals = Signals::catch()?;
     let folder = journals.existing(&args.which).await?;
-    let (lock, delegated) = signals.or_stop(leave_it_to_any_runner(&folder, args)).await?;
+    let settings = signals.or_stop(settings::to_take_up(&folder.cluster, args)).await?;
+    let (lock, delegated) = signals.or_stop(leave_it_to_any_runner(&folder, &settings)).await?;
     let (mut store, mut roll) = open(lock)?;
     let has_work = match roll.status {
         Status::Completed => false,
@@ -44,14 +46,16 @@ pub async fn abort(journals: &Journals, args: &TakeUpArgs) -> Result<Exit, Failu
     };
     let report = if has_work {
         // Recorded before any cluster is reached, so that it holds even if none can be.
-        let strategy = args.strategy.over(&roll.standing_strategy())?;
+        let strategy = settings.strategy(&roll.standing_strategy())?;
         record(&mut store, &mut roll, Event::AbortRequested { by: operator(), strategy: strategy.clone() })?;
-        take_up(store, roll, signals, args.output.format, strategy, &args.access).await.map_err(|failure| Failure {
-            message: format!(
-                "{}. The abort is on record, and `noderoll abort {}` goes on with it",
-                failure.message, folder.cluster
-            ),
-            ..failure
+        take_up(store, roll, signals, args.output.format, strategy, &settings.access()).await.map_err(|failure| {
+            Failure {
+                message: format!(
+                    "{}. The abort is on record, and `noderoll abort {}` goes on with it",
+                    failure.message, folder.cluster
+                ),
+                ..failure
+            }
         })?
     } else {
         let report = Report::new(&roll, None, roll.last_event);
@@ -68,13 +72,13 @@ pub async fn abort(journals: &Journals, args: &TakeUpArgs) -> Result<Exit, Failu
 }
 
 /// Returns the lock once no runner has it, and whether a runner took the order.
-async fn leave_it_to_any_runner(folder: &Folder, args: &TakeUpArgs) -> Result<(Lock, bool), Failure> {
+async fn leave_it_to_any_runner(folder: &Folder, settings: &Settings) -> Result<(Lock, bool), Failure> {
     let mut delegated = false;
     loop {
         match journals::reach(folder, &Request::Status).await? {
             Reached::Journal(lock) => return Ok((lock, delegated)),
             Reached::Runner(Response::Status { runner, strategy, .. }) if !delegated => {
-                let strategy = args.strategy.over(&strategy.unwrap_or_default())?;
+                let strategy = Box::new(settings.strategy(&strategy.unwrap_or_default())?);
                 if let Reached::Journal(lock) =
                     journals::reach(folder, &Request::Abort { by: operator(), strategy }).await?
                 {

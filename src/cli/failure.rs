@@ -1,6 +1,6 @@
 //! How a command ends.
 
-use crate::config::ZeroBudget;
+use crate::config::SettingsError;
 use crate::journal::JournalError;
 use crate::roll::describe::printable;
 use crate::roll::selection::SelectionError;
@@ -61,8 +61,8 @@ impl From<RunError> for Failure {
     }
 }
 
-impl From<ZeroBudget> for Failure {
-    fn from(error: ZeroBudget) -> Self {
+impl From<SettingsError> for Failure {
+    fn from(error: SettingsError) -> Self {
         Self::usage(error)
     }
 }

@@ -1,75 +1,20 @@
-//! The commands that only read: `plan`, `validate`, `status` and `history`.
-
-use std::collections::BTreeSet;
+//! The commands that only read: `validate`, `status` and `history`.
 
 use serde::Serialize;
 
-use super::args::{Format, PlanArgs, ReadArgs, ValidateArgs};
+use super::args::{Format, ReadArgs, ValidateArgs};
 use super::connect::Link;
 use super::failure::{Exit, Failure};
 use super::journals::{self, Journals};
 use super::output::{print, print_lines};
 use super::render::{self, Page};
-use super::session::operator;
 use crate::roll::describe::printable;
 use crate::roll::event::{Access, Entry, Event};
-use crate::roll::fleet::{ControlPlane, Role};
+use crate::roll::fleet::ControlPlane;
 use crate::roll::health::{Examiner, Sight, etcd_components, shortfall};
 use crate::roll::ids::ClusterName;
-use crate::roll::plan::{self, Plan, Planner};
-use crate::roll::preflight::{Check, Preflight};
 use crate::roll::selection::Selection;
-use crate::roll::strategy::Strategy;
-use crate::roll::world::{CloudScope, ReadError};
-
-/// A plan, with the events that would begin it.
-pub async fn draw_up(
-    link: &Link,
-    selection: &Selection,
-    strategy: &Strategy,
-    ignored: &BTreeSet<Check>,
-) -> Result<(Plan, Vec<Event>), Failure> {
-    let mut cloud = link.read_cloud(&CloudScope::default()).await?;
-    selection.check(&cloud.fleet)?;
-    let sighting = link.read_cluster().await;
-    let scope = plan::scope(&cloud.fleet, selection);
-    if scope != CloudScope::default() {
-        cloud = link.read_cloud(&scope).await?;
-    }
-    let seen = sighting.as_ref().and_then(|sighting| sighting.as_ref().ok());
-    let view = seen.map(|(view, _)| &**view);
-    view.map_or(Ok(()), |view| link.check_match(&cloud.fleet, view))?;
-    let planner =
-        Planner { cluster: &link.cluster, cloud: &cloud, view, selection, strategy, now: link.ports.clock.now() };
-    let mut plan = planner.plan();
-    if let Some(Err(error)) = &sighting {
-        if matches!(error, ReadError::Denied(_)) || plan.updates.first().is_none_or(|first| first.role != Role::Bastion)
-        {
-            return Err(link.unreachable(error));
-        }
-        plan.notes.push(format!("The Kubernetes API is out of reach ({error}). One bastion goes without it, since that may be the way in; nothing else will."));
-    }
-    let (cloud_facts, cluster_facts) = &link.read_facts(&plan, seen).await;
-    Preflight { cloud: &cloud, cloud_facts, view, cluster_facts, strategy, ignored }.check(&mut plan);
-    let opening = planner.opening(&plan, operator(), link.access.clone());
-    Ok((plan, opening))
-}
-
-pub async fn draw_up_real(args: &PlanArgs) -> Result<(Link, Plan, Vec<Event>), Failure> {
-    let strategy = args.strategy.over(&Strategy::default())?;
-    let link = Link::real(&args.cluster, &args.access, &Access::default(), strategy.cloud_only).await?;
-    let (plan, opening) = draw_up(&link, &args.selection.selection(), &strategy, &args.preflight.ignored()).await?;
-    Ok((link, plan, opening))
-}
-
-pub fn show_plan(format: Format, plan: &Plan) -> Result<Exit, Failure> {
-    print(format, plan, render::plan)?;
-    Ok(if plan.blockers.is_empty() { Exit::Done } else { Exit::Refused })
-}
-
-pub async fn plan(args: &PlanArgs) -> Result<Exit, Failure> {
-    show_plan(args.output.format, &draw_up_real(args).await?.1)
-}
+use crate::roll::world::CloudScope;
 
 #[derive(Serialize)]
 struct Verdict<'a> {

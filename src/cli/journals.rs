@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use super::args::WhichCluster;
 use super::failure::{Exit, Failure};
+use super::planning::Paces;
 use super::socket::{self, Request, Response};
 use crate::journal::{Folder, Lock, Store};
 use crate::roll::describe::list;
+use crate::roll::estimate;
 use crate::roll::ids::ClusterName;
 use crate::roll::report::Report;
 use crate::roll::time::Timestamp;
@@ -78,7 +80,7 @@ impl Journals {
 /// Takes the journal's lock, or puts the request to the runner that has it. A mere reader holds
 /// the lock only briefly, and is waited for.
 pub async fn reach(folder: &Folder, request: &Request) -> Result<Reached, Failure> {
-    let patience = if matches!(request, Request::Status) { PATIENCE_FOR_STATUS } else { PATIENCE };
+    let patience = if matches!(request, Request::Status | Request::Paces) { PATIENCE_FOR_STATUS } else { PATIENCE };
     let keep_trying = async {
         loop {
             if let Some(lock) = folder.try_lock()? {
@@ -125,6 +127,14 @@ pub async fn report(folder: &Folder) -> Result<Option<Report>, Failure> {
     match reach(folder, &Request::Status).await? {
         Reached::Journal(lock) => Ok(Store::open(lock)?.1.map(|roll| Report::new(&roll, None, Timestamp::now()))),
         Reached::Runner(Response::Status { report, .. }) => Ok(report.map(|report| *report)),
+        Reached::Runner(_) => Err(unexpected()),
+    }
+}
+
+pub async fn paces(folder: &Folder) -> Result<Paces, Failure> {
+    match reach(folder, &Request::Paces).await? {
+        Reached::Journal(lock) => Ok(Store::open(lock)?.1.as_ref().map(estimate::paces).unwrap_or_default()),
+        Reached::Runner(Response::Paces(paces)) => Ok(paces),
         Reached::Runner(_) => Err(unexpected()),
     }
 }

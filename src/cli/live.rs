@@ -49,9 +49,7 @@ fn fitted(report: &Report) -> String {
 
 fn frame(report: &Report, rows: usize) -> Vec<String> {
     let style = Style::new().for_stderr();
-    let estimate =
-        if report.seconds_left.is_none() && report.runner.is_some() { ", time left not known yet" } else { "" };
-    let title = format!("{}: {}, {}{estimate}", report.cluster, report.status, progress(report));
+    let title = format!("{}: {}, {}", report.cluster, report.status, progress(report));
     let mut lines = vec![style.clone().bold().apply_to(printable(&title)).to_string()];
     lines.extend(report.waiting_for.iter().map(|wait| format!("  {}", printable(wait))));
 

@@ -6,11 +6,15 @@ mod control;
 mod failure;
 mod inspect;
 mod journals;
+mod kops;
 mod live;
 mod output;
+mod planning;
+mod rehearse;
 mod render;
 mod rolling;
 mod session;
+mod settings;
 mod socket;
 mod upkeep;
 
@@ -22,12 +26,16 @@ use rustix::fs::Mode;
 use self::args::{Cli, Command};
 use self::failure::{Exit, Failure};
 use self::journals::Journals;
+use self::planning::Request;
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::parse_from(kops::with_command_first(std::env::args_os().collect()));
     // sled creates its files with whatever the mask allows.
     rustix::process::umask(Mode::RWXG | Mode::RWXO);
-    output::start_logging(cli.log_format);
+    output::start_logging(
+        cli.log_format,
+        matches!(&cli.command, Command::RollingUpdate(command) if command.is_verbose()),
+    );
     let result = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
@@ -48,10 +56,19 @@ pub fn main() -> ExitCode {
 async fn run(cli: Cli) -> Result<Exit, Failure> {
     let journals = Journals::new(cli.journal);
     match cli.command {
-        Command::Plan(args) => inspect::plan(&args).await,
-        Command::Roll { plan, yes: false } => rolling::dry_run(&journals, &plan).await,
-        Command::Roll { plan, yes: true } => rolling::roll(&journals, &plan).await,
-        Command::Resume(args) => rolling::resume(&journals, &args).await,
+        Command::Plan(args) => {
+            let request = Request::of(&args).await?;
+            request.show(&request.plan(&journals).await?)
+        }
+        Command::Roll { plan, yes: false } => rolling::dry_run(&journals, &Request::of(&plan).await?).await,
+        Command::Roll { plan, yes: true } => rolling::roll(&journals, &Request::of(&plan).await?).await,
+        Command::Rehearse { plan, compare } => rehearse::run(&journals, &Request::of(&plan).await?, &compare).await,
+        Command::RollingUpdate(command) => kops::run(&journals, &command).await,
+        Command::Resume(args) => {
+            let folder = journals.existing(&args.which).await?;
+            rolling::resume(&folder, &settings::to_take_up(&folder.cluster, &args).await?, args.output.format).await
+        }
+        Command::Schema => output::print_lines([format!("{:#}", crate::config::schema())]).map(|()| Exit::Done),
         Command::Status(args) => inspect::status(&journals, &args).await,
         Command::History(args) => inspect::history(&journals, &args).await,
         Command::Validate(args) => inspect::validate(&args).await,

@@ -47,10 +47,14 @@ impl Write for Stderr {
     }
 }
 
-pub fn start_logging(format: Format) {
+pub fn start_logging(format: Format, verbose: bool) {
     LOG_FORMAT.get_or_init(|| format);
     // Only our own lines, whatever the level: the SDK's debug output includes credentials.
-    let level = std::env::var("NODEROLL_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(tracing::Level::INFO);
+    let level = std::env::var("NODEROLL_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(if verbose {
+        tracing::Level::DEBUG
+    } else {
+        tracing::Level::INFO
+    });
     let quiet_entries =
         if has_live_view() && level == tracing::Level::INFO { ",noderoll::runner::log=warn" } else { "" };
     let logger = tracing_subscriber::fmt()

@@ -41,6 +41,13 @@ impl Page {
         }
     }
 
+    pub fn findings(&mut self, plan: &Plan) {
+        self.section("Skipped", plan.skipped.iter().map(|skipped| format!("{}: {}", skipped.group, skipped.reason)));
+        self.section("Notes", &plan.notes);
+        self.section("Warnings", plan.warnings.iter().map(ToString::to_string));
+        self.section("Blockers", plan.blockers.iter().map(ToString::to_string));
+    }
+
     pub fn text(self) -> String {
         self.0
     }
@@ -89,14 +96,16 @@ pub fn plan(plan: &Plan) -> String {
             [format!("{position}"), update.instance.to_string(), short_name(&update.group), update.reason.to_string()]
         }),
     );
-    page.section("Skipped", plan.skipped.iter().map(|skipped| format!("{}: {}", skipped.group, skipped.reason)));
-    page.section("Notes", &plan.notes);
-    page.section("Warnings", plan.warnings.iter().map(ToString::to_string));
-    page.section("Blockers", plan.blockers.iter().map(ToString::to_string));
+    page.section("Settings", plan.settings.split("; "));
+    page.findings(plan);
     page.line("");
     page.line(match plan.updates.len() {
         0 => "No instance needs replacing.".to_owned(),
-        count => format!("To replace: {count}. Most extra instances at once: {}.", plan.peak_surge),
+        count => format!(
+            "To replace: {count}, in about {}. Most extra instances at once: {}.",
+            spell(Duration::from_secs(plan.estimated_seconds)),
+            plan.peak_surge
+        ),
     });
     page.text()
 }

@@ -2,21 +2,21 @@
 
 use std::collections::BTreeSet;
 
-use super::args::{Format, PlanArgs, TakeUpArgs};
+use super::args::Format;
 use super::connect::Link;
 use super::failure::{Exit, Failure};
-use super::inspect::{draw_up, draw_up_real, show_plan};
 use super::journals::{self, Journals};
-use super::output::tell;
-use super::render::next_step;
+use super::output::{print, tell};
+use super::planning::{Paces, Request, draw_up};
+use super::render::{self, next_step};
 use super::session::{Session, Signals, conclude, exit_of, new_roll_id, operator};
-use crate::config::AccessFlags;
-use crate::journal::Store;
+use crate::config::{AccessFlags, Settings};
+use crate::journal::{Folder, Store};
 use crate::roll::describe::{list, printable};
+use crate::roll::estimate;
 use crate::roll::event::Event;
 use crate::roll::plan::resumption;
 use crate::roll::report::Report;
-use crate::roll::selection::Selection;
 use crate::roll::state::{Roll, Status};
 use crate::roll::strategy::Strategy;
 use crate::roll::time::Timestamp;
@@ -24,10 +24,10 @@ use crate::roll::trouble::Cause;
 use crate::roll::world::CloudScope;
 use crate::sim::{DEMO_CLUSTER, Demo};
 
-pub async fn dry_run(journals: &Journals, args: &PlanArgs) -> Result<Exit, Failure> {
-    let (_, plan, _) = draw_up_real(args).await?;
-    let exit = show_plan(args.output.format, &plan)?;
-    let folder = journals.of(&args.cluster)?;
+pub async fn dry_run(journals: &Journals, request: &Request) -> Result<Exit, Failure> {
+    let plan = request.plan(journals).await?;
+    let exit = request.show(&plan)?;
+    let folder = journals.of(&request.cluster)?;
     let latest = if folder.exists() { journals::report(&folder).await? } else { None };
     match latest.filter(|report| !report.status.is_final()) {
         Some(report) => {
@@ -37,38 +37,43 @@ pub async fn dry_run(journals: &Journals, args: &PlanArgs) -> Result<Exit, Failu
             ));
             tell(&next_step(&report));
         }
-        None if exit == Exit::Done && (plan.cleans_up || !plan.updates.is_empty()) => {
-            tell("Nothing was changed. Add --yes to roll.")
-        }
+        None if exit == Exit::Done && plan.has_work() => tell("Nothing was changed. Add --yes to roll."),
         None => {}
     }
     Ok(exit)
 }
 
-pub async fn roll(journals: &Journals, args: &PlanArgs) -> Result<Exit, Failure> {
-    let (folder, mut signals, format) = (journals.of(&args.cluster)?, Signals::catch()?, args.output.format);
-    if folder.exists()
-        && let (store, Some(roll)) = Store::open(signals.or_stop(journals::lock(&folder)).await?)?
-        && !roll.status.is_final()
+pub async fn roll(journals: &Journals, request: &Request) -> Result<Exit, Failure> {
+    let Request { cluster, settings, format, .. } = request;
+    let (folder, mut signals, format) = (journals.of(cluster)?, Signals::catch()?, *format);
+    let opened =
+        if folder.exists() { Some(Store::open(signals.or_stop(journals::lock(&folder)).await?)?) } else { None };
+    let paces = opened.as_ref().and_then(|(_, roll)| roll.as_ref()).map(estimate::paces).unwrap_or_default();
+    if let Some((store, Some(roll))) =
+        opened.filter(|(_, roll)| roll.as_ref().is_some_and(|roll| !roll.status.is_final()))
     {
-        if roll.charter.selection != args.selection.selection() {
+        if roll.charter.selection != settings.selection() {
             return Err(Failure::usage(format!(
                 "roll {} is unfinished, and has another selection ({2}); finish it with `noderoll resume {1}`, or end it with `noderoll abort {1}`",
-                roll.id, args.cluster, roll.charter.selection
+                roll.id, cluster, roll.charter.selection
             )));
         }
         if awaits_a_decision(&roll) {
             return conclude(format, &Report::new(&roll, None, roll.last_event)).map(|()| Exit::Stopped);
         }
-        let strategy = args.strategy.over(&Strategy { cloud_only: false, ..roll.strategy.clone() })?;
-        return take_up(store, roll, signals, format, strategy, &args.access).await.map(|report| exit_of(&report));
+        let strategy = settings.strategy(&Strategy { cloud_only: false, ..roll.strategy.clone() })?;
+        return take_up(store, roll, signals, format, strategy, &settings.access())
+            .await
+            .map(|report| exit_of(&report));
     }
 
-    let (link, plan, opening) = signals.or_stop(draw_up_real(args)).await?;
-    let proceeds = plan.blockers.is_empty() && (plan.cleans_up || !plan.updates.is_empty());
+    let link = signals.or_stop(request.connect()).await?;
+    let (plan, opening) =
+        signals.or_stop(draw_up(&link, settings, &paces, false)).await.map(|draft| (draft.plan, draft.opening))?;
+    let proceeds = plan.blockers.is_empty() && plan.has_work();
     // With -o json, stdout holds one document: the plan, or else how the roll ended.
     if !proceeds || format == Format::Text {
-        show_plan(format, &plan)?;
+        request.show(&plan)?;
     }
     if let Some(blocker) = plan.blockers.first() {
         let checks = list(plan.blockers.iter().map(|blocker| blocker.check).collect::<BTreeSet<_>>()).replace(' ', "");
@@ -87,7 +92,7 @@ pub async fn roll(journals: &Journals, args: &PlanArgs) -> Result<Exit, Failure>
     if let Some(other) = roll.as_ref().filter(|roll| !roll.status.is_final()) {
         return Err(Failure::new(
             Exit::Busy,
-            format!("roll {} began while this one was planned; see `noderoll status {}`", other.id, args.cluster),
+            format!("roll {} began while this one was planned; see `noderoll status {}`", other.id, cluster),
         ));
     }
     Session { store, roll, id: new_roll_id(), signals, format }
@@ -96,19 +101,18 @@ pub async fn roll(journals: &Journals, args: &PlanArgs) -> Result<Exit, Failure>
         .map(|report| exit_of(&report))
 }
 
-pub async fn resume(journals: &Journals, args: &TakeUpArgs) -> Result<Exit, Failure> {
+pub async fn resume(folder: &Folder, settings: &Settings, format: Format) -> Result<Exit, Failure> {
     let mut signals = Signals::catch()?;
-    let folder = journals.existing(&args.which).await?;
-    let (store, roll) = Store::open(signals.or_stop(journals::lock(&folder)).await?)?;
-    let roll = roll.ok_or_else(|| journals::no_roll(&folder))?;
+    let (store, roll) = Store::open(signals.or_stop(journals::lock(folder)).await?)?;
+    let roll = roll.ok_or_else(|| journals::no_roll(folder))?;
     if roll.status.is_final() {
         let report = Report::new(&roll, None, roll.last_event);
-        conclude(args.output.format, &report)?;
+        conclude(format, &report)?;
         tell(&format!("There is nothing to resume. `noderoll roll {} --yes` starts a new roll.", folder.cluster));
         return Ok(exit_of(&report));
     }
-    let strategy = args.strategy.over(&roll.standing_strategy())?;
-    take_up(store, roll, signals, args.output.format, strategy, &args.access).await.map(|report| exit_of(&report))
+    let strategy = settings.strategy(&roll.standing_strategy())?;
+    take_up(store, roll, signals, format, strategy, &settings.access()).await.map(|report| exit_of(&report))
 }
 
 /// Runs an unfinished roll, or an unfinished abort.
@@ -207,8 +211,8 @@ pub async fn demo(journals: &Journals) -> Result<Exit, Failure> {
     let prepare = async {
         let link = Link::simulated(&folder.cluster, &demo, None)?;
         tell("Stop it with Ctrl-C or kill -9 whenever you like, then try `noderoll status` and `noderoll resume`.\n");
-        let (plan, opening) = draw_up(&link, &Selection::default(), &Strategy::default(), &BTreeSet::new()).await?;
-        show_plan(format, &plan).map(|_| (link, opening))
+        let draft = draw_up(&link, &Settings::default(), &Paces::new(), false).await?;
+        print(format, &draft.plan, render::plan).map(|()| (link, draft.opening))
     };
     Session { store: Store::open(lock)?.0, roll: None, id: new_roll_id(), signals, format }
         .run(prepare)

@@ -13,12 +13,14 @@ use super::socket::{Request, Response, Server};
 use super::{live, output, render};
 use crate::journal::Store;
 use crate::ports::{Clock, Holder};
+use crate::roll::estimate::paces;
 use crate::roll::event::Event;
 use crate::roll::ids::RollId;
 use crate::roll::report::Report;
 use crate::roll::state::{Roll, Status};
 use crate::roll::time::Timestamp;
 use crate::runner::{Board, Order, Runner};
+use crate::shell::Sh;
 
 /// Who is at the keyboard, for the history.
 pub fn operator() -> String {
@@ -95,7 +97,12 @@ impl Session {
         let (orders, mut inbox) = mpsc::unbounded_channel();
 
         let work = async {
-            let (link, opening) = prepare.await?;
+            let (mut link, opening) = prepare.await?;
+            let shell = Sh::new(&link.cluster, folder);
+            opening.iter().filter_map(Event::strategy).try_for_each(|strategy| shell.keep(strategy)).map_err(
+                |error| Failure::error(format!("cannot keep the hooks' commands in {}: {error}", folder.display())),
+            )?;
+            link.ports.shell = Rc::new(shell);
             clock.replace(Some(link.ports.clock.clone()));
             let mut journal = store.clone();
             let runner = Runner::new(
@@ -125,14 +132,15 @@ impl Session {
         };
         let answer = async |request| match request {
             Request::Status => {
-                let strategy = board.borrow().roll.as_ref().map(|roll| roll.strategy.clone());
+                let strategy = board.borrow().roll.as_ref().map(|roll| Box::new(roll.strategy.clone()));
                 Some(Response::Status { runner: name.clone(), report: report().map(Box::new), strategy })
             }
+            Request::Paces => Some(Response::Paces(board.borrow().roll.as_ref().map(paces).unwrap_or_default())),
             Request::History => {
                 Some(store.history().map_or_else(|error| Response::Refused(error.to_string()), Response::History))
             }
             Request::Pause { by } => relay(&orders, Event::Paused { by }).await,
-            Request::Abort { by, strategy } => relay(&orders, Event::AbortRequested { by, strategy }).await,
+            Request::Abort { by, strategy } => relay(&orders, Event::AbortRequested { by, strategy: *strategy }).await,
         };
         let result = server.serve(answer, until_stopped).await;
 

@@ -9,11 +9,12 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 
+use super::planning::Paces;
 use crate::roll::report::Report;
 use crate::roll::strategy::Strategy;
 
 const NAME: &str = "runner.sock";
-const LONGEST_REQUEST: u64 = 64 << 10;
+const LONGEST_REQUEST: u64 = 4 << 20;
 const CONNECTIONS_AT_ONCE: usize = 64;
 /// A socket's address holds about a hundred bytes.
 const LONGEST_ADDRESS: usize = 100;
@@ -23,15 +24,17 @@ const LONGEST_ADDRESS: usize = 100;
 pub enum Request {
     Status,
     History,
+    Paces,
     Pause { by: String },
-    Abort { by: String, strategy: Strategy },
+    Abort { by: String, strategy: Box<Strategy> },
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Response {
-    Status { runner: String, report: Option<Box<Report>>, strategy: Option<Strategy> },
+    Status { runner: String, report: Option<Box<Report>>, strategy: Option<Box<Strategy>> },
     History(Vec<String>),
+    Paces(Paces),
     Obeyed,
     Refused(String),
 }

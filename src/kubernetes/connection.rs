@@ -20,6 +20,8 @@ const BETWEEN_RELOADS: Duration = Duration::from_secs(2);
 pub struct KubeSource {
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
+    /// Instead of the one that the context names.
+    pub server: Option<String>,
     /// Used where no context is asked for, if the kubeconfig has it.
     pub preferred_context: Option<String>,
 }
@@ -82,6 +84,9 @@ async fn build(source: &KubeSource) -> Result<(Client, Option<String>), String> 
         Ok(file) => from_file(file, source).await?,
         Err(error) => (Config::incluster().ok().filter(|_| unspecified).ok_or_else(|| unusable(&error))?, None),
     };
+    if let Some(server) = &source.server {
+        config.cluster_url = server.parse().map_err(|error| format!("cannot use --api-server {server}: {error}"))?;
+    }
     // A retried eviction could land after a pause, and would hide what blocks it.
     config.default_retry = false;
     config.connect_timeout = Some(CONNECT_TIMEOUT);

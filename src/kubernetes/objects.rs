@@ -134,7 +134,7 @@ impl From<SlimNode> for Node {
             network_unavailable: status.holds("NetworkUnavailable"),
             awaits_controller,
             needs_update: annotations.contains_key("kops.k8s.io/needs-update"),
-            karpenter_pool: metadata.labels.and_then(|mut labels| labels.remove("karpenter.sh/nodepool")),
+            labels: metadata.labels.unwrap_or_default(),
             cycled_by_cyclops: annotations.contains_key("cyclops.atlassian.com/annotation-managed"),
             kubelet_minor: status.node_info.and_then(|info| minor_version(&info.kubelet_version)),
             marks,

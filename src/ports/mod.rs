@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::roll::action::{CloudAction, Eviction, Outcome};
+use crate::roll::action::{CloudAction, Command, Eviction, Outcome};
 use crate::roll::cluster::{ClusterView, NodeRef, PodRef};
 use crate::roll::event::Entry;
 use crate::roll::ids::RollId;
@@ -44,6 +44,12 @@ pub trait Cluster {
 
     /// Writes the Lease, or deletes it if there is no holder. False if it is no longer as `seen`.
     async fn swap_lease(&self, seen: Option<&Lease>, holder: Option<&Holder>) -> Result<bool, ReadError>;
+}
+
+#[async_trait(?Send)]
+pub trait Shell {
+    /// Ends within the command's timeout, and kills it if dropped. An error quotes none of its output.
+    async fn run(&self, roll: &RollId, command: &Command) -> Result<(), String>;
 }
 
 pub trait Journal {

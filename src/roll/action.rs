@@ -7,14 +7,30 @@ use serde::{Deserialize, Serialize};
 
 use super::cluster::{NodeRef, PodRef};
 use super::fleet::{Balancer, Process, RaisedMax};
-use super::ids::{GroupName, InstanceId};
+use super::hooks::{Occasion, Script};
+use super::ids::{GroupName, InstanceId, NodeName};
 use super::marks::Mark;
+use super::time::Duration;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Action {
     Cloud(CloudAction),
     Cluster(ClusterAction),
+    Command(Command),
+}
+
+/// One run of a user's command.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "kind", rename = "command")]
+pub struct Command {
+    pub occasion: Occasion,
+    pub script: Script,
+    pub timeout: Duration,
+    pub group: GroupName,
+    pub instance: InstanceId,
+    pub node: Option<NodeName>,
+    pub replacement: Option<InstanceId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -39,10 +55,22 @@ pub enum CloudAction {
         balancers: BTreeSet<Balancer>,
     },
     Terminate {
+        group: GroupName,
         instance: InstanceId,
         via: Via,
     },
-    /// Takes back the unit of desired capacity that `instance` added by leaving Standby.
+    /// Makes room for the replacement of `instance`. The group is tagged first.
+    RaiseDesired {
+        group: GroupName,
+        instance: InstanceId,
+        to: u32,
+    },
+    /// Removes that tag.
+    ForgetGrowth {
+        group: GroupName,
+        instance: InstanceId,
+    },
+    /// Takes back the desired capacity that was added for `instance`.
     LowerDesired {
         group: GroupName,
         instance: InstanceId,
@@ -80,7 +108,7 @@ pub enum Via {
     GroupWithDecrement {
         from: u32,
     },
-    /// Only for an instance that no group holds.
+    /// Only for a detached or a warm instance, which its group will not terminate.
     Ec2,
 }
 
@@ -101,31 +129,44 @@ pub enum Call {
     Deregister(InstanceId),
     Register(InstanceId),
     Terminate(InstanceId),
+    RaiseDesired(InstanceId),
+    ForgetGrowth(InstanceId),
     LowerDesired(InstanceId),
     /// Adding and removing share a line, so that they cannot overtake each other.
     Marks(InstanceId),
     Evict(InstanceId),
     Process(GroupName, Process),
     Max(GroupName),
+    Command(InstanceId, Occasion),
 }
 
 impl Call {
     /// A second success would do harm, so the fold refuses an attempt after the first.
     pub fn succeeds_once(&self) -> bool {
-        matches!(self, Self::EnterStandby(_) | Self::ExitStandby(_) | Self::Terminate(_) | Self::LowerDesired(_))
+        matches!(
+            self,
+            Self::EnterStandby(_)
+                | Self::ExitStandby(_)
+                | Self::Terminate(_)
+                | Self::RaiseDesired(_)
+                | Self::LowerDesired(_)
+        )
     }
 
-    pub fn all_for(instance: &InstanceId) -> [Self; 7] {
-        [
+    /// The calls that one try at an update makes.
+    pub fn all_for(instance: &InstanceId) -> impl Iterator<Item = Self> {
+        let calls = [
             Self::EnterStandby,
             Self::ExitStandby,
             Self::Deregister,
             Self::Register,
             Self::Terminate,
+            Self::RaiseDesired,
             Self::LowerDesired,
             Self::Evict,
-        ]
-        .map(|call| call(instance.clone()))
+        ];
+        let commands = Occasion::ALL.map(|occasion| Self::Command(instance.clone(), occasion));
+        calls.map(|call| call(instance.clone())).into_iter().chain(commands)
     }
 }
 
@@ -138,6 +179,9 @@ impl Action {
             Self::Cloud(Deregister { instance, .. }) => Call::Deregister(instance.clone()),
             Self::Cloud(Register { instance, .. }) => Call::Register(instance.clone()),
             Self::Cloud(Terminate { instance, .. }) => Call::Terminate(instance.clone()),
+            Self::Cloud(RaiseDesired { instance, .. }) => Call::RaiseDesired(instance.clone()),
+            Self::Cloud(ForgetGrowth { instance, .. }) => Call::ForgetGrowth(instance.clone()),
+            Self::Command(command) => Call::Command(command.instance.clone(), command.occasion),
             Self::Cloud(LowerDesired { instance, .. }) => Call::LowerDesired(instance.clone()),
             Self::Cloud(Suspend { group, process, .. } | Resume { group, process, .. }) => {
                 Call::Process(group.clone(), *process)

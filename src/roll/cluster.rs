@@ -27,7 +27,7 @@ pub struct Node {
     /// It still has the not-ready taint, which the node controller lifts a moment after Ready.
     pub awaits_controller: bool,
     pub needs_update: bool,
-    pub karpenter_pool: Option<String>,
+    pub labels: BTreeMap<String, String>,
     pub cycled_by_cyclops: bool,
     pub kubelet_minor: Option<u32>,
     pub marks: NodeMarks,

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use super::action::{Action, Call, CloudAction, ClusterAction, Eviction, Outcome, Via};
+use super::action::{Action, Call, CloudAction, ClusterAction, Command, Eviction, Outcome, Via};
 use super::event::{Checkpoint, Ending, Event, Loss, Method, Withdrawal};
 use super::trouble::Subject;
 
@@ -104,10 +104,15 @@ impl Display for Action {
                 write!(f, "deregister {instance} from {}", list(balancers))
             }
             Self::Cloud(Register { instance, balancers }) => write!(f, "register {instance} with {}", list(balancers)),
-            Self::Cloud(Terminate { instance, via: Via::GroupWithDecrement { .. } }) => {
-                write!(f, "terminate the surplus instance {instance}")
+            Self::Cloud(Terminate { instance, via: Via::GroupWithDecrement { .. }, .. }) => {
+                write!(f, "terminate {instance} and lower desired capacity")
             }
             Self::Cloud(Terminate { instance, .. }) => write!(f, "terminate {instance}"),
+            Self::Cloud(RaiseDesired { group, to, .. }) => write!(f, "raise the desired capacity of {group} to {to}"),
+            Self::Cloud(ForgetGrowth { group, instance }) => write!(f, "remove the tag for {instance} from {group}"),
+            Self::Command(Command { occasion, script, instance, .. }) => {
+                write!(f, "run {occasion} {script} for {instance}")
+            }
             Self::Cloud(LowerDesired { group, to, .. }) => write!(f, "lower the desired capacity of {group} to {to}"),
             Self::Cloud(Suspend { group, process, .. }) => write!(f, "suspend {process} in {group}"),
             Self::Cloud(Resume { group, process, .. }) => write!(f, "resume {process} in {group}"),
@@ -130,6 +135,9 @@ impl Display for Call {
             Self::Deregister(id) => write!(f, "the deregistration of {id}"),
             Self::Register(id) => write!(f, "the registration of {id}"),
             Self::Terminate(id) => write!(f, "the termination of {id}"),
+            Self::RaiseDesired(id) => write!(f, "the raising of desired capacity for {id}"),
+            Self::ForgetGrowth(id) => write!(f, "the removal of the tag for {id}"),
+            Self::Command(id, occasion) => write!(f, "the {occasion} command for {id}"),
             Self::LowerDesired(id) => write!(f, "the lowering of desired capacity for {id}"),
             Self::Marks(id) => write!(f, "the change to the node of {id}"),
             Self::Evict(id) => write!(f, "the evictions from {id}"),
@@ -167,6 +175,8 @@ impl Display for Method {
         f.write_str(match self {
             Self::Surge => "replacement first",
             Self::InheritedSurge => "an earlier roll put it in Standby",
+            Self::Grow => "replacement first, in a larger group",
+            Self::InheritedGrowth => "an earlier roll grew its group for it",
             Self::SetAside => "it is already out of its group's count",
             Self::TerminateFirst => "termination first",
             Self::Unavailable => "it is already unavailable",
@@ -192,7 +202,8 @@ impl Display for Withdrawal {
             Self::Abort => "the roll is being aborted",
             Self::NoLongerStale => "it is no longer stale",
             Self::Skipped => "its drain timed out (--on-drain-timeout skip)",
-            Self::TakenBack => "someone else took it out of Standby",
+            Self::TakenBack => "someone else undid its surge",
+            Self::Died => "it went by itself, which leaves its group too large",
             Self::NoRoom => "the cluster can no longer spare it",
         })
     }
@@ -201,6 +212,7 @@ impl Display for Withdrawal {
 impl Display for Checkpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Instance(instance) => write!(f, "the end of {instance}"),
             Self::Canary(group) => write!(f, "the canary of {group}"),
             Self::Group(group) => write!(f, "the end of {group}"),
             Self::Role(role) => write!(f, "the end of the {role} role"),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,8 +13,16 @@ use super::fleet::Instance;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum LaunchSource {
-    Configuration { name: String },
-    Template { id: String, version: i64 },
+    Configuration {
+        name: String,
+    },
+    Template {
+        id: Arc<str>,
+        version: i64,
+        /// Only where the version does not fix it: behind an SSM parameter, or in an override.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        image: Option<Arc<str>>,
+    },
 }
 
 /// What a group launches now, with `$Latest` and `$Default` resolved to numbers.
@@ -34,25 +43,22 @@ pub struct Override {
 
 impl Target {
     /// The sources from which the group would launch an instance of this type.
-    fn sources_for(&self, instance_type: &str) -> Vec<&LaunchSource> {
-        let overrides_for = |wanted: Option<&str>| -> Vec<&LaunchSource> {
-            let matching = self.overrides.iter().filter(|entry| entry.instance_type.as_deref() == wanted);
-            matching.map(|entry| &entry.source).collect()
-        };
-        let own = overrides_for(Some(instance_type));
-        if own.is_empty() { self.base.iter().chain(overrides_for(None)).collect() } else { own }
+    pub fn sources_for(&self, instance_type: &str) -> impl Iterator<Item = &LaunchSource> {
+        let has_own = self.overrides.iter().any(|entry| entry.instance_type.as_deref() == Some(instance_type));
+        let wanted = has_own.then_some(instance_type);
+        let overrides = self.overrides.iter().filter(move |entry| entry.instance_type.as_deref() == wanted);
+        self.base.iter().filter(move |_| !has_own).chain(overrides.map(|entry| &entry.source))
     }
 
     /// Missing launch data never counts as current.
     pub fn is_run_by(&self, instance: &Instance) -> bool {
-        let accepted = |source| self.sources_for(&instance.instance_type).contains(&source);
-        instance.source.as_ref().is_some_and(accepted)
+        self.sources_for(&instance.instance_type).any(|source| instance.source.as_ref() == Some(source))
     }
 
     pub fn drift_of(&self, instance: &Instance) -> Option<Reason> {
         (!self.is_run_by(instance)).then(|| Reason::Drift {
             runs: instance.source.clone(),
-            target: self.sources_for(&instance.instance_type).first().copied().cloned(),
+            target: self.sources_for(&instance.instance_type).next().cloned(),
         })
     }
 }
@@ -61,21 +67,30 @@ impl Target {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Reason {
-    Drift { runs: Option<LaunchSource>, target: Option<LaunchSource> },
+    Drift {
+        runs: Option<LaunchSource>,
+        target: Option<LaunchSource>,
+    },
     Annotated,
     Forced,
     TooOld,
+    Refreshed,
     Detached,
     LeftInStandby,
+    /// `unevenness` is the sum of the squares of the zones' sizes, which each such update must lower.
+    UnevenZones {
+        unevenness: u64,
+    },
 }
 
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         use LaunchSource::Template;
         match self {
-            Self::Drift { runs: Some(runs @ Template { id, .. }), target: Some(Template { id: same, version }) }
-                if id == same =>
-            {
+            Self::Drift {
+                runs: Some(runs @ Template { id, .. }),
+                target: Some(Template { id: same, version, image: None }),
+            } if id == same => {
                 write!(f, "runs {runs}; the target is version {version}")
             }
             Self::Drift { runs, target } => {
@@ -84,6 +99,8 @@ impl fmt::Display for Reason {
             Self::Annotated => f.write_str("its node has the kops.k8s.io/needs-update annotation"),
             Self::Forced => f.write_str("--force"),
             Self::TooOld => f.write_str("older than --max-age"),
+            Self::Refreshed => f.write_str("forceRefresh"),
+            Self::UnevenZones { .. } => f.write_str("its zone has too many, and AZRebalance would not drain it"),
             Self::Detached => f.write_str("kOps detached it and left it running"),
             Self::LeftInStandby => f.write_str("an earlier roll left it in Standby"),
         }
@@ -98,7 +115,8 @@ impl fmt::Display for LaunchSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Configuration { name } => write!(f, "launch configuration {name}"),
-            Self::Template { id, version } => write!(f, "{id} version {version}"),
+            Self::Template { id, version, image: None } => write!(f, "{id} version {version}"),
+            Self::Template { id, version, image: Some(image) } => write!(f, "{id} version {version} with {image}"),
         }
     }
 }

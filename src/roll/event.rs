@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::action::{Action, Call, Eviction, Outcome};
 use super::cluster::NodeRef;
 use super::drift::{Reason, Target};
+use super::estimate::Pace;
 use super::fleet::{Balancer, GroupMarks, Role};
-use super::ids::{ClusterName, GroupName, InstanceId, RollId, Uid};
+use super::ids::{ClusterName, GroupName, InstanceId, NodeName, RollId, Uid};
 use super::marks::Mark;
 use super::selection::Selection;
 use super::strategy::Strategy;
@@ -155,6 +156,17 @@ pub enum Event {
     },
 }
 
+impl Event {
+    /// The settings that it puts in force.
+    pub fn strategy(&self) -> Option<&Strategy> {
+        match self {
+            Self::RollStarted(charter) => Some(&charter.strategy),
+            Self::Resumed { strategy, .. } | Self::AbortRequested { strategy, .. } => Some(strategy),
+            _ => None,
+        }
+    }
+}
+
 /// What is fixed when a roll starts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Charter {
@@ -167,6 +179,8 @@ pub struct Charter {
     pub groups: BTreeMap<GroupName, PlannedGroup>,
     /// The size of every bastion and control-plane group, selected or not.
     pub members: BTreeMap<GroupName, Membership>,
+    /// Of every group, so that the latest roll alone holds what earlier ones measured.
+    pub paces: BTreeMap<GroupName, Pace>,
 }
 
 /// Where the cluster was reached, so that `resume` needs no flags. It holds no credential.
@@ -176,6 +190,7 @@ pub struct Access {
     pub profile: Option<String>,
     pub kubeconfig: Option<String>,
     pub context: Option<String>,
+    pub api_server: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -185,6 +200,9 @@ pub struct PlannedGroup {
     pub role: Role,
     pub target: Target,
     pub instances: BTreeSet<InstanceId>,
+    /// The instances of its warm pool that are to go.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub stale_warm: BTreeSet<InstanceId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -215,6 +233,10 @@ pub enum Method {
     Surge,
     /// Found in Standby with a roll's marks. An abort takes it back.
     InheritedSurge,
+    /// Desired capacity is raised first, and the termination lowers it again.
+    Grow,
+    /// Its group's tag says that a roll has raised desired capacity for it.
+    InheritedGrowth,
     /// Someone else put it in Standby or detached it. An abort leaves it so.
     SetAside,
     TerminateFirst,
@@ -226,17 +248,28 @@ pub enum Method {
 
 impl Method {
     pub fn replaces_first(self) -> bool {
+        self.sets_aside() || self.grows()
+    }
+
+    /// The old instance stops counting towards desired capacity, and leaves the group's load balancers.
+    pub fn sets_aside(self) -> bool {
         matches!(self, Self::Surge | Self::InheritedSurge | Self::SetAside)
+    }
+
+    pub fn grows(self) -> bool {
+        matches!(self, Self::Grow | Self::InheritedGrowth)
     }
 }
 
 /// What the old instance had, and so what its replacement is expected to have.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Baseline {
-    /// The group's desired capacity.
+    /// The group's desired capacity, less what the roll has added.
     pub desired: u32,
     /// The load balancers in which it was healthy.
     pub serving: BTreeSet<Balancer>,
+    /// Its node's name, for the hooks that run once the Node is gone.
+    pub node: Option<NodeName>,
     /// The system-node-critical DaemonSets on its node.
     pub daemons: BTreeSet<String>,
     /// For a control-plane member, the workers that were Ready.
@@ -271,13 +304,16 @@ pub enum Withdrawal {
     Skipped,
     /// The budget no longer has the room that it began with.
     NoRoom,
-    /// Someone else took it out of Standby, so its surge starts again.
+    /// Someone else took it out of Standby or shrank its group again, so its surge starts over.
     TakenBack,
+    /// It went without the decrement that would have ended its group's growth.
+    Died,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Checkpoint {
+    Instance(InstanceId),
     Canary(GroupName),
     Group(GroupName),
     Role(Role),

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -63,6 +64,8 @@ pub enum Role {
 }
 
 impl Role {
+    pub const ALL: [Self; 4] = [Self::Bastion, Self::ControlPlane, Self::ApiServer, Self::Node];
+
     /// Reads every spelling kOps has used, in any letter case.
     pub fn parse(text: &str) -> Option<Self> {
         match text.trim().to_lowercase().replace('-', "").as_str() {
@@ -113,6 +116,7 @@ pub struct Group {
     /// The group replaces instances that its load balancers call unhealthy.
     pub obeys_balancer_health: bool,
     pub balancers: BTreeSet<Balancer>,
+    pub has_warm_pool: bool,
     pub suspended: BTreeSet<Process>,
     /// What the group's tags say that some roll changed and has not undone.
     pub marks: GroupMarks,
@@ -123,6 +127,8 @@ pub struct Group {
 pub struct GroupMarks {
     pub suspended: BTreeSet<Process>,
     pub raised_max: Option<RaisedMax>,
+    /// For each instance that the group was grown for, the desired capacity that it was raised to.
+    pub grown: BTreeMap<InstanceId, u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -133,7 +139,7 @@ pub struct RaisedMax {
 
 /// A group's instances, keyed by id, so an entry that a reply repeats is still one instance.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Instances(BTreeMap<InstanceId, Instance>);
+pub struct Instances(Arc<BTreeMap<InstanceId, Instance>>);
 
 impl Instances {
     pub fn get(&self, id: &InstanceId) -> Option<&Instance> {
@@ -159,15 +165,15 @@ impl FromIterator<Instance> for Instances {
                 instances.insert(entry.id.clone(), entry);
             }
         }
-        Self(instances)
+        Self(instances.into())
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Instance {
     pub id: InstanceId,
-    pub instance_type: String,
-    pub zone: String,
+    pub instance_type: Arc<str>,
+    pub zone: Arc<str>,
     pub lifecycle: Lifecycle,
     /// From scale-in.
     pub protected: bool,
@@ -251,10 +257,19 @@ pub enum Balancer {
     Classic(String),
 }
 
+impl Balancer {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::TargetGroup(arn) => arn.split('/').nth(1).unwrap_or(arn),
+            Self::Classic(name) => name,
+        }
+    }
+}
+
 impl fmt::Display for Balancer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::TargetGroup(arn) => write!(f, "target group {}", arn.split('/').nth(1).unwrap_or(arn)),
+            Self::TargetGroup(_) => write!(f, "target group {}", self.name()),
             Self::Classic(name) => write!(f, "load balancer {name}"),
         }
     }

@@ -1,30 +1,34 @@
 //! What a roll would do: which instances, why, and in what order.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Serialize, Serializer};
 
 use super::cluster::{ClusterView, Host};
 use super::describe::list;
 use super::drift::{Reason, Target};
+use super::estimate::{self, Pace, Source, Work};
 use super::event::{Access, Charter, Event, Membership, PlannedGroup};
 use super::fleet::{ControlPlane, Fleet, Group, GroupMarks, Instance, Lifecycle, Role};
 use super::ids::{ClusterName, GroupName, InstanceId};
 use super::preflight::Finding;
 use super::selection::Selection;
 use super::state::Roll;
-use super::strategy::{Budget, Strategy};
-use super::time::Timestamp;
+use super::strategy::{Budget, Strategy, SurgeBy};
+use super::time::{Duration, Timestamp, spell};
 use super::world::{CloudScope, CloudView, Machine};
 
 #[derive(Debug, Serialize)]
 pub struct Plan {
     pub cluster: ClusterName,
     pub control_plane: ControlPlane,
+    /// The settings in force, as flags.
+    pub settings: String,
     pub groups: Vec<GroupSummary>,
     pub updates: Vec<PlannedUpdate>,
     /// The most instances that will run beyond desired capacity.
     pub peak_surge: u64,
+    pub estimated_seconds: i64,
     /// An earlier roll left marks, which this one will undo.
     pub cleans_up: bool,
     pub skipped: Vec<SkippedGroup>,
@@ -32,6 +36,12 @@ pub struct Plan {
     /// These two are filled by `Preflight::check`.
     pub blockers: Vec<Finding>,
     pub warnings: Vec<Finding>,
+}
+
+impl Plan {
+    pub fn has_work(&self) -> bool {
+        self.cleans_up || !self.updates.is_empty() || self.groups.iter().any(|group| !group.stale_warm.is_empty())
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -43,7 +53,15 @@ pub struct GroupSummary {
     pub desired: u32,
     pub instances: u32,
     pub stale: u32,
+    /// The instances of its warm pool that are terminated first.
+    pub stale_warm: BTreeSet<InstanceId>,
+    pub min: u32,
+    pub max: u32,
+    /// How many of its instances have a Node.
+    pub nodes: u32,
     pub budget: Budget,
+    #[serde(skip)]
+    pub pace: Pace,
     #[serde(serialize_with = "as_text")]
     pub target: Target,
 }
@@ -94,16 +112,38 @@ pub struct Planner<'a> {
     pub view: Option<&'a ClusterView>,
     pub selection: &'a Selection,
     pub strategy: &'a Strategy,
+    /// As the cluster's latest roll left them.
+    pub paces: &'a BTreeMap<GroupName, Pace>,
     pub now: Timestamp,
+}
+
+/// How many instances of a group are asked for their launch time, to tell how long a boot takes.
+const BOOTS_TIMED: usize = 5;
+
+fn duration(groups: &[GroupSummary], strategy: &Strategy) -> Duration {
+    let work = groups.iter().filter(|group| group.stale > 0).map(|group| Work {
+        role: group.role,
+        rules: strategy.rules_of(&group.name, &group.instance_group),
+        budget: group.budget,
+        pace: group.pace,
+        waiting: group.stale as usize,
+        in_flight: Vec::new(),
+        needs_canary: group.stale == group.instances,
+    });
+    estimate::duration(&work.collect::<Vec<_>>(), strategy)
 }
 
 /// What a plan needs to have read besides the fleet.
 pub fn scope(fleet: &Fleet, selection: &Selection) -> CloudScope {
     let picked = || fleet.groups().filter(|group| selection.picks_group(group));
-    let aged = picked().filter(|_| selection.max_age.is_some());
+    let dated = picked().flat_map(|group| {
+        let goes_by_age = selection.max_age.is_some() || selection.refreshed.contains_key(&group.name);
+        group.instances.live().take(if goes_by_age { usize::MAX } else { BOOTS_TIMED })
+    });
     CloudScope {
-        machines: aged.flat_map(|group| group.instances.live()).map(|instance| instance.id.clone()).collect(),
+        machines: dated.map(|instance| instance.id.clone()).collect(),
         details: picked().filter(|group| !group.balancers.is_empty()).map(|group| group.name.clone()).collect(),
+        warm_pools: picked().filter(|group| group.has_warm_pool).map(|group| group.name.clone()).collect(),
         failures: BTreeSet::new(),
     }
 }
@@ -113,14 +153,19 @@ impl Planner<'_> {
         let fleet = &self.cloud.fleet;
         let skipped =
             fleet.skipped.iter().map(|(group, reason)| SkippedGroup { group: group.clone(), reason: reason.clone() });
+        let excluded = fleet.groups().filter_map(|group| {
+            Some(SkippedGroup { group: group.name.clone(), reason: self.selection.exclusion_of(group)?.clone() })
+        });
         let mut plan = Plan {
             cluster: self.cluster.clone(),
             control_plane: fleet.control_plane(),
+            settings: self.strategy.to_string(),
             groups: Vec::new(),
             updates: Vec::new(),
             peak_surge: 0,
+            estimated_seconds: 0,
             cleans_up: self.picked().any(|group| self.has_marks(group)),
-            skipped: skipped.collect(),
+            skipped: skipped.chain(excluded).collect(),
             notes: Vec::new(),
             blockers: Vec::new(),
             warnings: Vec::new(),
@@ -130,7 +175,9 @@ impl Planner<'_> {
         for group in groups {
             self.add_group(&mut plan, group);
         }
-        plan.peak_surge = self.peak_surge(&plan.groups);
+        plan.peak_surge = peak_surge(&plan.groups, self.strategy);
+        plan.estimated_seconds = duration(&plan.groups, self.strategy).as_secs();
+        self.add_savings(&mut plan);
         self.add_cluster_notes(&mut plan);
         plan
     }
@@ -143,6 +190,7 @@ impl Planner<'_> {
             role: group.role,
             target: group.target.clone(),
             instances: group.instances.iter().map(|instance| instance.id.clone()).collect(),
+            stale_warm: self.stale_warm(group),
         };
         let members = self.cloud.fleet.groups().filter(|group| group.role.is_serial());
         let charter = Charter {
@@ -155,6 +203,7 @@ impl Planner<'_> {
             members: members
                 .map(|group| (group.name.clone(), Membership { role: group.role, size: group.desired }))
                 .collect(),
+            paces: plan.groups.iter().map(|group| (group.name.clone(), group.pace)).collect(),
         };
         let planned = plan.updates.iter().map(|update| Event::UpdatePlanned {
             instance: update.instance.clone(),
@@ -178,13 +227,32 @@ impl Planner<'_> {
     }
 
     fn reason(&self, group: &Group, instance: &Instance) -> Option<Reason> {
-        let too_old = match (self.selection.max_age, self.cloud.machines.get(&instance.id)) {
-            (Some(limit), Some(Machine::Running { launched: Some(at) })) => self.now.duration_since(*at) > limit,
-            _ => false,
+        let launched = match self.cloud.machines.get(&instance.id) {
+            Some(Machine::Running { launched }) => *launched,
+            _ => None,
         };
+        let too_old =
+            launched.zip(self.selection.max_age).is_some_and(|(at, limit)| self.now.duration_since(at) > limit);
+        let refreshed = self
+            .selection
+            .refreshed
+            .get(&group.name)
+            .is_some_and(|asked| asked.is_none_or(|asked| launched.is_some_and(|launched| launched < asked)));
         standing_reason(&group.target, instance, self.host(instance))
             .or_else(|| too_old.then_some(Reason::TooOld))
+            .or_else(|| refreshed.then_some(Reason::Refreshed))
             .or_else(|| self.selection.force.then_some(Reason::Forced))
+    }
+
+    fn pace(&self, group: &Group) -> Pace {
+        let measured = self.paces.get(&group.name).filter(|pace| pace.source == Source::EarlierRolls);
+        measured.copied().unwrap_or_else(|| Pace::of_nodes(group, self.cloud, self.view))
+    }
+
+    fn stale_warm(&self, group: &Group) -> BTreeSet<InstanceId> {
+        let is_forced = |warm: &Instance| self.selection.force && self.selection.picks_instance(&warm.id);
+        let warm = self.cloud.warm_pools.get(&group.name).into_iter().flatten();
+        warm.filter(|warm| is_forced(warm) || !group.target.is_run_by(warm)).map(|warm| warm.id.clone()).collect()
     }
 
     fn add_group(&self, plan: &mut Plan, group: &Group) {
@@ -194,7 +262,15 @@ impl Planner<'_> {
             picked.filter_map(|instance| Some((instance, self.reason(group, instance)?))).collect();
         let count = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
         let instances = count(group.instances.iter().count());
-        let budget = self.strategy.budget(group.role, instances);
+        let rules = self.strategy.rules_of(&group.name, &group.short_name);
+        let (budget, stale_warm) = (rules.budget(group.role, instances), self.stale_warm(group));
+        if !stale_warm.is_empty() {
+            plan.notes.push(format!(
+                "Stale in the warm pool of {}, and terminated first: {}.",
+                group.name,
+                list(&stale_warm)
+            ));
+        }
         plan.groups.push(GroupSummary {
             name: group.name.clone(),
             instance_group: group.short_name.clone(),
@@ -203,7 +279,12 @@ impl Planner<'_> {
             desired: group.desired,
             instances,
             stale: count(stale.len()),
+            stale_warm,
+            min: group.min,
+            max: group.max,
+            nodes: count(group.instances.live().filter_map(|instance| self.host(instance)).count()),
             budget,
+            pace: self.pace(group),
             target: group.target.clone(),
         });
         if stale.is_empty() {
@@ -215,7 +296,16 @@ impl Planner<'_> {
             let ids = list(standing_by.iter().map(|(instance, _)| &instance.id));
             plan.notes.push(format!("Already in Standby, and to be drained and terminated like the rest: {ids}."));
         }
-        if budget.surge > 0 && !group.balancers.is_empty() {
+        let labels = || group.instances.live().filter_map(|instance| Some(&self.host(instance)?.node.labels));
+        for (key, value) in &rules.readiness_gates {
+            if labels().next().is_some() && labels().all(|labels| labels.get(key) != Some(value)) {
+                plan.notes.push(format!(
+                    "No node of {} has the label {key}={value}, which its new nodes must get.",
+                    group.name
+                ));
+            }
+        }
+        if budget.surge > 0 && rules.surge_by == SurgeBy::Standby && !group.balancers.is_empty() {
             plan.notes.push(format!(
                 "Each instance of {} leaves {} when it enters Standby, before its replacement is up.",
                 group.name,
@@ -230,14 +320,23 @@ impl Planner<'_> {
         }));
     }
 
-    fn peak_surge(&self, groups: &[GroupSummary]) -> u64 {
-        let peak = |role: Role| -> u64 {
-            let of_role = groups.iter().filter(|group| group.role == role);
-            let mut surges: Vec<u64> = of_role.map(|group| group.budget.surge.min(group.stale).into()).collect();
-            surges.sort_unstable();
-            surges.iter().rev().take(self.strategy.parallel_groups as usize).sum()
-        };
-        peak(Role::ApiServer).max(peak(Role::Node))
+    /// What each limit on the groups together costs, if that is a tenth of the roll or more.
+    fn add_savings(&self, plan: &mut Plan) {
+        let workers = plan.groups.iter().filter(|group| group.stale > 0 && !group.role.is_serial()).count();
+        let all_at_once =
+            Strategy { parallel_groups: u32::try_from(workers).unwrap_or(u32::MAX).max(1), ..self.strategy.clone() };
+        let uncapped = Strategy { max_total_surge: None, max_total_unavailable: None, ..self.strategy.clone() };
+        let changes = [
+            (format!("--parallel-groups {workers}"), all_at_once),
+            ("Lifting --max-total-surge and --max-total-unavailable".to_owned(), uncapped),
+        ];
+        for (change, strategy) in changes {
+            let saved = plan.estimated_seconds - duration(&plan.groups, &strategy).as_secs();
+            if saved > 0 && saved >= plan.estimated_seconds / 10 {
+                let (saved, extra) = (spell(Duration::from_secs(saved)), peak_surge(&plan.groups, &strategy));
+                plan.notes.push(format!("{change} would save about {saved}, with up to {extra} extra instances."));
+            }
+        }
     }
 
     fn add_cluster_notes(&self, plan: &mut Plan) {
@@ -247,6 +346,11 @@ impl Planner<'_> {
                     .to_owned(),
             );
         }
+        let is_group =
+            |name: &String| self.cloud.fleet.groups().any(|group| *group.name == **name || group.short_name == *name);
+        for name in self.strategy.groups.keys().filter(|name| !is_group(name)) {
+            plan.notes.push(format!("The settings for \"{name}\" apply to nothing: the cluster has no such group."));
+        }
         if plan.cleans_up {
             plan.notes
                 .push("A roll that has not finished has marks on these groups or their nodes. Resuming it, or a new roll, undoes them.".to_owned());
@@ -255,4 +359,14 @@ impl Planner<'_> {
             plan.notes.push("The named instances are up to date. Add --force to replace them all the same.".to_owned());
         }
     }
+}
+
+fn peak_surge(groups: &[GroupSummary], strategy: &Strategy) -> u64 {
+    let peak = |role: Role| -> u64 {
+        let of_role = groups.iter().filter(|group| group.role == role);
+        let mut surges: Vec<u64> = of_role.map(|group| group.budget.surge.min(group.stale).into()).collect();
+        surges.sort_unstable();
+        surges.iter().rev().take(strategy.parallel_groups as usize).sum()
+    };
+    peak(Role::ApiServer).max(peak(Role::Node)).min(strategy.max_total_surge.map_or(u64::MAX, u64::from))
 }

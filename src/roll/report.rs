@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::decide::Waiting;
+use super::estimate::time_left;
 use super::event::{Ending, State};
 use super::fleet::Role;
 use super::ids::{ClusterName, GroupName, InstanceId, RollId};
@@ -25,7 +26,7 @@ pub struct Report {
     pub as_of: Timestamp,
     pub halt: Option<HaltReport>,
     pub paused_by: Option<String>,
-    /// From the updates that this roll has finished; absent until there is one.
+    /// Absent unless a runner is rolling.
     pub seconds_left: Option<i64>,
     /// Waits that belong to no one update.
     pub waiting_for: Vec<String>,
@@ -104,7 +105,7 @@ impl Report {
                 remedy: halt.cause.remedy().to_owned(),
             }),
             paused_by: roll.paused_by.clone(),
-            seconds_left: live.and_then(|_| seconds_left(roll, &runs, now)),
+            seconds_left: live.filter(|_| roll.status == Status::Running).map(|_| time_left(roll, now).as_secs()),
             waiting_for: others.map(|(subject, waiting)| format!("{subject} waits for {}", waiting.reason)).collect(),
             groups: groups.collect(),
             updates: runs
@@ -142,35 +143,4 @@ fn update_report(roll: &Roll, update: &Update, waits: &BTreeMap<Subject, Waiting
         waiting_since: wait.map(|wait| wait.since),
         deadline: wait.and_then(|wait| wait.deadline),
     }
-}
-
-fn seconds_left(roll: &Roll, runs: &[(&GroupName, Role, &Vec<&Update>)], now: Timestamp) -> Option<i64> {
-    if roll.status != Status::Running {
-        return None;
-    }
-    let elapsed = |update: &Update, until: Timestamp| {
-        update.start.as_ref().map(|start| until.duration_since(start.at).as_secs_f64())
-    };
-    let mean = |role: Option<Role>| {
-        let of_role = runs.iter().filter(|run| role.is_none_or(|role| run.1 == role)).flat_map(|run| run.2);
-        let times: Vec<f64> = of_role
-            .filter(|update| update.ending == Some(Ending::Replaced))
-            .filter_map(|update| elapsed(update, update.since))
-            .collect();
-        (!times.is_empty()).then(|| times.iter().sum::<f64>() / times.len() as f64)
-    };
-    let overall = mean(None)?;
-    let mut total = 0.0;
-    for role in [Role::Bastion, Role::ControlPlane, Role::ApiServer, Role::Node] {
-        let each = mean(Some(role)).unwrap_or(overall);
-        let per_group = runs.iter().filter(|run| run.1 == role).map(|&(name, _, updates)| {
-            let open = updates.iter().filter(|update| update.state != State::Done);
-            let work: Vec<f64> = open.map(|update| (each - elapsed(update, now).unwrap_or(0.0)).max(0.0)).collect();
-            work.iter().sum::<f64>() / f64::from(roll.budget(name).window()).min(work.len().max(1) as f64)
-        });
-        let (sum, longest) = per_group.fold((0.0, 0.0_f64), |(sum, longest), left| (sum + left, longest.max(left)));
-        let lanes = if role.is_serial() { 1 } else { roll.strategy.parallel_groups.max(1) };
-        total += longest.max(sum / f64::from(lanes));
-    }
-    Some(total as i64)
 }

@@ -1,6 +1,6 @@
 //! The part of the fleet that the user asked to change.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use schemars::JsonSchema;
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::describe::list;
 use super::fleet::{Fleet, Group, Role};
 use super::ids::{GroupName, InstanceId};
-use super::time::{Duration, spell};
+use super::time::{Duration, Timestamp, spell};
 
 /// An empty set selects everything. Named groups add up; roles and instances narrow.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -20,6 +20,10 @@ pub struct Selection {
     pub instances: BTreeSet<InstanceId>,
     pub force: bool,
     pub max_age: Option<Duration>,
+    /// Groups whose instances go if launched before this time, or with none, before the roll.
+    pub refreshed: BTreeMap<GroupName, Option<Timestamp>>,
+    /// Groups that are never picked, by name or short name, with the setting that says so.
+    pub excluded: BTreeMap<String, String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -32,8 +36,13 @@ impl Selection {
         let named = self.instance_groups.contains(&group.short_name) || self.asgs.contains(&group.name);
         let holds_instance = || self.instances.iter().any(|id| group.instances.get(id).is_some());
         (unnamed || named)
+            && self.exclusion_of(group).is_none()
             && (self.roles.is_empty() || self.roles.contains(&group.role))
             && (self.instances.is_empty() || holds_instance())
+    }
+
+    pub fn exclusion_of(&self, group: &Group) -> Option<&String> {
+        self.excluded.get(&*group.name).or_else(|| self.excluded.get(&group.short_name))
     }
 
     pub fn picks_instance(&self, id: &InstanceId) -> bool {
@@ -67,7 +76,7 @@ impl Selection {
         if let Some(id) = self.instances.iter().find(|id| picked().all(|group| group.instances.get(id).is_none())) {
             return refuse(format!("instance \"{id}\" is in none of the selected groups; check --instance"));
         }
-        if picked().next().is_none() && fleet.groups().next().is_some() {
+        if picked().next().is_none() && fleet.groups().next().is_some() && self.excluded.is_empty() {
             let known = list(fleet.groups().map(|group| format!("{} ({})", group.short_name, group.role)));
             return refuse(format!("the selection matches no group; the cluster has: {known}"));
         }
@@ -84,6 +93,8 @@ impl fmt::Display for Selection {
             ("--instance-group-roles", list(&self.roles)),
             ("--instance", list(&self.instances)),
             ("--max-age", list(self.max_age.map(spell))),
+            ("forceRefresh of", list(self.refreshed.keys())),
+            ("not", list(self.excluded.keys())),
         ];
         let flags = named
             .iter()

@@ -13,7 +13,7 @@ use super::event::{Entry, Event, State};
 use super::fleet::{Instance, Instances, Lifecycle, Role};
 use super::marks::{Mark, NodeMarks};
 use super::state::{Roll, Status};
-use super::strategy::{Amount, Strategy as RollStrategy};
+use super::strategy::{Amount, Rules};
 
 static SAMPLE: LazyLock<Vec<Entry>> = LazyLock::new(crate::sim::tests::sample_journal);
 
@@ -34,14 +34,14 @@ fn marks() -> impl Strategy<Value = BTreeSet<Mark>> {
 }
 
 fn template(id: &str, version: i64) -> LaunchSource {
-    LaunchSource::Template { id: id.into(), version }
+    LaunchSource::Template { id: id.into(), version, image: None }
 }
 
 fn instance(instance_type: &str, source: Option<LaunchSource>) -> Instance {
     Instance {
         id: "i-1".into(),
         instance_type: instance_type.into(),
-        zone: String::new(),
+        zone: "".into(),
         protected: false,
         lifecycle: Lifecycle::InService,
         healthy: true,
@@ -83,7 +83,7 @@ proptest! {
 
     #[test]
     fn a_budget_that_is_accepted_always_lets_a_group_move(max_surge in amount(), max_unavailable in prop::option::of(amount()), size in prop_oneof![0..50_u32, any::<u32>()]) {
-        let strategy = RollStrategy { max_surge, max_unavailable, ..RollStrategy::default() };
+        let strategy = Rules { max_surge, max_unavailable, ..Rules::default() };
         let budget = strategy.budget(Role::Node, size);
         prop_assert_eq!(budget.surge > 0 || budget.unavailable > 0, strategy.allows_progress());
         for role in [Role::Bastion, Role::ControlPlane] {
@@ -93,7 +93,7 @@ proptest! {
 
     #[test]
     fn surge_rounds_up_and_unavailability_rounds_down_to_no_less_than_one(percent in 1..=200_u32, size in 1..5000_u32) {
-        let strategy = RollStrategy { max_surge: Amount::Percent(percent), max_unavailable: Some(Amount::Percent(percent)), ..RollStrategy::default() };
+        let strategy = Rules { max_surge: Amount::Percent(percent), max_unavailable: Some(Amount::Percent(percent)), ..Rules::default() };
         let (budget, hundredths) = (strategy.budget(Role::Node, size), percent * size);
         prop_assert!(budget.surge * 100 >= hundredths && (budget.surge - 1) * 100 < hundredths);
         prop_assert!((budget.unavailable + 1) * 100 > hundredths && (budget.unavailable * 100 <= hundredths || budget.unavailable == 1));

@@ -34,6 +34,7 @@ pub enum WaitKind {
     Balancer,
     Drain,
     Shutdown,
+    Command,
 }
 
 impl WaitKind {
@@ -44,6 +45,7 @@ impl WaitKind {
             Self::Validation | Self::Capacity => Cause::ValidationTimeout,
             Self::Balancer => Cause::BalancerTimeout,
             Self::Drain => Cause::DrainTimeout,
+            Self::Command => Cause::HookFailed,
             Self::Shutdown => Cause::ShutdownTimeout,
         }
     }
@@ -76,6 +78,7 @@ pub enum Cause {
     ProcessSuspended,
     VersionSkew,
     NodesSkipped,
+    HookFailed,
     JournalRepaired,
 }
 
@@ -88,7 +91,9 @@ impl Cause {
             }
             Self::ValidationTimeout => "Bring it back to health",
             Self::DrainTimeout => "Free the pod or its budget, or pass --drain-timeout or --on-drain-timeout",
-            Self::BalancerTimeout => "Check the load balancer's targets",
+            Self::BalancerTimeout => {
+                "Check the load balancer's targets. If no group lists it, --ignore-load-balancer leaves it out"
+            }
             Self::ShutdownTimeout => "Check the instance and the group's lifecycle hooks",
             Self::Unreachable => "Restore access, or pass --cloudonly if the Kubernetes API is down for good",
             Self::Credentials => "Renew the credentials or grant the permission",
@@ -97,7 +102,8 @@ impl Cause {
             Self::TargetMoved => "To roll to the new target, change nothing. Otherwise put the old one back",
             Self::StaleReplacement => "Check the group's templates and warm pool. Resuming replaces that instance too",
             Self::CapacityLowered => "Raise desired capacity again. Resuming without that accepts the smaller group",
-            Self::LastTarget => "Add an instance to the group, or accept a gap with --max-surge 0",
+            Self::LastTarget => "Abort and roll with --surge-by grow, or add an instance to the group",
+            Self::HookFailed => "Mend the hook or what it failed on. Resuming runs it again",
             Self::ProcessSuspended => "Resume that process",
             Self::VersionSkew => "Roll the control plane first, or revert the launch template",
             Self::NodesSkipped => "Free the pods on those nodes, or pass --on-drain-timeout force",

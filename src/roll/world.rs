@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::cluster::ClusterView;
-use super::fleet::{Balancer, Fleet};
+use super::fleet::{Balancer, Fleet, Instance};
 use super::ids::{GroupName, InstanceId, NodeName, Uid};
 use super::time::{Duration, Timestamp};
 
@@ -65,6 +65,7 @@ pub struct CloudView {
     pub fleet: Fleet,
     pub machines: BTreeMap<InstanceId, Machine>,
     pub details: BTreeMap<GroupName, GroupDetail>,
+    pub warm_pools: BTreeMap<GroupName, Vec<Instance>>,
     /// The newest failed launch, if any, of each group that was asked about.
     pub failures: BTreeMap<GroupName, Option<LaunchFailure>>,
 }
@@ -74,6 +75,7 @@ pub struct CloudView {
 pub struct CloudScope {
     pub machines: BTreeSet<InstanceId>,
     pub details: BTreeSet<GroupName>,
+    pub warm_pools: BTreeSet<GroupName>,
     pub failures: BTreeSet<GroupName>,
 }
 
@@ -91,7 +93,7 @@ pub enum Machine {
 
 #[derive(Clone, Debug, Default)]
 pub struct GroupDetail {
-    /// Every target of the group's load balancers, other groups' included.
+    /// Every target of each load balancer that the group lists or has an instance in.
     pub targets: BTreeMap<Balancer, BTreeMap<InstanceId, TargetState>>,
     pub delays: Delays,
 }

@@ -14,11 +14,12 @@ use crate::roll::ids::{RollId, Uid};
 const EVICTIONS_AT_ONCE: usize = 16;
 
 pub fn send(ports: &Ports, roll: RollId, action: Action) -> impl Future<Output = Event> + use<> {
-    let (cloud, cluster) = (ports.cloud.clone(), ports.cluster.clone());
+    let (cloud, cluster, shell) = (ports.cloud.clone(), ports.cluster.clone(), ports.shell.clone());
     async move {
         let mut evictions = BTreeMap::new();
         let result = match (&action, cluster) {
             (Action::Cloud(action), _) => cloud.act(&roll, action).await,
+            (Action::Command(command), _) => shell.run(&roll, command).await.map_err(EffectError::Refused),
             (Action::Cluster(_), None) => {
                 Err(EffectError::Refused("this runner has no access to Kubernetes".to_owned()))
             }

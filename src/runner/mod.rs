@@ -18,7 +18,8 @@ use tokio::sync::{mpsc, oneshot};
 use self::lease::Leaseholder;
 use self::observer::{Observer, Reading};
 use self::steady::SteadyClock;
-use crate::ports::{AppendError, Clock, Cloud, Cluster, Holder, Journal};
+use crate::ports::{AppendError, Clock, Cloud, Cluster, Holder, Journal, Shell};
+use crate::roll::action::{Action, Call};
 use crate::roll::decide::{Stopwatches, Waiting, decide};
 use crate::roll::event::{Entry, Event};
 use crate::roll::ids::RollId;
@@ -36,6 +37,7 @@ pub struct Ports {
     pub cloud: Rc<dyn Cloud>,
     /// Absent with `--cloudonly`.
     pub cluster: Option<Rc<dyn Cluster>>,
+    pub shell: Rc<dyn Shell>,
     pub clock: Rc<dyn Clock>,
 }
 
@@ -86,6 +88,7 @@ pub struct Runner<'a> {
     observer: Observer,
     stopwatches: Stopwatches,
     tasks: FuturesUnordered<LocalBoxFuture<'static, Finished>>,
+    /// A user's command is not among these: stopping does not wait for it, but kills it.
     calls_in_flight: usize,
     /// Replies that are yet to be journaled.
     settled: Vec<Event>,
@@ -215,7 +218,7 @@ impl<'a> Runner<'a> {
         // Nothing is sent before its attempt is durable.
         for entry in self.append(events, now)? {
             if let Event::Attempted { action } = entry.event {
-                self.calls_in_flight += 1;
+                self.calls_in_flight += usize::from(!matches!(action, Action::Command(_)));
                 self.tasks.push(
                     act::send(self.ports, self.roll.clone(), action)
                         .map(|event| Finished::Call(Box::new(event)))
@@ -236,7 +239,7 @@ impl<'a> Runner<'a> {
     fn absorb(&mut self, finished: Finished) -> Result<(), RunError> {
         match finished {
             Finished::Call(event) => {
-                self.calls_in_flight -= 1;
+                self.calls_in_flight -= usize::from(!matches!(*event, Event::Settled { call: Call::Command(..), .. }));
                 self.settled.push(*event);
                 Ok(())
             }

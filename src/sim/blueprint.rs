@@ -1,6 +1,7 @@
 //! What a simulated cluster starts as. Times are in seconds.
 
 use crate::roll::fleet::Role;
+use crate::roll::ids::{InstanceId, NodeName};
 
 #[derive(Clone, Debug)]
 pub struct Blueprint {
@@ -13,6 +14,7 @@ pub struct Blueprint {
 #[derive(Clone, Debug)]
 pub struct GroupSpec {
     pub name: String,
+    pub short_name: String,
     pub role: Role,
     pub size: u32,
     /// How far the minimum and maximum sizes lie from `size`.
@@ -20,23 +22,48 @@ pub struct GroupSpec {
     pub up_to_date: u32,
     pub zones: u32,
     pub has_balancer: bool,
+    /// The group does not list its load balancer: a controller keeps the Ready nodes in it.
+    pub has_controller: bool,
     pub obeys_balancer_health: bool,
+    /// The units of capacity that an instance fills: of version 1, and of a later one.
+    pub weights: (u32, u32),
+    /// How many instances its warm pool holds.
+    pub warm: u32,
+    /// Instances copied from a real group. Without them, `size` are made up.
+    pub members: Vec<Member>,
     pub timings: Timings,
+}
+
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub id: InstanceId,
+    pub node: Option<NodeName>,
+    pub zone: u32,
+    pub is_stale: bool,
 }
 
 impl GroupSpec {
     pub fn new(name: &str, role: Role, size: u32) -> Self {
         Self {
             name: name.to_owned(),
+            short_name: name.to_owned(),
             role,
             size,
             leeway: 0,
             up_to_date: 0,
             zones: 1,
             has_balancer: false,
+            has_controller: false,
             obeys_balancer_health: false,
+            weights: (1, 1),
+            warm: 0,
+            members: Vec::new(),
             timings: Timings::default(),
         }
+    }
+
+    pub fn weight_of(&self, version: i64) -> u32 {
+        if version == 1 { self.weights.0 } else { self.weights.1 }
     }
 }
 
@@ -79,6 +106,8 @@ impl Default for Timings {
 #[derive(Clone, Debug)]
 pub struct Workload {
     pub name: String,
+    /// What its budget is called, as `namespace/name`.
+    pub budget: String,
     pub replicas: u32,
     /// Its PodDisruptionBudget, if it has one.
     pub max_unavailable: Option<u32>,
@@ -89,7 +118,14 @@ pub struct Workload {
 
 impl Workload {
     pub fn new(name: &str, replicas: u32, max_unavailable: Option<u32>) -> Self {
-        Self { name: name.to_owned(), replicas, max_unavailable, cluster_critical: false, has_volume: false }
+        Self {
+            name: name.to_owned(),
+            budget: format!("default/{name}"),
+            replicas,
+            max_unavailable,
+            cluster_critical: false,
+            has_volume: false,
+        }
     }
 }
 

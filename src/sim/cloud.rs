@@ -1,5 +1,7 @@
 //! How Auto Scaling groups, instances and target groups behave.
 
+use std::collections::BTreeSet;
+
 use super::world::{Machine, SimGroup, Timer, World};
 use crate::roll::action::{CloudAction, Via};
 use crate::roll::fleet::{Lifecycle, Process};
@@ -7,6 +9,15 @@ use crate::roll::ids::{GroupName, InstanceId};
 use crate::roll::world::{LaunchFailure, Machine as Power, TargetState};
 
 type Answer<T = ()> = Result<T, &'static str>;
+
+impl SimGroup {
+    fn resize(&mut self, to: u32) -> Answer {
+        (self.min..=self.max)
+            .contains(&to)
+            .then(|| self.desired = to)
+            .ok_or("desired capacity is outside the group's bounds")
+    }
+}
 
 impl World {
     pub fn act(&mut self, action: &CloudAction) -> Answer {
@@ -17,13 +28,22 @@ impl World {
                 self.find_machine(instance).map(|machine| self.deregister(machine))
             }
             CloudAction::Register { instance, .. } => self.find_machine(instance).map(|machine| self.register(machine)),
-            CloudAction::Terminate { instance, via } => self.terminate(self.find_machine(instance)?, *via),
-            CloudAction::LowerDesired { group, to, .. } => self.change_group(group, |group| {
-                (group.min..=group.max)
-                    .contains(to)
-                    .then(|| group.desired = *to)
-                    .ok_or("desired capacity is outside the group's bounds")
+            CloudAction::Terminate { group, instance, via: Via::Ec2 } if self.find_machine(instance).is_err() => {
+                let group = self.find_group(group)?;
+                self.groups[group].warm.retain(|(warm, _)| warm != instance);
+                self.fill_warm_pool(group, self.groups[group].version);
+                Ok(())
+            }
+            CloudAction::RaiseDesired { group, instance, to } => self.change_group(group, |group| {
+                group.marks.grown.insert(instance.clone(), *to);
+                group.resize(*to)
             }),
+            CloudAction::ForgetGrowth { group, instance } => self.change_group(group, |group| {
+                group.marks.grown.remove(instance);
+                Ok(())
+            }),
+            CloudAction::Terminate { instance, via, .. } => self.terminate(self.find_machine(instance)?, *via),
+            CloudAction::LowerDesired { group, to, .. } => self.change_group(group, |group| group.resize(*to)),
             CloudAction::Suspend { group, process, .. } => self.change_group(group, |group| {
                 group.marks.suspended.insert(*process);
                 group.suspended.insert(*process);
@@ -47,7 +67,7 @@ impl World {
     }
 
     pub fn find_machine(&self, id: &InstanceId) -> Answer<usize> {
-        self.machines.iter().position(|machine| machine.id == *id).ok_or("no such instance")
+        self.index.by_id.get(id).copied().ok_or("no such instance")
     }
 
     pub fn find_group(&self, name: &GroupName) -> Answer<usize> {
@@ -56,6 +76,7 @@ impl World {
 
     fn change_group(&mut self, name: &GroupName, change: impl FnOnce(&mut SimGroup) -> Answer) -> Answer {
         let group = self.find_group(name)?;
+        self.changed_groups.insert(group);
         change(&mut self.groups[group]).map(|()| self.reconcile(group))
     }
 
@@ -70,7 +91,7 @@ impl World {
     }
 
     pub fn filled(&self, group: usize) -> u32 {
-        self.members(group).map(|(_, machine)| u32::from(machine.fills_desired())).sum()
+        self.members(group).filter(|(_, machine)| machine.fills_desired()).map(|(index, _)| self.weight(index)).sum()
     }
 
     /// Launches or scales in until the group has its desired capacity.
@@ -79,7 +100,7 @@ impl World {
         let (filled, group) = (self.filled(index), &self.groups[index]);
         let (desired, timings) = (group.desired, group.spec.timings);
         if !group.suspended.contains(&Process::Launch) {
-            for _ in filled + group.launching..desired {
+            for _ in group.launching..desired.saturating_sub(filled).div_ceil(group.spec.weight_of(group.version)) {
                 self.groups[index].launching += 1;
                 self.after(timings.launch, Timer::Launch(index));
             }
@@ -87,7 +108,9 @@ impl World {
         for _ in desired..filled {
             let victim = self
                 .members(index)
-                .filter(|(_, machine)| machine.fills_desired())
+                .filter(|(victim, machine)| {
+                    machine.fills_desired() && self.filled(index) >= desired + self.weight(*victim)
+                })
                 .min_by_key(|(_, machine)| machine.version);
             victim.map(|(victim, _)| victim).into_iter().for_each(|victim| self.retire(victim));
         }
@@ -105,20 +128,32 @@ impl World {
             let message = "We currently do not have sufficient capacity. Launching EC2 instance failed.".to_owned();
             group.failure = Some(LaunchFailure { at: now, message });
         } else {
-            self.create_machine(index, version);
+            let (id, runs) = group.warm.pop_front().unwrap_or_else(|| (self.new_instance_id(), version));
+            self.create_machine(index, id, runs);
+            self.fill_warm_pool(index, version);
         }
         self.reconcile(index);
     }
 
-    fn zone_sizes(&self, group: usize) -> impl Iterator<Item = (usize, u32)> {
+    pub fn fill_warm_pool(&mut self, group: usize, version: i64) {
+        self.changed_groups.insert(group);
+        for _ in self.groups[group].warm.len()..self.groups[group].spec.warm as usize {
+            let id = self.new_instance_id();
+            self.groups[group].warm.push_back((id, version));
+        }
+    }
+
+    pub fn zone_sizes(&self, group: usize) -> impl Iterator<Item = (usize, u32)> {
         (0..self.groups[group].spec.zones).map(move |zone| {
             (self.members(group).filter(|(_, machine)| machine.zone == zone && machine.fills_desired()).count(), zone)
         })
     }
 
-    pub fn create_machine(&mut self, group: usize, version: i64) {
+    pub fn create_machine(&mut self, group: usize, id: InstanceId, version: i64) -> usize {
         let zone = self.zone_sizes(group).min().map_or(0, |(_, zone)| zone);
-        let id = format!("i-0{:016x}", self.random()).into();
+        let machine = self.machines.len();
+        self.index.by_id.insert(id.clone(), machine);
+        self.groups[group].members.push(machine);
         let power = Power::Running { launched: Some(self.now) };
         self.machines.push(Machine {
             id,
@@ -130,12 +165,15 @@ impl World {
             target: None,
             doomed: None,
             node: None,
+            node_name: None,
+            pods: BTreeSet::new(),
+            rank: None,
         });
-        let machine = self.machines.len() - 1;
         self.after(self.timings(machine).boot, Timer::InService(machine));
         if self.role(machine).has_nodes() && !self.groups[group].bad_versions.contains(&version) {
             self.after(self.timings(machine).join, Timer::Join(machine));
         }
+        machine
     }
 
     /// A group that finds its zones uneven replaces an instance of the fullest, without a drain.
@@ -159,11 +197,17 @@ impl World {
     pub fn enter_service(&mut self, machine: usize) {
         if self.machines[machine].lifecycle == Some(Lifecycle::Pending) {
             self.machine_mut(machine).lifecycle = Some(Lifecycle::InService);
-            self.register(machine);
+            if !self.has_controller(machine) {
+                self.register(machine);
+            }
         }
     }
 
-    fn register(&mut self, machine: usize) {
+    pub fn has_controller(&self, machine: usize) -> bool {
+        self.groups[self.machines[machine].group].spec.has_controller
+    }
+
+    pub fn register(&mut self, machine: usize) {
         let Machine { group, target, doomed, .. } = self.machines[machine];
         if self.groups[group].spec.has_balancer
             && doomed.is_none()
@@ -190,7 +234,11 @@ impl World {
 
     fn drain_time(&self, machine: usize) -> f64 {
         // Long enough that the deregistration, which varies too, is over first.
-        if self.machines[machine].target.is_some() { 1.7 * self.timings(machine).deregistration } else { 0.5 }
+        if self.machines[machine].target.is_some() && !self.has_controller(machine) {
+            1.7 * self.timings(machine).deregistration
+        } else {
+            0.5
+        }
     }
 
     fn enter_standby(&mut self, machine: usize) -> Answer {
@@ -200,7 +248,9 @@ impl World {
         let group = self.machines[machine].group;
         self.machine_mut(machine).lifecycle = Some(Lifecycle::EnteringStandby);
         self.after(self.drain_time(machine), Timer::StandbyReached(machine));
-        self.deregister(machine);
+        if !self.has_controller(machine) {
+            self.deregister(machine);
+        }
         self.after(1.0, Timer::Rebalance(group));
         self.reconcile(group);
         Ok(())
@@ -213,15 +263,16 @@ impl World {
     }
 
     fn exit_standby(&mut self, machine: usize) -> Answer {
+        let weight = self.weight(machine);
         let group = &mut self.groups[self.machines[machine].group];
         if self.machines[machine].lifecycle != Some(Lifecycle::Standby) {
             return Err("the instance is not in Standby");
-        } else if group.desired >= group.max {
+        } else if group.desired + weight > group.max {
             return Err("leaving Standby would exceed the group's maximum size");
         } else if group.suspended.contains(&Process::Launch) {
             return Err("Launch is suspended");
         }
-        group.desired += 1;
+        group.desired += weight;
         self.machine_mut(machine).lifecycle = Some(Lifecycle::Pending);
         self.after(1.0, Timer::InService(machine));
         self.after(self.timings(machine).notice, Timer::HealthCheck(machine));
@@ -238,10 +289,10 @@ impl World {
             return Err("no managed instance found");
         }
         if matches!(via, Via::GroupWithDecrement { .. }) {
-            if self.groups[group].desired <= self.groups[group].min {
+            if self.groups[group].desired < self.groups[group].min + self.weight(machine) {
                 return Err("desired capacity equals the group's minimum size");
             }
-            self.groups[group].desired -= 1;
+            self.groups[group].desired -= self.weight(machine);
         }
         self.retire(machine);
         self.reconcile(group);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::world::{Machine, World};
 use crate::roll::cluster::{Attachment, ClusterView, DisruptionBudget, Node, Pod};
 use crate::roll::drift::{LaunchSource, Target};
-use crate::roll::fleet::{Balancer, Group, Instance, Instances};
+use crate::roll::fleet::{Balancer, Group, Instance, Lifecycle};
 use crate::roll::ids::{InstanceId, NodeName};
 use crate::roll::time::{Duration, Timestamp};
 use crate::roll::world::{
@@ -27,7 +27,7 @@ pub enum Change {
 
 struct Picture {
     group: Group,
-    entries: Vec<Instance>,
+    warm: Vec<Instance>,
     power: BTreeMap<InstanceId, Power>,
     targets: BTreeMap<InstanceId, TargetState>,
     failure: Option<LaunchFailure>,
@@ -35,6 +35,8 @@ struct Picture {
 
 #[derive(Default)]
 pub struct Feed {
+    /// No read lags, so only the present is kept.
+    pub forgets: bool,
     changes: Vec<(Timestamp, Change)>,
     latest: ClusterView,
     pictures: BTreeMap<usize, Vec<(Timestamp, Picture)>>,
@@ -62,7 +64,11 @@ impl Change {
 }
 
 impl Watch {
-    pub fn follow(&mut self, feed: &Feed, until: Timestamp) {
+    pub fn follow(&mut self, feed: &mut Feed, until: Timestamp) {
+        if feed.forgets {
+            let unseen = std::mem::take(&mut feed.changes).into_iter().skip(std::mem::take(&mut self.position));
+            return unseen.for_each(|(_, change)| change.apply(Arc::make_mut(&mut self.view)));
+        }
         for (_, change) in feed.changes[self.position..].iter().take_while(|(at, _)| *at <= until) {
             change.clone().apply(Arc::make_mut(&mut self.view));
             self.position += 1;
@@ -91,7 +97,7 @@ impl Feed {
 }
 
 fn source(group: usize, version: i64) -> Option<LaunchSource> {
-    Some(LaunchSource::Template { id: format!("lt-{group}"), version })
+    Some(LaunchSource::Template { id: format!("lt-{group}").into(), version, image: None })
 }
 
 impl World {
@@ -99,30 +105,40 @@ impl World {
     pub fn publish(&mut self) {
         for index in std::mem::take(&mut self.changed_groups) {
             let picture = self.picture(index);
-            self.feed.pictures.entry(index).or_default().push((self.now, picture));
+            let pictures = self.feed.pictures.entry(index).or_default();
+            pictures.retain(|_| !self.feed.forgets);
+            pictures.push((self.now, picture));
         }
     }
 
     fn picture(&self, index: usize) -> Picture {
         let (truth, members) = (&self.groups[index], || self.members(index).map(|(_, machine)| machine));
-        let entry = |machine: &Machine| {
-            let lifecycle = machine.lifecycle.clone()?;
-            Some(Instance {
-                id: machine.id.clone(),
-                instance_type: String::new(),
-                zone: machine.zone.to_string(),
-                protected: false,
-                lifecycle,
-                healthy: true,
-                source: source(index, machine.version),
-                weight: 1,
-            })
+        let (sources, zones): (Vec<_>, Vec<Arc<str>>) = (
+            (0..=truth.members.iter().map(|machine| self.machines[*machine].version).fold(truth.version, i64::max))
+                .map(|version| source(index, version))
+                .collect(),
+            (0..truth.spec.zones).map(|zone| zone.to_string().into()).collect(),
+        );
+        let instance = |id: &InstanceId, version: i64, zone: u32, lifecycle| Instance {
+            id: id.clone(),
+            instance_type: Arc::default(),
+            zone: zones[zone as usize].clone(),
+            protected: false,
+            lifecycle,
+            healthy: true,
+            source: sources.get(version as usize).cloned().flatten(),
+            weight: truth.spec.weight_of(version),
+        };
+        let entry =
+            |machine: &Machine| Some(instance(&machine.id, machine.version, machine.zone, machine.lifecycle.clone()?));
+        let warm = |(id, version): &(InstanceId, i64)| {
+            instance(id, *version, 0, Lifecycle::Other("Warmed:Stopped".to_owned()))
         };
         let name = &truth.spec.name;
         let group = Group {
             name: name.as_str().into(),
             arn: format!("simulated:{name}"),
-            short_name: name.clone(),
+            short_name: truth.spec.short_name.clone(),
             role: truth.spec.role,
             min: truth.min,
             max: truth.max,
@@ -131,14 +147,18 @@ impl World {
             zones: (0..truth.spec.zones).map(|zone| zone.to_string()).collect(),
             other_roller_tag: None,
             obeys_balancer_health: truth.spec.obeys_balancer_health,
-            balancers: truth.spec.has_balancer.then(|| Balancer::Classic(name.clone())).into_iter().collect(),
+            has_warm_pool: truth.spec.warm > 0,
+            balancers: (truth.spec.has_balancer && !truth.spec.has_controller)
+                .then(|| Balancer::Classic(name.clone()))
+                .into_iter()
+                .collect(),
             suspended: truth.suspended.clone(),
             marks: truth.marks.clone(),
-            instances: Instances::default(),
+            instances: members().filter_map(entry).collect(),
         };
         Picture {
             group,
-            entries: members().filter_map(entry).collect(),
+            warm: truth.warm.iter().map(warm).collect(),
             power: members().map(|machine| (machine.id.clone(), machine.power)).collect(),
             targets: members().filter_map(|machine| Some((machine.id.clone(), machine.target?))).collect(),
             failure: truth.failure.clone(),
@@ -151,15 +171,27 @@ impl World {
             machines: scope.machines.iter().map(|id| (id.clone(), Power::Unlisted)).collect(),
             ..CloudView::default()
         };
+        let mut asked = BTreeMap::<usize, Vec<&InstanceId>>::new();
+        for id in &scope.machines {
+            self.find_machine(id)
+                .into_iter()
+                .for_each(|machine| asked.entry(self.machines[machine].group).or_default().push(id));
+        }
         for (index, pictures) in &self.feed.pictures {
             let mut look = || {
                 let moment = as_of();
                 &pictures[pictures.partition_point(|(at, _)| *at <= moment).saturating_sub(1)].1
             };
             let (listed, template, ec2, balancer) = (look(), look(), look(), look());
-            let instances = std::iter::repeat_n(&listed.entries, listings).flatten().cloned().collect();
-            let group = Group { instances, target: template.group.target.clone(), ..listed.group.clone() };
-            view.machines.extend(scope.machines.iter().filter_map(|id| Some((id.clone(), *ec2.power.get(id)?))));
+            let mut group = Group { target: template.group.target.clone(), ..listed.group.clone() };
+            if listings > 1 {
+                group.instances = (0..listings).flat_map(|_| listed.group.instances.iter().cloned()).collect();
+            }
+            let asked = asked.get(index).into_iter().flatten();
+            view.machines.extend(asked.filter_map(|id: &&InstanceId| Some(((*id).clone(), *ec2.power.get(id)?))));
+            if scope.warm_pools.contains(&group.name) {
+                view.warm_pools.insert(group.name.clone(), template.warm.clone());
+            }
             if scope.details.contains(&group.name) {
                 let (timings, seconds) = (self.groups[*index].spec.timings, Duration::from_secs_f64);
                 let delays = Delays {
@@ -167,7 +199,8 @@ impl World {
                     launch_hook: Duration::ZERO,
                     termination_hook: seconds(1.25 * timings.termination_hook),
                 };
-                let targets = group.balancers.iter().map(|name| (name.clone(), balancer.targets.clone())).collect();
+                let name = self.groups[*index].spec.has_balancer.then(|| Balancer::Classic(group.name.to_string()));
+                let targets = name.into_iter().map(|name| (name, balancer.targets.clone())).collect();
                 view.details.insert(group.name.clone(), GroupDetail { targets, delays });
             }
             if scope.failures.contains(&group.name) {

@@ -1,12 +1,15 @@
 //! How nodes, pods, the scheduler and disruption budgets behave.
 
+use std::collections::BTreeMap;
+
+use super::blueprint::Workload;
 use super::feed::Change;
 use super::world::{SimPod, Timer, World};
 use crate::ports::MarkChange;
 use crate::roll::action::Eviction;
 use crate::roll::cluster::{Attachment, DisruptionBudget, Node, NodeRef, Owner, Pod, PodRef, Priority};
 use crate::roll::fleet::Role;
-use crate::roll::ids::{NodeName, Uid};
+use crate::roll::ids::Uid;
 use crate::roll::marks::{Mark, NodeMarks};
 use crate::roll::time::Duration;
 
@@ -20,10 +23,11 @@ impl World {
             return;
         }
         // Names come from addresses, and the lowest free one is reused at once.
-        let is_free = |name: &NodeName| {
-            self.machines.iter().all(|other| other.node.as_ref().is_none_or(|node| node.name != *name))
-        };
-        let Some(name) = (10..).map(|host| NodeName::from(format!("ip-10-0-0-{host}"))).find(is_free) else { return };
+        let given = self.machines[machine].node_name.clone().or_else(|| self.index.freed_names.pop_first());
+        let name = given.unwrap_or_else(|| {
+            self.index.names_made += 1;
+            format!("simulated-{}", self.index.names_made).into()
+        });
         let node = Node {
             name,
             uid: format!("node-{}", self.next_serial()).into(),
@@ -35,11 +39,12 @@ impl World {
             network_unavailable: false,
             awaits_controller: false,
             needs_update: false,
-            karpenter_pool: None,
+            labels: BTreeMap::new(),
             cycled_by_cyclops: false,
             kubelet_minor: Some(34),
             marks: NodeMarks::default(),
         };
+        self.index.by_node.insert(node.uid.clone(), machine);
         self.machines[machine].node = Some(node);
         self.change_node(machine, |_| {});
         self.after(self.timings(machine).ready, Timer::SetReady(machine, true));
@@ -48,9 +53,24 @@ impl World {
     pub fn change_node(&mut self, machine: usize, change: impl FnOnce(&mut Node)) {
         if let Some(node) = &mut self.machines[machine].node {
             change(node);
+            let (ready, excluded) = (node.ready, node.marks.present.contains(&Mark::BalancerExclusion));
             self.feed.push(self.now, Change::Node(node.clone()));
+            match self.has_controller(machine) {
+                true if excluded => self.deregister(machine),
+                true if ready => self.register(machine),
+                _ => {}
+            }
+            self.rank(machine);
             self.schedule();
         }
+    }
+
+    fn rank(&mut self, index: usize) {
+        let (is_worker, machine) = (self.role(index) == Role::Node, &mut self.machines[index]);
+        let open = machine.node.as_ref().filter(|node| is_worker && node.ready && !node.is_cordoned());
+        let rank = open.map(|node| (node.marks.present.contains(&Mark::SoftTaint), machine.pods.len(), index));
+        std::mem::replace(&mut machine.rank, rank).iter().for_each(|before| _ = self.index.open.remove(before));
+        self.index.open.extend(rank);
     }
 
     pub fn change_marks(&mut self, node: &NodeRef, change: MarkChange<'_>) {
@@ -60,15 +80,15 @@ impl World {
     }
 
     pub fn machine_of(&self, node: &NodeRef) -> Option<usize> {
-        self.machines.iter().position(|machine| machine.node.as_ref().is_some_and(|known| known.uid == node.uid))
+        self.index.by_node.get(&node.uid).copied()
     }
 
     pub fn pods_on(&self, machine: usize) -> impl Iterator<Item = &SimPod> {
-        self.pods.values().filter(move |pod| pod.machine == Some(machine))
+        self.machines[machine].pods.iter().map(|uid| &self.pods[uid])
     }
 
     fn uids_on(&self, machine: usize) -> Vec<Uid> {
-        self.pods_on(machine).map(|pod| pod.pod.id.uid.clone()).collect()
+        self.machines[machine].pods.iter().cloned().collect()
     }
 
     /// Its kubelet is there to start and stop pods.
@@ -108,33 +128,26 @@ impl World {
         for (name, owner, priority) in
             statics.chain([("cni", Owner::DaemonSet("kube-system/cni".into()), Priority::NodeCritical)])
         {
-            let uid = self.create_pod(format!("{name}-{machine}"), owner, priority, None);
+            let uid = self.create_pod(Pod { owner, priority, ..plain_pod(&format!("{name}-{machine}")) }, None);
             self.bind(&uid, machine);
         }
     }
 
     pub fn delete_node(&mut self, machine: usize) {
         if let Some(node) = self.machines[machine].node.take() {
+            self.index.by_node.remove(&node.uid);
+            self.index.freed_names.insert(node.name.clone());
             self.feed.push(self.now, Change::NodeGone(node.name));
+            self.rank(machine);
             self.uids_on(machine).iter().for_each(|uid| self.remove_pod(uid));
         }
     }
 
-    fn create_pod(&mut self, name: String, owner: Owner, priority: Priority, workload: Option<usize>) -> Uid {
+    /// A new, unscheduled pod that is otherwise like `model`.
+    pub fn create_pod(&mut self, model: Pod, workload: Option<usize>) -> Uid {
         let uid = Uid::from(format!("pod-{}", self.next_serial()));
-        let id = PodRef { namespace: NAMESPACE.into(), name: name.into(), uid: uid.clone() };
-        let claims = workload.is_some_and(|workload| self.workloads[workload].has_volume).into();
-        let pod = Pod {
-            id,
-            node: None,
-            owner,
-            priority,
-            ready: false,
-            finished: false,
-            do_not_disrupt: false,
-            claims,
-            stopping: None,
-        };
+        let pod =
+            Pod { id: PodRef { uid: uid.clone(), ..model.id }, node: None, ready: false, stopping: None, ..model };
         self.pods.insert(uid.clone(), SimPod { pod, machine: None, workload });
         self.change_pod(&uid, |_| {});
         uid
@@ -142,58 +155,56 @@ impl World {
 
     pub fn change_pod(&mut self, uid: &Uid, change: impl FnOnce(&mut Pod)) {
         let Some(SimPod { pod, workload, .. }) = self.pods.get_mut(uid) else { return };
+        let was_ready = pod.ready;
         change(pod);
         self.feed.push(self.now, Change::Pod(pod.clone()));
-        if let Some(workload) = *workload
-            && let Some(budget) = self.budget(workload)
-        {
-            self.feed.push(self.now, Change::Budget(self.budget_name(workload), budget));
+        let Some(workload) = workload.filter(|_| pod.ready != was_ready) else { return };
+        self.index.ready[workload] += if was_ready { -1 } else { 1 };
+        if let Some(budget) = self.budget(workload) {
+            self.feed.push(self.now, Change::Budget(self.workloads[workload].budget.clone(), budget));
         }
     }
 
     fn remove_pod(&mut self, uid: &Uid) {
         self.change_pod(uid, |pod| pod.ready = false);
-        let Some(SimPod { pod, workload, .. }) = self.pods.remove(uid) else { return };
+        let Some(SimPod { pod, workload, machine }) = self.pods.remove(uid) else { return };
+        if let Some(machine) = machine {
+            self.machines[machine].pods.remove(uid);
+            self.rank(machine);
+        }
         if let Some(&(machine, _)) = self.attachments.get(uid) {
             self.after(self.timings(machine).pod_stop, Timer::Detach(uid.clone()));
         }
-        self.feed.push(self.now, Change::PodGone(pod));
-        workload.into_iter().for_each(|workload| self.replenish(workload));
+        self.feed.push(self.now, Change::PodGone(pod.clone()));
+        // As a StatefulSet does, a workload gives a new pod the name of the one that went.
+        workload.into_iter().for_each(|workload| self.submit(Pod { do_not_disrupt: false, ..pod.clone() }, workload));
     }
 
-    /// As a StatefulSet does, a workload gives a new pod the name of the one that went.
-    pub fn replenish(&mut self, index: usize) {
-        let workload = self.workloads[index].clone();
-        for name in (0..workload.replicas).map(|nth| format!("{}-{nth}", workload.name)) {
-            if self.pods.values().all(|pod| *pod.pod.id.name != name) {
-                let priority = if workload.cluster_critical { Priority::ClusterCritical } else { Priority::Ordinary };
-                self.create_pod(name, Owner::Workload, priority, Some(index));
-            }
+    pub fn deploy(&mut self, index: usize) {
+        let Workload { name, replicas, cluster_critical, has_volume, .. } = self.workloads[index].clone();
+        let priority = if cluster_critical { Priority::ClusterCritical } else { Priority::Ordinary };
+        for nth in 0..replicas {
+            self.submit(Pod { priority, claims: has_volume.into(), ..plain_pod(&format!("{name}-{nth}")) }, index);
         }
+    }
+
+    fn submit(&mut self, model: Pod, workload: usize) {
+        let uid = self.create_pod(model, Some(workload));
+        self.index.unscheduled.push_back(uid);
         self.schedule();
     }
 
     fn schedule(&mut self) {
-        let waiting: Vec<Uid> = self
-            .pods
-            .values()
-            .filter(|pod| pod.machine.is_none() && pod.workload.is_some())
-            .map(|pod| pod.pod.id.uid.clone())
-            .collect();
-        for uid in waiting {
-            let nodes =
-                self.machines.iter().enumerate().filter_map(|(index, machine)| Some((index, machine.node.as_ref()?)));
-            let open =
-                nodes.filter(|(index, node)| self.role(*index) == Role::Node && node.ready && !node.is_cordoned());
-            let best = open.min_by_key(|(index, node)| {
-                (node.marks.present.contains(&Mark::SoftTaint), self.pods_on(*index).count())
-            });
-            let Some((machine, _)) = best else { return };
+        while let Some(&(.., machine)) = self.index.open.first()
+            && let Some(uid) = self.index.unscheduled.pop_front()
+        {
             self.bind(&uid, machine);
         }
     }
 
-    fn bind(&mut self, uid: &Uid, machine: usize) {
+    pub fn bind(&mut self, uid: &Uid, machine: usize) {
+        self.machines[machine].pods.insert(uid.clone());
+        self.rank(machine);
         let node = self.machines[machine].node.as_ref().map(|node| node.name.clone());
         self.pods.entry(uid.clone()).and_modify(|pod| pod.machine = Some(machine));
         if let Some(node) = node.clone().filter(|_| self.pods[uid].pod.claims > 0) {
@@ -225,14 +236,10 @@ impl World {
         }
     }
 
-    fn budget_name(&self, workload: usize) -> String {
-        format!("{NAMESPACE}/{}", self.workloads[workload].name)
-    }
-
     fn budget(&self, workload: usize) -> Option<DisruptionBudget> {
         let required =
             self.workloads[workload].replicas.saturating_sub(self.workloads[workload].max_unavailable?) as i32;
-        let healthy = self.pods.values().filter(|pod| pod.workload == Some(workload) && pod.pod.ready).count() as i32;
+        let healthy = self.index.ready[workload];
         Some(DisruptionBudget { allowed: (healthy - required).max(0), healthy, required })
     }
 
@@ -247,7 +254,7 @@ impl World {
             && budget.healthy - i32::from(pod.ready) < budget.required
         {
             return Eviction::Blocked {
-                budget: Some(self.budget_name(workload)),
+                budget: Some(self.workloads[workload].budget.clone()),
                 cause: "the disruption budget allows no disruption".to_owned(),
             };
         }
@@ -258,12 +265,26 @@ impl World {
 
     /// etcd has its quorum. A cluster without control-plane groups has a managed one.
     pub fn api_is_up(&self) -> bool {
-        let members: u32 =
-            self.groups.iter().filter(|group| group.spec.role == Role::ControlPlane).map(|group| group.spec.size).sum();
-        let serves = |pod: &&SimPod| {
-            matches!(&pod.pod.owner, Owner::Mirror(name) if name.starts_with("etcd"))
-                && pod.machine.is_some_and(|machine| self.machines[machine].is_powered())
-        };
-        members == 0 || 2 * self.pods.values().filter(serves).count() > members as usize
+        let groups = || (0..self.groups.len()).filter(|group| self.groups[*group].spec.role == Role::ControlPlane);
+        let members: u32 = groups().map(|group| self.groups[group].spec.size).sum();
+        let is_etcd = |pod: &SimPod| matches!(&pod.pod.owner, Owner::Mirror(name) if name.starts_with("etcd"));
+        let serving = groups()
+            .flat_map(|group| self.members(group))
+            .filter(|(index, machine)| machine.is_powered() && self.pods_on(*index).any(is_etcd));
+        members == 0 || 2 * serving.count() > members as usize
+    }
+}
+
+fn plain_pod(name: &str) -> Pod {
+    Pod {
+        id: PodRef { namespace: NAMESPACE.into(), name: name.into(), uid: "".into() },
+        node: None,
+        owner: Owner::Workload,
+        priority: Priority::Ordinary,
+        ready: false,
+        finished: false,
+        do_not_disrupt: false,
+        claims: 0,
+        stopping: None,
     }
 }

@@ -9,8 +9,8 @@ use tokio::time::Instant;
 
 use super::feed::Watch;
 use super::world::{Effect, World};
-use crate::ports::{Clock, Cloud, Cluster, EffectError, Holder, Lease, MarkChange};
-use crate::roll::action::{CloudAction, Eviction};
+use crate::ports::{Clock, Cloud, Cluster, EffectError, Holder, Lease, MarkChange, Shell};
+use crate::roll::action::{CloudAction, Command, Eviction};
 use crate::roll::cluster::{ClusterView, NodeRef, PodRef};
 use crate::roll::ids::RollId;
 use crate::roll::time::{Duration, Timestamp, after};
@@ -26,6 +26,10 @@ pub enum Service {
 #[async_trait(?Send)]
 pub trait Network {
     async fn deliver(&self, sim: &Sim, effect: Effect) -> Result<Eviction, EffectError>;
+
+    async fn run(&self, _sim: &Sim, _command: &Command) -> Result<(), String> {
+        Ok(())
+    }
 
     fn read_error(&self, _service: Service) -> Option<ReadError> {
         None
@@ -92,6 +96,13 @@ impl Clock for Sim {
 }
 
 #[async_trait(?Send)]
+impl Shell for Sim {
+    async fn run(&self, _: &RollId, command: &Command) -> Result<(), String> {
+        self.network.run(self, command).await
+    }
+}
+
+#[async_trait(?Send)]
 impl Cloud for Sim {
     async fn read(&self, scope: &CloudScope) -> Result<CloudView, ReadError> {
         self.round_trip(Service::Cloud).await?;
@@ -107,8 +118,9 @@ impl Cloud for Sim {
 #[async_trait(?Send)]
 impl Cluster for Sim {
     fn cache(&self) -> Result<Arc<ClusterView>, ReadError> {
-        let (world, mut watch) = (self.world(), self.watch.borrow_mut());
-        watch.follow(&world.feed, after(world.now, -self.network.lag(Service::Cluster)));
+        let (mut world, mut watch) = (self.world(), self.watch.borrow_mut());
+        let until = after(world.now, -self.network.lag(Service::Cluster));
+        watch.follow(&mut world.feed, until);
         drop(world);
         self.reach(Service::Cluster).map(|()| watch.view.clone())
     }
@@ -116,11 +128,12 @@ impl Cluster for Sim {
     async fn changed(&self) {
         loop {
             let pause = {
-                let (world, mut watch) = (self.world(), self.watch.borrow_mut());
+                let (mut world, mut watch) = (self.world(), self.watch.borrow_mut());
                 let lag = self.network.lag(Service::Cluster);
                 let visible = watch.next_change(&world.feed).map(|at| after(at, lag));
                 if visible.is_some_and(|at| at <= world.now) {
-                    return watch.follow(&world.feed, after(world.now, -lag));
+                    let until = after(world.now, -lag);
+                    return watch.follow(&mut world.feed, until);
                 }
                 visible.or(world.next_timer()).map(|at| at.duration_since(world.now))
             };

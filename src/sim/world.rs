@@ -1,6 +1,6 @@
 //! The simulator's ground truth, and the timers that move it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +10,7 @@ use crate::ports::{EffectError, Lease, MarkChange};
 use crate::roll::action::{CloudAction, Eviction};
 use crate::roll::cluster::{Node, NodeRef, Pod, PodRef};
 use crate::roll::fleet::{GroupMarks, Lifecycle, Process, Role};
-use crate::roll::ids::{InstanceId, Uid};
+use crate::roll::ids::{InstanceId, NodeName, Uid};
 use crate::roll::marks::Mark;
 use crate::roll::time::{Duration, Timestamp, after};
 use crate::roll::world::{LaunchFailure, Machine as Power, TargetState};
@@ -23,6 +23,7 @@ pub struct World {
     pub workloads: Vec<Workload>,
     /// For each pod whose volume is attached, the machine that has it and since when.
     pub attachments: BTreeMap<Uid, (usize, Timestamp)>,
+    pub index: Index,
     pub lease: Option<Lease>,
     pub feed: Feed,
     /// Groups that changed since the feed last took a picture of them.
@@ -32,8 +33,29 @@ pub struct World {
     rng: fastrand::Rng,
 }
 
+/// What could be found by a search of the above, at a cost that large clusters cannot pay.
+#[derive(Default)]
+pub struct Index {
+    pub by_id: BTreeMap<InstanceId, usize>,
+    pub by_node: BTreeMap<Uid, usize>,
+    /// The ready pods of each workload.
+    pub ready: Vec<i32>,
+    pub unscheduled: VecDeque<Uid>,
+    /// The nodes that take pods, best first.
+    pub open: BTreeSet<Rank>,
+    pub freed_names: BTreeSet<NodeName>,
+    pub names_made: usize,
+}
+
+/// Whether a node is tainted, how many pods it has, and its machine.
+pub type Rank = (bool, usize, usize);
+
 pub struct SimGroup {
     pub spec: GroupSpec,
+    /// Every machine that it ever had.
+    pub members: Vec<usize>,
+    /// The warm pool's instances, with their versions.
+    pub warm: VecDeque<(InstanceId, i64)>,
     pub min: u32,
     pub max: u32,
     pub desired: u32,
@@ -59,6 +81,10 @@ pub struct Machine {
     /// When its end was decided. It may still run.
     pub doomed: Option<Timestamp>,
     pub node: Option<Node>,
+    /// The name that its Node is to have, where that is given.
+    pub node_name: Option<NodeName>,
+    pub pods: BTreeSet<Uid>,
+    pub rank: Option<Rank>,
 }
 
 pub struct SimPod {
@@ -116,13 +142,15 @@ impl Machine {
 }
 
 impl World {
-    /// The cluster has been up for an hour at `start`.
+    /// The cluster has been up for a day at `start`.
     pub fn new(blueprint: &Blueprint, start: Timestamp) -> Self {
         let group = |spec: &GroupSpec| SimGroup {
             spec: spec.clone(),
-            min: spec.size.saturating_sub(spec.leeway),
-            max: spec.size + spec.leeway,
-            desired: spec.size,
+            members: Vec::new(),
+            warm: VecDeque::new(),
+            min: spec.size.saturating_sub(spec.leeway) * spec.weights.0,
+            max: (spec.size + spec.leeway) * spec.weights.0,
+            desired: spec.size * spec.weights.0,
             version: 2,
             suspended: BTreeSet::new(),
             marks: GroupMarks::default(),
@@ -132,12 +160,13 @@ impl World {
             failure: None,
         };
         let mut world = Self {
-            now: after(start, Duration::from_hours(-1)),
+            now: after(start, Duration::from_hours(-24)),
             groups: blueprint.groups.iter().map(group).collect(),
             machines: Vec::new(),
             pods: BTreeMap::new(),
             workloads: blueprint.workloads.clone(),
             attachments: BTreeMap::new(),
+            index: Index { ready: vec![0; blueprint.workloads.len()], ..Index::default() },
             lease: None,
             feed: Feed::default(),
             changed_groups: (0..blueprint.groups.len()).collect(),
@@ -146,10 +175,18 @@ impl World {
             rng: fastrand::Rng::with_seed(blueprint.seed),
         };
         for (index, spec) in blueprint.groups.iter().enumerate() {
-            (0..spec.size).for_each(|nth| world.create_machine(index, if nth < spec.up_to_date { 2 } else { 1 }));
+            for member in &spec.members {
+                let machine = world.create_machine(index, member.id.clone(), if member.is_stale { 1 } else { 2 });
+                (world.machines[machine].zone, world.machines[machine].node_name) = (member.zone, member.node.clone());
+            }
+            for nth in spec.members.len() as u32..spec.size {
+                let id = world.new_instance_id();
+                world.create_machine(index, id, if nth < spec.up_to_date { 2 } else { 1 });
+            }
+            world.fill_warm_pool(index, 1);
         }
-        world.advance(after(start, Duration::from_mins(-10)));
-        (0..world.workloads.len()).for_each(|workload| world.replenish(workload));
+        world.advance(after(start, Duration::from_hours(-1)));
+        (0..world.workloads.len()).for_each(|workload| world.deploy(workload));
         world.advance(start);
         world
     }
@@ -218,12 +255,16 @@ impl World {
         self.serial
     }
 
-    pub fn random(&mut self) -> u64 {
-        self.rng.u64(..)
+    pub fn new_instance_id(&mut self) -> InstanceId {
+        format!("i-0{:016x}", self.rng.u64(..)).into()
     }
 
     pub fn timings(&self, machine: usize) -> Timings {
         self.groups[self.machines[machine].group].spec.timings
+    }
+
+    pub fn weight(&self, machine: usize) -> u32 {
+        self.groups[self.machines[machine].group].spec.weight_of(self.machines[machine].version)
     }
 
     pub fn role(&self, machine: usize) -> Role {
@@ -231,6 +272,6 @@ impl World {
     }
 
     pub fn members(&self, group: usize) -> impl Iterator<Item = (usize, &Machine)> {
-        self.machines.iter().enumerate().filter(move |(_, machine)| machine.group == group)
+        self.groups[group].members.iter().map(|machine| (*machine, &self.machines[*machine]))
     }
 }

@@ -6,6 +6,7 @@ import pytest
 
 pytest.register_assert_rewrite("testbed.checks")
 
+from testbed.aws.s3 import S3  # noqa: E402
 from testbed.bed import DOCS, Bed  # noqa: E402
 from testbed.kube.servers import ControlPlane  # noqa: E402
 
@@ -40,6 +41,14 @@ def bed(servers, token):
     bed.close()
     assert bed.aws.denied == [], "docs/iam-policy.json lacks an action"
     assert [r for r in bed.audit.requests() if r.forbidden] == [], "docs/rbac.yaml lacks a rule"
+
+
+@pytest.fixture
+def s3(bed):
+    s3 = S3()
+    bed.noderoll.env["AWS_ENDPOINT_URL_S3"] = s3.url
+    yield s3
+    s3.close()
 
 
 @pytest.hookimpl(wrapper=True)

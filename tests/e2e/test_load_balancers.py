@@ -4,6 +4,7 @@ import pytest
 
 from testbed import checks, clusters
 from testbed.aws.model import Balancer
+from testbed.waiting import wait_for
 
 
 @pytest.mark.parametrize("classic", [False, True], ids=["target-group", "classic"])
@@ -34,3 +35,42 @@ def test_the_last_healthy_target_is_not_taken(bed):
     assert run.wait(60) in (3, 4)
     assert "ingress" in run.output or workers.name in run.output
     assert bed.timeline.of("deregistering", "terminate") == []
+
+
+@pytest.mark.parametrize("classic", [False, True], ids=["target-group", "classic"])
+def test_a_controllers_load_balancer_has_the_new_target_and_not_the_old_before_an_eviction(
+    bed, classic
+):
+    balancer = Balancer("service", classic, draining_seconds=4)
+    bed.cloud.controlled.append(balancer)
+    workers = clusters.stale_workers(bed, size=1)
+    wait_for("a healthy target", lambda: bed.timeline.of("target_healthy"))
+    before = checks.settings(bed)
+
+    bed.roll().expect(0)
+
+    checks.assert_rolled(bed, before, workers)
+    (old,), (new,) = bed.old(workers), bed.new(workers)
+    assert (
+        bed.timeline.first("target_healthy", instance=new.id)
+        < bed.timeline.first("deregistering", instance=old.id)
+        < bed.timeline.first("deregistered", instance=old.id)
+        < bed.timeline.first("evicted")
+    )
+    assert not [call for call in bed.aws.calls if call.startswith("Deregister")]
+
+
+def test_growing_rolls_a_group_of_one_with_no_gap_even_after_a_kill(bed):
+    workers = clusters.stale_workers(bed, size=1, balancers=[Balancer("ingress")])
+    before = checks.settings(bed)
+    assert "--surge-by grow" in bed.roll().expect(4).stderr
+    run = bed.roll("--surge-by", "grow")
+    run.until("the launch", lambda: bed.timeline.of("launched"))
+    run.kill()
+
+    bed.resume().expect(0)
+
+    checks.assert_rolled(bed, before, workers)
+    assert bed.timeline.first("target_healthy") < bed.timeline.first("deregistering")
+    assert bed.timeline.first("deregistered") < bed.timeline.first("evicted")
+    assert bed.aws.calls.count("SetDesiredCapacity") == 1

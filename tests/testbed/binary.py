@@ -23,17 +23,24 @@ Environment = dict[str, str | None]
 class Run:
     """One process. Its output goes to files, so it never blocks and can be read at any time."""
 
-    def __init__(self, command: list[str], env: dict[str, str], log: Path, terminal: bool) -> None:
+    def __init__(
+        self, command: list[str], env: dict[str, str], log: Path, terminal: bool, typed: str
+    ) -> None:
         self.command = " ".join(["noderoll", *command[1:]])
         self._out, self._err = log.with_suffix(".out"), log.with_suffix(".err")
         self._screen: threading.Thread | None = None
-        with self._out.open("wb") as out, self._err.open("wb") as err:
+        log.with_suffix(".in").write_text(typed)
+        with (
+            log.with_suffix(".in").open("rb") as keys,
+            self._out.open("wb") as out,
+            self._err.open("wb") as err,
+        ):
             tty = self._open_terminal() if terminal else None
             self._process = subprocess.Popen(
                 command,
                 env=env,
                 cwd=log.parent,
-                stdin=tty or subprocess.DEVNULL,
+                stdin=tty or keys,
                 stdout=tty or out,
                 stderr=tty or err,
                 # Permissive, so that a file is private only if the binary made it so.
@@ -124,7 +131,7 @@ class Binary:
         self.runs: list[Run] = []
         self._path, self._folder = path, folder
         (folder / "home").mkdir()
-        self._env = {
+        self.env = {
             "PATH": os.defpath,
             "HOME": str(folder / "home"),
             "USER": "tester",
@@ -133,13 +140,19 @@ class Binary:
             **env,
         }
 
-    def start(self, *arguments: str, env: Environment | None = None, terminal: bool = False) -> Run:
+    def start(
+        self,
+        *arguments: str,
+        env: Environment | None = None,
+        terminal: bool = False,
+        typed: str = "",
+    ) -> Run:
         """`env` adds variables, or removes those it sets to None."""
-        merged = {k: v for k, v in {**self._env, **(env or {})}.items() if v is not None}
+        merged = {k: v for k, v in {**self.env, **(env or {})}.items() if v is not None}
         # Whatever a test takes away, the SDK must not go looking for a metadata service.
         merged["AWS_EC2_METADATA_DISABLED"] = "true"
         log = self._folder / f"run-{len(self.runs)}"
-        self.runs.append(Run([str(self._path), *arguments], merged, log, terminal))
+        self.runs.append(Run([str(self._path), *arguments], merged, log, terminal, typed))
         return self.runs[-1]
 
     def __call__(

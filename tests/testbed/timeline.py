@@ -13,6 +13,7 @@ Kind = Literal[
     "standby",
     "terminate",  # `detail` is who asked: "api", "ec2" or "scale-in".
     "gone",
+    "warm_terminated",
     "deregistering",  # `detail` is the load balancer, here and in the next two.
     "deregistered",
     "target_healthy",

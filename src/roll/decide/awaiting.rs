@@ -1,14 +1,25 @@
 //! AwaitingReplacement: one named new instance on the target is claimed and InService.
 
 use super::context::Context;
-use super::replacement;
 use super::step::{Flow, Step};
+use super::{commands, growth, replacement};
 use crate::roll::event::{Ending, State};
 use crate::roll::fleet::Lifecycle;
+use crate::roll::hooks::Hook;
 use crate::roll::state::Update;
+use crate::roll::time::{after, spell};
+use crate::roll::trouble::WaitKind;
 
 pub fn step(context: &Context<'_, '_>, update: &Update) -> Flow {
     let group = context.group(&update.group)?;
+    if update.grows() {
+        growth::decrement_is_accounted_for(context, group, &update.instance)?;
+    }
+    commands::hook(context, update, Hook::AfterTerminate)?;
+    let interval = context.roll.rules(&group.name).interval(group.role);
+    if !context.has_come(after(update.since, interval)) {
+        return Ok(Step::wait(WaitKind::Turn, format!("the interval of {} to pass", spell(interval))));
+    }
     match replacement::track(context, group, update)? {
         Some(new) if new.lifecycle == Lifecycle::InService => Ok(Step::transition(update, State::Validating)),
         Some(new) => {

@@ -1,29 +1,45 @@
-//! Leaving the load balancers that are attached to a group, without emptying one.
+//! Leaving load balancers without emptying one: those that a group lists, and those that a controller runs.
 
 use std::collections::BTreeSet;
 
 use super::context::Context;
 use super::group_marks;
 use super::step::{Flow, Step};
-use crate::roll::action::{Call, CloudAction};
+use super::stopwatch::Condition;
+use crate::roll::action::{Action, Call, CloudAction, ClusterAction};
+use crate::roll::cluster::Host;
 use crate::roll::describe::list;
+use crate::roll::event::State;
 use crate::roll::fleet::{Balancer, Group, Instance, Lifecycle, Process, Role};
 use crate::roll::health::Examiner;
 use crate::roll::ids::InstanceId;
-use crate::roll::state::Update;
-use crate::roll::time::after;
+use crate::roll::marks::Mark;
+use crate::roll::state::{Roll, Update};
+use crate::roll::time::{Duration, after};
 use crate::roll::trouble::{Cause, WaitKind};
 use crate::roll::world::{GroupDetail, Machine, TargetState};
 
+/// How long a load balancer is given to find a new target healthy.
+const HEALTH_CHECKS: Duration = Duration::from_mins(1);
+
 fn is_last(context: &Context<'_, '_>, detail: &GroupDetail, balancer: &Balancer, instance: &Instance) -> bool {
-    detail.is_last_target(balancer, &instance.id, |other| has_left(context, other))
+    let is_attached = context
+        .world
+        .cloud
+        .is_some_and(|cloud| cloud.value.fleet.groups().any(|group| group.balancers.contains(balancer)));
+    detail.is_last_target(balancer, &instance.id, |other| {
+        has_left(context, other)
+            || (!is_attached && context.roll.ledger.may_have_marked(other, Mark::BalancerExclusion))
+    })
 }
 
 /// The gate before Standby, which leaves every load balancer at once.
 pub fn keeps_a_target(context: &Context<'_, '_>, group: &Group, instance: &Instance) -> Flow<()> {
     let detail = context.detail(&group.name)?;
-    let Some((balancer, targets)) =
-        detail.targets.iter().find(|(balancer, _)| is_last(context, detail, balancer, instance))
+    let Some((balancer, targets)) = detail
+        .targets
+        .iter()
+        .find(|(balancer, _)| group.balancers.contains(balancer) && is_last(context, detail, balancer, instance))
     else {
         return Ok(());
     };
@@ -41,7 +57,12 @@ pub fn keeps_a_target(context: &Context<'_, '_>, group: &Group, instance: &Insta
 }
 
 /// Opens with nothing to do once the instance is out of every load balancer that can spare it.
-pub fn leave(context: &Context<'_, '_>, group: &Group, instance: &Instance) -> Flow<Option<CloudAction>> {
+pub fn leave(
+    context: &Context<'_, '_>,
+    group: &Group,
+    instance: &Instance,
+    host: Option<Host<'_>>,
+) -> Flow<Option<Action>> {
     // A bastion has no pods to wait with, and the group drains its connections before it stops it.
     if group.role == Role::Bastion {
         return Ok(None);
@@ -49,7 +70,7 @@ pub fn leave(context: &Context<'_, '_>, group: &Group, instance: &Instance) -> F
     let (id, ledger, detail) = (&instance.id, &context.roll.ledger, context.detail(&group.name)?);
     // Standby deregisters it, though a read may not show either yet.
     let group_deregisters =
-        context.roll.updates.get(id).is_some_and(Update::replaces_first) || instance.lifecycle.is_set_aside();
+        context.roll.updates.get(id).is_some_and(Update::sets_aside) || instance.lifecycle.is_set_aside();
     // A classic load balancer shows no draining. After its delay, a target has been registered again.
     let asked_at =
         ledger.attempt(&Call::Deregister(id.clone())).filter(|attempt| attempt.succeeded()).map(|attempt| attempt.at);
@@ -57,7 +78,7 @@ pub fn leave(context: &Context<'_, '_>, group: &Group, instance: &Instance) -> F
         asked_at.is_some_and(|at| context.cloud_shows(after(at, detail.delays.deregistration)).is_err());
     let asked = ledger.deregistered.get(id).filter(|_| may_still_drain);
     let (mut leaving, mut unasked) = (Vec::new(), BTreeSet::new());
-    for (balancer, targets) in &detail.targets {
+    for (balancer, targets) in detail.targets.iter().filter(|(balancer, _)| group.balancers.contains(balancer)) {
         match targets.get(id) {
             None => {}
             Some(state) if *state == TargetState::Draining || asked.is_some_and(|asked| asked.contains(balancer)) => {
@@ -75,7 +96,19 @@ pub fn leave(context: &Context<'_, '_>, group: &Group, instance: &Instance) -> F
         if group.obeys_balancer_health && instance.lifecycle.fills_desired() {
             group_marks::suspend(context, group, Process::HealthCheck)?;
         }
-        return Ok(Some(CloudAction::Deregister { instance: id.clone(), balancers: unasked }));
+        return Ok(Some(CloudAction::Deregister { instance: id.clone(), balancers: unasked }.into()));
+    }
+    let controlled: Vec<_> = controlled(context.roll, group, detail, id).collect();
+    if let Some(node) = host.map(|host| host.node.reference()).filter(|_| !controlled.is_empty()) {
+        let marks = BTreeSet::from([Mark::BalancerExclusion]);
+        // The label takes a node out of all of them, or of none.
+        match controlled.iter().find(|balancer| is_last(context, detail, balancer, instance)) {
+            _ if ledger.has_marked(id, &node, &marks) => leaving.extend(controlled),
+            Some(balancer) if !ledger.may_have_marked(id, Mark::BalancerExclusion) => {
+                serves_until_drained(context, instance, balancer)?
+            }
+            _ => return Ok(Some(ClusterAction::Mark { instance: id.clone(), node, marks }.into())),
+        }
     }
     if leaving.is_empty() {
         return Ok(None);
@@ -86,6 +119,52 @@ pub fn leave(context: &Context<'_, '_>, group: &Group, instance: &Instance) -> F
         format!("its deregistration from {}", list(leaving)),
         detail.delays.deregistration,
     ))
+}
+
+/// The user said not to wait for it. One that the group lists is always waited for.
+pub fn is_ignored(roll: &Roll, group: &Group, balancer: &Balancer) -> bool {
+    let ignored = &roll.strategy.ignored_balancers;
+    !group.balancers.contains(balancer)
+        && (roll.strategy.cloud_only
+            || group.role.is_serial()
+            || ignored.contains("all")
+            || ignored.contains(balancer.name()))
+}
+
+/// The load balancers that hold the instance though its group does not list them.
+fn controlled<'a>(
+    roll: &Roll,
+    group: &Group,
+    detail: &'a GroupDetail,
+    id: &InstanceId,
+) -> impl Iterator<Item = &'a Balancer> {
+    let holding = detail.targets.iter().filter(|(_, targets)| targets.contains_key(id)).map(|(balancer, _)| balancer);
+    holding.filter(|balancer| !group.balancers.contains(balancer) && !is_ignored(roll, group, balancer))
+}
+
+/// Whether the exclusion label can go on with the cordon. A control-plane node may be the API's
+/// last target, which the drain still needs.
+pub fn excludes_at_once(context: &Context<'_, '_>, group: &Group, id: &InstanceId) -> Flow<bool> {
+    let detail = context.detail(&group.name)?;
+    Ok(group.role != Role::ControlPlane && controlled(context.roll, group, detail, id).next().is_none())
+}
+
+/// With `externalTrafficPolicy: Local`, no second target gets healthy until a pod has moved. One may
+/// have just moved, though, and be waiting for its health checks.
+fn serves_until_drained(context: &Context<'_, '_>, instance: &Instance, balancer: &Balancer) -> Flow<()> {
+    let (roll, id) = (context.roll, &instance.id);
+    let is_draining = |other: &Update| {
+        other.state == State::Terminating && roll.ledger.may_have_marked(&other.instance, Mark::BalancerExclusion)
+    };
+    let has_waited = || {
+        roll.groups.keys().flat_map(|name| roll.in_flight(name)).all(|other| !is_draining(other))
+            && context.has_come(after(context.first_seen(Condition::LastTarget(id.clone())), HEALTH_CHECKS))
+    };
+    if roll.ledger.attempt(&Call::Evict(id.clone())).is_some() || has_waited() {
+        return Ok(());
+    }
+    context.expect_cloud_change();
+    Err(Step::wait_longer(WaitKind::Balancer, second_target(balancer), HEALTH_CHECKS))
 }
 
 /// The last healthy target serves until it is terminated. It waits instead where another is to be
@@ -122,7 +201,11 @@ fn has_left(context: &Context<'_, '_>, id: &InstanceId) -> bool {
 }
 
 fn await_second_target(balancer: &Balancer) -> Step {
-    Step::wait(WaitKind::Balancer, format!("another healthy target in {balancer}, where it is the last"))
+    Step::wait(WaitKind::Balancer, second_target(balancer))
+}
+
+fn second_target(balancer: &Balancer) -> String {
+    format!("another healthy target in {balancer}, where it is the last")
 }
 
 /// Deregistering from this group suspends its health checks, and only they replace a dead member.

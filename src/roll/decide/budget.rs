@@ -1,7 +1,8 @@
 //! Whether the cluster can spare an instance.
 
 use super::context::Context;
-use super::replacement::missing_daemon;
+use super::growth;
+use super::replacement::{missing_daemon, missing_label};
 use super::step::{Flow, Step};
 use crate::roll::describe::list;
 use crate::roll::event::State;
@@ -85,7 +86,7 @@ fn has_room(context: &Context<'_, '_>, examiner: &Examiner<'_>, group: &Group, i
     }
     let roll = context.roll;
     let spare = u64::from(roll.budget(&group.name).unavailable) * u64::from(instance.weight);
-    let short = shortfall(group, u64::from(group.desired).saturating_sub(spare), |other| {
+    let short = shortfall(group, u64::from(growth::wanted(context, group)).saturating_sub(spare), |other| {
         if other.id == instance.id {
             return Some("is next".to_owned());
         }
@@ -96,7 +97,10 @@ fn has_room(context: &Context<'_, '_>, examiner: &Examiner<'_>, group: &Group, i
                 examiner.host(&instance.id).into_iter().flat_map(critical_daemons),
             )
         };
-        examiner.unavailability(group.role, other).or_else(booting)
+        examiner
+            .unavailability(group.role, other)
+            .or_else(booting)
+            .or_else(|| missing_label(roll, examiner, group, &other.id))
     });
     let Some(short) = short else { return Ok(()) };
     context.expect_cloud_change();

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use super::step::{Flow, Step};
 use super::stopwatch::{Condition, Stopwatches};
-use crate::roll::fleet::{Group, Role};
+use crate::roll::fleet::{Group, Instance, Role};
 use crate::roll::health::{Examiner, Sight};
 use crate::roll::ids::{GroupName, InstanceId};
 use crate::roll::state::Roll;
@@ -58,6 +58,11 @@ impl<'a> Context<'a, '_> {
     pub fn detail(&self, group: &GroupName) -> Flow<&'a GroupDetail> {
         self.scratch.borrow_mut().needs.scope.details.insert(group.clone());
         self.cloud()?.value.details.get(group).ok_or_else(|| self.await_cloud_read(self.now))
+    }
+
+    pub fn warm_pool(&self, group: &GroupName) -> Flow<&'a Vec<Instance>> {
+        self.scratch.borrow_mut().needs.scope.warm_pools.insert(group.clone());
+        self.cloud()?.value.warm_pools.get(group).ok_or_else(|| self.await_cloud_read(self.now))
     }
 
     pub fn machine(&self, instance: &InstanceId) -> Flow<Machine> {

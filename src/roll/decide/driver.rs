@@ -102,9 +102,15 @@ impl<'a> Driver<'a> {
                 (self.context().since(condition), None)
             }
             None => {
-                let strategy = &self.roll.strategy;
-                let timeout =
-                    if kind == WaitKind::Drain { strategy.drain_timeout } else { strategy.validation_timeout };
+                let timeout = match subject {
+                    Subject::Update(id)
+                        if kind == WaitKind::Drain
+                            && let Some(update) = self.roll.updates.get(id) =>
+                    {
+                        self.roll.rules(&update.group).drain_timeout
+                    }
+                    _ => self.roll.strategy.validation_timeout,
+                };
                 // Reads are given time to catch up, however short the timeout.
                 let allowance = if kind == WaitKind::Call { READ_LAG * 4 } else { allowance };
                 let deadline = after(self.now, timeout.saturating_add(allowance));

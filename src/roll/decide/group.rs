@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use super::budget::validates;
 use super::context::Context;
-use super::replacement::has_settled;
+use super::replacement::{has_settled, missing_label};
 use super::step::{Flow, Step};
+use super::{warm_pool, zones};
 use crate::roll::event::{Checkpoint, Event};
 use crate::roll::fleet::Role;
 use crate::roll::health::shortfall;
@@ -27,6 +28,7 @@ pub fn prove_target(context: &Context<'_, '_>, name: &GroupName) -> Flow {
         group.target.is_run_by(instance)
             && unspoken_for(&instance.id)
             && examiner.unavailability(group.role, instance).is_none()
+            && missing_label(roll, &examiner, group, &instance.id).is_none()
             && (roll.is_original(name, &instance.id) || has_settled(context, &examiner, &instance.id))
     });
     Ok(proof.map_or(Step::Idle, |instance| {
@@ -42,6 +44,9 @@ pub fn finish(context: &Context<'_, '_>, name: &GroupName) -> Flow {
     let Some(run) = context.roll.groups.get(name).filter(|run| run.open.is_empty() && !run.finished) else {
         return Ok(Step::Idle);
     };
+    if let Ok(group) = context.group(name) {
+        warm_pool::is_current(context, group)?;
+    }
     if run.touched {
         let (group, examiner) = (context.group(name)?, context.examiner()?);
         let short = shortfall(group, group.desired.into(), |instance| {
@@ -55,6 +60,7 @@ pub fn finish(context: &Context<'_, '_>, name: &GroupName) -> Flow {
             return Ok(Step::wait(WaitKind::Capacity, format!("its whole capacity: {short}")));
         }
         validates(context, &examiner, group.role, None)?;
+        zones::are_even(context, group, run)?;
     }
     Ok(Step::record(Event::GroupFinished { group: name.clone() }))
 }
@@ -83,6 +89,10 @@ pub fn pass_checkpoints(roll: &Roll) -> Flow<()> {
         if wanted(PauseAfter::Role) && roll.groups_of(run.role).all(|(_, peer)| peer.open.is_empty()) {
             checkpoints.insert(Checkpoint::Role(run.role));
         }
+    }
+    if wanted(PauseAfter::Instance) {
+        let replaced = roll.updates.values().filter(|update| update.gone && update.ending.is_some());
+        checkpoints.extend(replaced.map(|update| Checkpoint::Instance(update.instance.clone())));
     }
     checkpoints.retain(|checkpoint| !roll.checkpoints.contains(checkpoint));
     if checkpoints.is_empty() { Ok(()) } else { Err(Step::record(Event::Held { checkpoints })) }

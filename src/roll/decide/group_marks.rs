@@ -1,14 +1,16 @@
 //! What a roll changes on a group for a while: suspended processes and the maximum size.
 
 use super::context::Context;
+use super::growth;
 use super::step::{Flow, Step};
 use super::tidy::is_live;
 use crate::roll::action::{Call, CloudAction};
 use crate::roll::event::{Event, State};
 use crate::roll::fleet::{Group, Process, RaisedMax};
-use crate::roll::ids::GroupName;
+use crate::roll::ids::{GroupName, InstanceId};
 use crate::roll::state::{Roll, Status, Update};
-use crate::roll::trouble::Subject;
+use crate::roll::strategy::SurgeBy;
+use crate::roll::trouble::{Subject, WaitKind};
 
 /// Rebalancing zones would terminate an instance without a drain.
 pub fn hold_rebalancing(context: &Context<'_, '_>, group: &Group) -> Flow<()> {
@@ -48,13 +50,17 @@ pub fn make_room(context: &Context<'_, '_>, group: &Group, wanted: u32) -> Flow<
     }
     let max = RaisedMax { from: raised.map_or(group.max, |raised| raised.from), to: wanted };
     let tagged = context.is_in_doubt(&call)? && group.marks.raised_max == Some(max);
-    sizes_are_current(context)?;
+    sizes_are_current(context, &group.name)?;
     Err(context.send(CloudAction::RaiseMax { group: group.name.clone(), max, tagged })?)
 }
 
 /// Opens on a read that shows every change of size that the roll has made.
-pub fn sizes_are_current(context: &Context<'_, '_>) -> Flow<()> {
-    context.roll.ledger.last_resize.map_or(Ok(()), |at| context.cloud_shows(at))?;
+pub fn sizes_are_current(context: &Context<'_, '_>, group: &GroupName) -> Flow<()> {
+    let ledger = &context.roll.ledger;
+    if ledger.is_resizing(group) {
+        return Err(Step::wait(WaitKind::Call, "another change of the group's size"));
+    }
+    ledger.last_resize.get(group).map_or(Ok(()), |at| context.cloud_shows(*at))?;
     context.fresh_cloud()
 }
 
@@ -65,12 +71,31 @@ pub fn release(context: &Context<'_, '_>, name: &GroupName) -> Flow {
     if let Some(&process) = marks.suspended.iter().find(|process| !stays_suspended(roll, name, **process)) {
         return resume(context, context.group(name)?, process);
     }
+    if let Some(instance) = marks.grown.keys().find(|instance| !stays_tagged(context, name, instance)) {
+        context.is_settled(&Call::RaiseDesired(instance.clone()))?;
+        return context.send(CloudAction::ForgetGrowth { group: name.clone(), instance: instance.clone() });
+    }
+    let will_grow = roll.status == Status::Running
+        && roll.rules(name).surge_by == SurgeBy::Grow
+        && roll.groups.get(name).is_some_and(|run| !run.finished);
     match marks.raised_max {
-        Some(raised) if roll.in_flight(name).all(|update| update.withdrawal.is_none()) => {
+        Some(raised)
+            if !will_grow
+                && marks.grown.is_empty()
+                && roll.in_flight(name).all(|update| update.withdrawal.is_none()) =>
+        {
             restore_max(context, context.group(name)?, raised)
         }
         _ => Ok(Step::Idle),
     }
+}
+
+fn stays_tagged(context: &Context<'_, '_>, name: &GroupName, id: &InstanceId) -> bool {
+    let roll = context.roll;
+    roll.updates.get(id).filter(|update| update.state <= State::Terminating).is_some_and(|update| match update.start {
+        Some(_) => update.grows() && !roll.ledger.succeeded(&Call::Terminate(id.clone())),
+        None => context.group(name).map_or(true, |group| growth::is_inherited(roll, group, update)),
+    })
 }
 
 fn stays_suspended(roll: &Roll, name: &GroupName, process: Process) -> bool {
@@ -84,18 +109,17 @@ fn stays_suspended(roll: &Roll, name: &GroupName, process: Process) -> bool {
         Process::HealthCheck => {
             let is_draining = |update: &Update| {
                 is_live(roll, update)
-                    && !update.replaces_first()
+                    && !update.sets_aside()
                     && update.state == State::Terminating
                     && !roll.ledger.succeeded(&Call::Terminate(update.instance.clone()))
             };
             let is_out_of_service = |update: &Update| {
                 roll.ledger.deregistered.contains_key(&update.instance)
-                    || (update.replacement.is_some()
-                        && roll.ledger.succeeded(&Call::ExitStandby(update.instance.clone())))
+                    || (update.replacement.is_some() && update.raised_desired(&roll.ledger))
             };
             roll.in_flight(name).any(is_draining) || undoing.any(is_out_of_service)
         }
-        Process::Launch => undoing.any(|update| roll.ledger.succeeded(&Call::ExitStandby(update.instance.clone()))),
+        Process::Launch => undoing.any(|update| update.raised_desired(&roll.ledger)),
         Process::Terminate | Process::AddToLoadBalancer => false,
     }
 }
@@ -116,7 +140,7 @@ fn restore_max(context: &Context<'_, '_>, group: &Group, raised: RaisedMax) -> F
     if context.is_in_doubt(&call)? && asked && group.marks.raised_max.is_none() {
         context.note_effect(call)?;
     }
-    sizes_are_current(context)?;
+    sizes_are_current(context, &group.name)?;
     let restore = |to| context.send(CloudAction::RestoreMax { group: name.clone(), to });
     if group.max != raised.to {
         return restore(None);

@@ -7,11 +7,13 @@ mod awaiting;
 mod balancers;
 mod budget;
 mod calls;
+mod commands;
 mod context;
 mod drain;
 mod driver;
 mod group;
 mod group_marks;
+mod growth;
 mod pending;
 mod presence;
 mod replacement;
@@ -19,11 +21,14 @@ mod retire;
 mod schedule;
 mod step;
 mod stopwatch;
+mod surplus;
 mod survey;
 mod terminating;
 mod tidy;
 mod validating;
+mod warm_pool;
 mod withdraw;
+mod zones;
 
 use std::collections::BTreeMap;
 

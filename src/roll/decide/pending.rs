@@ -9,13 +9,15 @@ use super::group::{awaits_canary_approval, is_proven, pass_checkpoints};
 use super::presence::{Presence, presence};
 use super::step::{Flow, Step};
 use super::stopwatch::Condition;
-use super::{group_marks, replacement, withdraw};
+use super::{group_marks, growth, replacement, warm_pool, withdraw};
 use crate::roll::action::{Call, CloudAction, ClusterAction};
 use crate::roll::event::{Baseline, Ending, Event, Method, State};
 use crate::roll::fleet::{Balancer, Group, Instance, Lifecycle, Process, Role};
 use crate::roll::health::{Examiner, critical_daemons};
+use crate::roll::ids::InstanceId;
 use crate::roll::marks::Mark;
-use crate::roll::state::Update;
+use crate::roll::state::{Roll, Update};
+use crate::roll::strategy::{PauseAfter, SurgeBy};
 use crate::roll::time::Duration;
 use crate::roll::trouble::{Cause, Subject, WaitKind};
 use crate::roll::world::TargetState;
@@ -25,6 +27,9 @@ pub fn step(context: &Context<'_, '_>, update: &Update) -> Flow {
     let group = context.group(&update.group)?;
     let instance = match (presence(context, group, &update.instance)?, update.method()) {
         (Presence::Present(instance), _) => instance,
+        (_, None) if growth::is_inherited(context.roll, group, update) => {
+            return began(context, group, update, Method::InheritedGrowth);
+        }
         (Presence::Elsewhere, _) => return Ok(Step::done(update, Ending::LeftGroup)),
         (_, None) => return began(context, group, update, Method::Vanished),
         (_, Some(_)) => return Ok(Step::transition(update, State::Terminating)),
@@ -32,6 +37,9 @@ pub fn step(context: &Context<'_, '_>, update: &Update) -> Flow {
     match update.method() {
         None if instance.lifecycle.is_set_aside() && !group.role.is_serial() && update.skips == 0 => {
             adopt(context, group, update, instance)
+        }
+        None if growth::is_inherited(context.roll, group, update) => {
+            began(context, group, update, Method::InheritedGrowth)
         }
         None => Ok(Step::Idle),
         Some(method) if method.replaces_first() => surge(context, group, update, instance),
@@ -73,9 +81,12 @@ pub fn begin(context: &Context<'_, '_>, update: &Update) -> Flow {
         ));
     }
     context.detail(&group.name)?;
-    if method == Method::Surge {
+    warm_pool::is_current(context, group)?;
+    if method.replaces_first() {
         validates(context, &context.examiner()?, group.role, None)?;
-        keeps_a_target(context, group, instance)?;
+        if method == Method::Surge {
+            keeps_a_target(context, group, instance)?;
+        }
     } else {
         spared(context, group, update, |examiner| {
             no_member_lies_dead(context, examiner, group, instance)?;
@@ -122,10 +133,15 @@ fn choose_method(context: &Context<'_, '_>, group: &Group, instance: &Instance) 
         other.method() != Some(Method::Vanished) && (other.state > State::Pending || !other.replaces_first())
     });
 
-    let terminated = |other: &Update| {
-        other.state > State::Terminating || roll.ledger.succeeded(&Call::Terminate(other.instance.clone()))
+    let everywhere = || roll.groups_of(group.role).flat_map(|(peer, _)| roll.in_flight(peer));
+    if roll.strategy.pause_after.contains(&PauseAfter::Instance) && everywhere().next().is_some() {
+        return turn("its turn");
+    }
+    let is_under = |cap: Option<u32>, counts: &dyn Fn(&Update) -> bool| {
+        cap.is_none_or(|cap| everywhere().filter(|other| counts(other)).count() < cap as usize)
     };
-    let surge_is_free = count(&|other| other.replaces_first() && !terminated(other)) < budget.surge;
+    let surge_is_free = count(&|other| holds_surge(roll, other)) < budget.surge
+        && is_under(roll.strategy.max_total_surge, &|other| holds_surge(roll, other));
     if !is_serving(&examiner, group, instance)
         && goes_without_surge(context, &examiner, group, instance, surge_is_free)?
     {
@@ -133,19 +149,32 @@ fn choose_method(context: &Context<'_, '_>, group: &Group, instance: &Instance) 
         let room = if proven { using(Method::Unavailable) < budget.window() } else { disrupted == 0 };
         return if room { Ok(Method::Unavailable) } else { turn("its turn") };
     }
+    let surge = if roll.rules(name).surge_by == SurgeBy::Grow { Method::Grow } else { Method::Surge };
     // Standby costs no capacity, unless it takes the instance out of a load balancer.
-    let canary_goes_alone =
-        (!proven && (budget.surge == 0 || !group.balancers.is_empty())) || awaits_canary_approval(roll, name);
+    let canary_goes_alone = (!proven && (budget.surge == 0 || (surge == Method::Surge && !group.balancers.is_empty())))
+        || awaits_canary_approval(roll, name);
     if canary_goes_alone && !in_flight.is_empty() {
         return turn("the canary");
     }
     if surge_is_free {
-        Ok(Method::Surge)
-    } else if (proven || budget.surge == 0) && using(Method::TerminateFirst) < budget.unavailable {
+        Ok(surge)
+    } else if (proven || budget.surge == 0)
+        && using(Method::TerminateFirst) < budget.unavailable
+        && is_under(roll.strategy.max_total_unavailable, &|other| other.method() == Some(Method::TerminateFirst))
+    {
         Ok(Method::TerminateFirst)
     } else {
         turn("its turn")
     }
+}
+
+fn holds_surge(roll: &Roll, update: &Update) -> bool {
+    let terminated =
+        update.state > State::Terminating || roll.ledger.succeeded(&Call::Terminate(update.instance.clone()));
+    let keeps_it = || {
+        roll.groups.get(&update.group).is_some_and(|run| roll.strategy.keeps_slots(roll.rules(&update.group), run.role))
+    };
+    update.replaces_first() && (!terminated || keeps_it())
 }
 
 /// For an instance that does not count as capacity. While it may still run pods well, as when it is
@@ -177,16 +206,22 @@ fn goes_without_surge(
     if is_lasting { Ok(true) } else { Err(Step::wait(WaitKind::Turn, "a moment, in case it recovers")) }
 }
 
-fn began(context: &Context<'_, '_>, group: &Group, update: &Update, method: Method) -> Flow {
+pub fn began(context: &Context<'_, '_>, group: &Group, update: &Update, method: Method) -> Flow {
     let (examiner, detail) = (context.examiner().or_else(|_| context.cloud_examiner())?, context.detail(&group.name)?);
     let peers = || group.instances.live().filter(|peer| examiner.unavailability(group.role, peer).is_none());
     // Where only nodes with a certain pod are healthy targets, the replacement cannot be one before the drain.
     let takes_every_node = |balancer: &&Balancer| {
-        let is_unhealthy = |peer: &Instance| {
-            detail.targets.get(balancer).and_then(|targets| targets.get(&peer.id)) == Some(&TargetState::Unhealthy)
+        let mut targets = detail.targets.get(balancer).into_iter().flatten();
+        let is_healthy_node = |id: &InstanceId| {
+            let is_original = |peer: &&Group| {
+                context.roll.groups.get(&peer.name).is_none_or(|_| context.roll.is_original(&peer.name, id))
+            };
+            let mut homes = examiner.fleet.groups().filter(is_original);
+            homes.any(|home| {
+                home.instances.get(id).is_some_and(|peer| examiner.unavailability(home.role, peer).is_none())
+            })
         };
-        group.role.is_serial()
-            || !peers().any(|peer| context.roll.is_original(&group.name, &peer.id) && is_unhealthy(peer))
+        group.role.is_serial() || !targets.any(|(id, state)| *state == TargetState::Unhealthy && is_healthy_node(id))
     };
     let model = examiner.host(&update.instance).or_else(|| peers().find_map(|peer| examiner.host(&peer.id)));
     let workers = examiner
@@ -195,7 +230,8 @@ fn began(context: &Context<'_, '_>, group: &Group, update: &Update, method: Meth
         .filter(|_| group.role == Role::ControlPlane)
         .flat_map(|workers| workers.instances.live());
     let baseline = Baseline {
-        desired: group.desired,
+        desired: growth::wanted(context, group),
+        node: examiner.host(&update.instance).map(|host| host.node.name.clone()),
         serving: detail.serving(&update.instance).filter(takes_every_node).cloned().collect(),
         daemons: model.into_iter().flat_map(critical_daemons).map(str::to_owned).collect(),
         ready_workers: workers
@@ -208,7 +244,12 @@ fn began(context: &Context<'_, '_>, group: &Group, update: &Update, method: Meth
 
 fn surge(context: &Context<'_, '_>, group: &Group, update: &Update, instance: &Instance) -> Flow {
     let standby = Call::EnterStandby(instance.id.clone());
-    if instance.lifecycle.is_set_aside() {
+    if update.grows() {
+        if !update.raised_desired(&context.roll.ledger) {
+            shield(context, &instance.id)?;
+            return growth::raise(context, group, instance);
+        }
+    } else if instance.lifecycle.is_set_aside() {
         context.note_effect(standby.clone())?;
     } else if update.method() == Some(Method::Surge) && !context.roll.ledger.succeeded(&standby) {
         return enter_standby(context, group, instance);
@@ -229,15 +270,19 @@ fn surge(context: &Context<'_, '_>, group: &Group, update: &Update, instance: &I
     Ok(Step::transition(update, State::Terminating))
 }
 
+fn shield(context: &Context<'_, '_>, id: &InstanceId) -> Flow<()> {
+    let Some(host) = context.examiner()?.host(id) else { return Ok(()) };
+    let (node, marks) = (host.node.reference(), BTreeSet::from([Mark::SoftTaint, Mark::ScaleDownShield]));
+    if context.roll.ledger.has_marked(id, &node, &marks) {
+        return Ok(());
+    }
+    Err(context.send(ClusterAction::Mark { instance: id.clone(), node, marks })?)
+}
+
 fn enter_standby(context: &Context<'_, '_>, group: &Group, instance: &Instance) -> Flow {
     let id = &instance.id;
     // The mark goes first: by it, a roll without this journal knows the Standby for ours.
-    if let Some(host) = context.examiner()?.host(id) {
-        let (node, marks) = (host.node.reference(), BTreeSet::from([Mark::SoftTaint, Mark::ScaleDownShield]));
-        if !context.roll.ledger.has_marked(id, &node, &marks) {
-            return context.send(ClusterAction::Mark { instance: id.clone(), node, marks });
-        }
-    }
+    shield(context, id)?;
     group_marks::hold_rebalancing(context, group)?;
     context.may_send(&Call::EnterStandby(id.clone()))?;
     keeps_a_target(context, group, instance)?;

@@ -1,7 +1,9 @@
 //! An update's replacement: claiming one, keeping track of it, and judging it.
 
+use super::balancers::is_ignored;
 use super::context::Context;
 use super::group::is_proven;
+use super::growth;
 use super::presence::{Presence, presence};
 use super::step::{Flow, Step};
 use super::stopwatch::Condition;
@@ -35,6 +37,7 @@ fn claim(roll: &Roll, group: &Group, update: &Update) -> Flow<()> {
     let id = &update.instance;
     let launch_is_due = update.gone
         || matches!(update.method(), Some(Method::InheritedSurge | Method::SetAside | Method::Vanished))
+        || update.raised_desired(&roll.ledger)
         || group.instances.get(id).is_some_and(|old| old.lifecycle.is_set_aside())
         || roll.ledger.succeeded(&Call::EnterStandby(id.clone()))
         || roll.ledger.succeeded(&Call::Terminate(id.clone()));
@@ -56,12 +59,13 @@ pub fn unclaimed<'a>(roll: &Roll, group: &'a Group) -> impl Iterator<Item = &'a 
 }
 
 /// Whether the group has all the instances it wants, leaving out `without`.
-pub fn is_full(roll: &Roll, group: &Group, without: Option<&InstanceId>) -> bool {
+pub fn is_full(context: &Context<'_, '_>, group: &Group, without: Option<&InstanceId>) -> bool {
+    let roll = context.roll;
     let counts = |instance: &&Instance| {
         instance.lifecycle.fills_desired() && Some(&instance.id) != without && !fills_no_more(roll, &instance.id)
     };
     group.instances.iter().filter(counts).map(|instance| u64::from(instance.weight)).sum::<u64>()
-        >= group.desired.into()
+        >= growth::wanted(context, group).into()
 }
 
 /// For an update without a replacement. Opens only if the group will launch none, and rightly so.
@@ -74,15 +78,16 @@ pub fn none_is_owed(context: &Context<'_, '_>, group: &Group, update: &Update) -
             format!("{} replacements of {id} in group {name} died one after another", update.losses),
         ));
     }
-    if !is_full(context.roll, group, Some(id)) {
+    if !is_full(context, group, Some(id)) {
         return Err(await_launch(context, group, update)?);
     }
     context.persists(Condition::GroupIsFull(id.clone()))?;
     // An autoscaler lowers desired capacity when launches fail, which looks like a scale-in.
-    if group.desired < start.baseline.desired && !update.accepts_shrinking {
+    let wanted = growth::wanted(context, group);
+    if wanted < start.baseline.desired && !update.accepts_shrinking {
         let lost = update.ever_lost.then_some("its replacement died");
         if let Some(cause) = context.launch_failure(name, start.at)?.or(lost) {
-            let (from, to) = (start.baseline.desired, group.desired);
+            let (from, to) = (start.baseline.desired, wanted);
             return Err(Step::Halt(
                 Cause::CapacityLowered,
                 format!(
@@ -100,7 +105,9 @@ fn fills_no_more(roll: &Roll, id: &InstanceId) -> bool {
         && !roll.ledger.succeeded(&Call::ExitStandby(id.clone()));
     standing_by
         || roll.ledger.succeeded(&Call::Terminate(id.clone()))
-        || roll.updates.get(id).is_some_and(|update| update.gone)
+        || roll.updates.get(id).is_some_and(|update| {
+            update.gone || (update.grows() && update.withdrawal.is_none() && update.raised_desired(&roll.ledger))
+        })
 }
 
 fn await_launch(context: &Context<'_, '_>, group: &Group, update: &Update) -> Flow {
@@ -130,7 +137,8 @@ pub fn is_healthy(
         let is_out = |balancer: &_| {
             detail.targets.get(balancer).is_some_and(|targets| targets.get(&new.id) != Some(&TargetState::Healthy))
         };
-        let balancer = update.served().find(|balancer| is_out(balancer))?;
+        let balancer =
+            update.served().find(|balancer| is_out(balancer) && !is_ignored(context.roll, group, balancer))?;
         context.expect_cloud_change();
         Some(format!("is not healthy in {balancer}"))
     };
@@ -141,6 +149,7 @@ pub fn is_healthy(
     if let Some(why) = examiner
         .unavailability(group.role, new)
         .or_else(|| missing_daemon(context, examiner.host(&new.id), daemons))
+        .or_else(|| missing_label(context.roll, examiner, group, &new.id))
         .or_else(unserved)
     {
         return Err(await_health(context, group, format!("its replacement {}, which {why}", new.id))?);
@@ -193,6 +202,14 @@ pub fn missing_daemon<'a>(
     let missing = expected.find(|daemon| critical_daemons(host).all(|running| running != *daemon))?;
     let noticed = context.first_seen(Condition::LacksDaemon(host.node.uid.clone()));
     (!context.has_come(after(noticed, DAEMON_GRACE))).then(|| format!("has no {missing} pod yet"))
+}
+
+/// The first readiness gate that a node launched during the roll has not passed.
+pub fn missing_label(roll: &Roll, examiner: &Examiner<'_>, group: &Group, id: &InstanceId) -> Option<String> {
+    let mut gates = roll.rules(&group.name).readiness_gates.iter();
+    let lacks = |key, value| examiner.host(id).is_some_and(|host| host.node.labels.get(key) != Some(value));
+    let (key, value) = gates.find(|(key, value)| !roll.is_original(&group.name, id) && lacks(*key, *value))?;
+    Some(format!("lacks the label {key}={value}"))
 }
 
 fn check_skew(examiner: &Examiner<'_>, group: &Group, new: &InstanceId) -> Flow<()> {

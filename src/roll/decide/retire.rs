@@ -1,36 +1,33 @@
 //! The acts that take an instance out of service, in their order.
 
-use std::collections::BTreeSet;
-
 use super::context::Context;
 use super::step::{Flow, Step};
-use super::{balancers, drain};
+use super::stopwatch::Condition;
+use super::{balancers, commands, drain, group_marks};
 use crate::roll::action::{Action, Call, CloudAction, ClusterAction, Via};
 use crate::roll::cluster::Pod;
-use crate::roll::fleet::{Group, Instance, Role};
+use crate::roll::fleet::{Group, Instance};
 use crate::roll::health::Examiner;
+use crate::roll::hooks::Hook;
 use crate::roll::marks::Mark;
+use crate::roll::state::Update;
+use crate::roll::time::{after, spell};
 use crate::roll::trouble::WaitKind;
 
 pub struct Retirement<'a> {
     pub group: &'a Group,
     pub instance: &'a Instance,
     pub via: Via,
-    /// The user said to terminate it undrained.
-    pub with_pods: bool,
+    /// Absent for a surplus instance, which is always drained and gets no hooks.
+    pub update: Option<&'a Update>,
 }
 
 impl Retirement<'_> {
-    fn marks(&self) -> BTreeSet<Mark> {
-        // A control-plane node may be the API's last target, which the drain still needs.
-        let exclusion = (self.group.role != Role::ControlPlane).then_some(Mark::BalancerExclusion);
-        [Mark::Cordon].into_iter().chain(exclusion).collect()
-    }
-
     pub fn has_cordoned(&self, context: &Context<'_, '_>, examiner: &Examiner<'_>) -> bool {
         let id = &self.instance.id;
         examiner.host(id).is_some_and(|host| {
-            host.node.is_cordoned() && context.roll.ledger.has_marked(id, &host.node.reference(), &self.marks())
+            host.node.is_cordoned()
+                && context.roll.ledger.has_marked(id, &host.node.reference(), &[Mark::Cordon].into())
         })
     }
 
@@ -49,12 +46,15 @@ impl Retirement<'_> {
         let instance = self.instance.id.clone();
         let host = examiner.host(&instance);
         if let Some(host) = host.filter(|_| !self.has_cordoned(context, examiner)) {
-            return Ok(ClusterAction::Mark { instance, node: host.node.reference(), marks: self.marks() }.into());
+            let exclusion =
+                balancers::excludes_at_once(context, self.group, &instance)?.then_some(Mark::BalancerExclusion);
+            let marks = [Mark::Cordon].into_iter().chain(exclusion).collect();
+            return Ok(ClusterAction::Mark { instance, node: host.node.reference(), marks }.into());
         }
-        if let Some(action) = balancers::leave(context, self.group, self.instance)? {
-            return Ok(action.into());
+        if let Some(action) = balancers::leave(context, self.group, self.instance, host)? {
+            return Ok(action);
         }
-        if let Some(host) = host.filter(|_| !self.with_pods) {
+        if let Some(host) = host.filter(|_| self.update.is_none_or(|update| !update.drain_forced)) {
             let pods = drain::pods_to_evict(context, examiner, &instance, host)?;
             if !pods.is_empty() {
                 return Ok(ClusterAction::Evict { instance, pods }.into());
@@ -72,6 +72,20 @@ impl Retirement<'_> {
             ));
         }
         context.is_settled(&Call::Evict(instance.clone()))?;
-        Ok(CloudAction::Terminate { instance, via: self.via }.into())
+        self.update.map_or(Ok(()), |update| after_the_drain(context, update))?;
+        if matches!(self.via, Via::GroupWithDecrement { .. }) {
+            group_marks::sizes_are_current(context, &self.group.name)?;
+        }
+        Ok(CloudAction::Terminate { group: self.group.name.clone(), instance, via: self.via }.into())
     }
+}
+
+fn after_the_drain(context: &Context<'_, '_>, update: &Update) -> Flow<()> {
+    commands::hook(context, update, Hook::AfterDrain)?;
+    let delay = context.roll.rules(&update.group).post_drain_delay;
+    let drained = context.first_seen(Condition::Drained(update.instance.clone(), update.since));
+    if !context.has_come(after(drained, delay)) {
+        return Err(Step::wait(WaitKind::Turn, format!("the post-drain delay of {} to pass", spell(delay))));
+    }
+    commands::hook(context, update, Hook::BeforeTerminate)
 }

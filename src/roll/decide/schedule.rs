@@ -1,11 +1,12 @@
 //! Whose turn it is: the order of roles, of groups, and of updates within them.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::context::Context;
 use super::driver::{Driver, Ran};
 use super::step::{Flow, Step};
-use super::{awaiting, group, pending, survey, terminating, tidy, validating, withdraw};
+use super::{awaiting, group, growth, pending, survey, terminating, tidy, validating, withdraw, zones};
 use crate::roll::describe::list;
 use crate::roll::event::{Event, State};
 use crate::roll::fleet::Role;
@@ -147,6 +148,7 @@ fn step_update(context: &Context<'_, '_>, update: &Update) -> Flow {
         return withdraw::undo(context, update);
     }
     withdraw::if_no_longer_stale(context, update)?;
+    growth::still_stands(context, update)?;
     match update.state {
         State::Pending => pending::step(context, update),
         State::Terminating => terminating::step(context, update),
@@ -177,20 +179,24 @@ fn rank(update: &Update, own: Option<&InstanceId>) -> Rank {
     }
 }
 
-/// The updates that may begin, broken ones first and cordoned ones next.
+/// The updates that may begin: broken ones first, cordoned ones next, then from the fullest zone.
 fn in_order(context: &Context<'_, '_>, queue: Vec<InstanceId>, role: Role) -> Vec<InstanceId> {
     let (roll, own) = (context.roll, context.own_instance());
     let open = roll.groups_of(role).flat_map(|(name, _)| roll.open_updates(name));
     let due = open.map(|update| rank(update, own.as_ref())).min().filter(|rank| *rank != Rank::GivenUp);
     let Ok(examiner) = context.examiner().or_else(|_| context.cloud_examiner()) else { return Vec::new() };
+    let mut zones = BTreeMap::new();
     let keyed = queue.into_iter().filter_map(|id| {
         let update = roll.updates.get(&id)?;
-        let instance = examiner.fleet.group(&update.group)?.instances.get(&id)?;
+        let group = examiner.fleet.group(&update.group)?;
+        let instance = group.instances.get(&id)?;
+        let members = zones.entry(&update.group).or_insert_with(|| zones::members(roll, group));
+        let crowd = members.get_mut(&*instance.zone).map_or(0, |zone| zone.pop().map_or(0, |_| zone.len()));
         let (healthy, available) =
             (examiner.sickness(role, instance).is_none(), examiner.unavailability(role, instance).is_none());
         // A broken instance cannot wait for the others: they are waiting for it.
         (Some(rank(update, own.as_ref())) == due || (!available && update.skips == 0))
-            .then(|| (healthy, available, update.group.clone(), id))
+            .then(|| (healthy, available, update.group.clone(), Reverse(crowd), id))
     });
     keyed.collect::<BTreeSet<_>>().into_iter().map(|(.., id)| id).collect()
 }

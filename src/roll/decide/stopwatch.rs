@@ -24,6 +24,10 @@ pub enum Condition {
     BackInService(InstanceId),
     GroupIsFull(InstanceId),
     Unlaunched(InstanceId),
+    /// With the time at which the update began to terminate it.
+    Drained(InstanceId, Timestamp),
+    LastTarget(InstanceId),
+    UnevenZones(GroupName),
     StaleNewcomer(InstanceId),
     TargetMoved(GroupName, Vec<LaunchSource>),
     StoppingOnDeadNode(Uid),

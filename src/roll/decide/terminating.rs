@@ -1,17 +1,18 @@
 //! Terminating: cordon, leave load balancers, evict, terminate, and see the instance gone.
 
-use super::budget::{can_spare, peers_are_up};
+use super::budget::{can_spare, is_first_bastion, is_serving, peers_are_up};
 use super::context::{Context, Focus};
 use super::pending::spared;
 use super::presence::{Presence, presence};
 use super::retire::Retirement;
 use super::step::{Flow, Step};
 use super::stopwatch::Condition;
-use super::{balancers, group_marks, replacement, tidy, withdraw};
+use super::{balancers, commands, group_marks, replacement, tidy, withdraw};
 use crate::roll::action::{Call, Via};
 use crate::roll::event::{Ending, Event, Method, State, Withdrawal};
 use crate::roll::fleet::{Group, Instance, Lifecycle};
 use crate::roll::health::Examiner;
+use crate::roll::hooks::{Hook, Occasion};
 use crate::roll::marks::Mark;
 use crate::roll::state::Update;
 use crate::roll::strategy::OnDrainTimeout;
@@ -56,18 +57,27 @@ fn take_down(context: &Context<'_, '_>, group: &Group, update: &Update, instance
         replacement::none_is_owed(context, group, update)?;
     }
     group_marks::hold_rebalancing(context, group)?;
-    let via = if instance.lifecycle == Lifecycle::Detached { Via::Ec2 } else { Via::Group };
-    let retirement = Retirement { group, instance, via, with_pods: update.drain_forced };
+    let via = match instance.lifecycle {
+        Lifecycle::Detached => Via::Ec2,
+        _ if update.grows() => Via::GroupWithDecrement { from: group.desired },
+        _ => Via::Group,
+    };
+    let retirement = Retirement { group, instance, via, update: Some(update) };
     let next = |examiner: &Examiner<'_>| {
-        new.map_or(Ok(()), |new| replacement::is_healthy(context, examiner, group, update, new))?;
-        if !update.replaces_first() {
+        if !update.sets_aside() {
             let give_way = |blocked| withdraw::withdraw(context, update, Withdrawal::NoRoom).err().unwrap_or(blocked);
             balancers::no_member_lies_dead(context, examiner, group, instance).map_err(give_way)?;
         }
+        new.map_or(Ok(()), |new| replacement::is_healthy(context, examiner, group, update, new))?;
         if !retirement.has_cordoned(context, examiner) {
             tidy::stale_nodes_are_tainted(context, examiner, group.role)?;
             can_spare(context, examiner, group, update, instance)
                 .map_err(|blocked| reconsider(context, update, blocked))?;
+            // The command may well be failing because of an instance that is already down.
+            if is_serving(examiner, group, instance) && !is_first_bastion(context.roll, group, update) {
+                commands::validate(context, update, Occasion::ValidateBefore)?;
+            }
+            commands::hook(context, update, Hook::BeforeDrain)?;
         } else if group.role.is_serial() {
             peers_are_up(context, examiner, group.role, &instance.id)
                 .map_err(|blocked| reconsider(context, update, blocked))?;
@@ -99,8 +109,7 @@ fn take_down(context: &Context<'_, '_>, group: &Group, update: &Update, instance
 /// An update that is blocked gives its slot back, so as not to block the broken instance in its way.
 fn reconsider(context: &Context<'_, '_>, update: &Update, blocked: Step) -> Step {
     let (ledger, id) = (&context.roll.ledger, &update.instance);
-    let touched = ledger.nodes.get(id).is_some_and(|node| node.intended.contains(&Mark::Cordon))
-        || ledger.deregistered.contains_key(id);
+    let touched = ledger.may_have_marked(id, Mark::Cordon) || ledger.deregistered.contains_key(id);
     let gives_way = !touched || context.has_held(Condition::Blocked(id.clone()), PATIENCE);
     if update.replaces_first() || !gives_way {
         return blocked;
@@ -114,7 +123,7 @@ fn on_drain_timeout(context: &Context<'_, '_>, update: &Update, step: Step) -> S
     {
         return step;
     }
-    match context.roll.strategy.on_drain_timeout {
+    match context.roll.rules(&update.group).on_drain_timeout {
         OnDrainTimeout::Halt => step,
         OnDrainTimeout::Skip => withdraw::withdraw(context, update, Withdrawal::Skipped).err().unwrap_or(step),
         OnDrainTimeout::Force => Step::record(Event::DrainForced { instance: update.instance.clone() }),

@@ -54,6 +54,16 @@ fn inherited(context: &Context<'_, '_>) -> Vec<Event> {
             raised_max: group.marks.raised_max.filter(|_| {
                 ledger.attempt(&Call::Max(name.clone())).is_none() && held.is_none_or(|held| held.raised_max.is_none())
             }),
+            grown: group
+                .marks
+                .grown
+                .clone()
+                .into_iter()
+                .filter(|(id, _)| {
+                    ledger.attempt(&Call::ForgetGrowth(id.clone())).is_none()
+                        && held.is_none_or(|held| !held.grown.contains_key(id))
+                })
+                .collect(),
         };
         if marks != GroupMarks::default() {
             events.push(Event::GroupMarksInherited { group: name.clone(), marks });

@@ -2,15 +2,16 @@
 
 use super::budget::validates;
 use super::context::{Context, Focus};
-use super::replacement;
 use super::step::{Flow, Step};
 use super::stopwatch::Condition;
+use super::{commands, replacement};
 use crate::roll::describe::list;
 use crate::roll::event::{Ending, State};
 use crate::roll::fleet::Role;
 use crate::roll::health::Examiner;
+use crate::roll::hooks::Occasion;
 use crate::roll::state::Update;
-use crate::roll::time::spell;
+use crate::roll::time::{Duration, spell};
 use crate::roll::trouble::WaitKind;
 
 pub fn step(context: &Context<'_, '_>, update: &Update) -> Flow {
@@ -19,20 +20,20 @@ pub fn step(context: &Context<'_, '_>, update: &Update) -> Flow {
     else {
         return Ok(Step::transition(update, State::AwaitingReplacement));
     };
-    let settle = context.roll.strategy.settle;
+    let strategy = &context.roll.strategy;
+    let settle =
+        strategy.stay_valid.max(if group.role == Role::ControlPlane { strategy.settle } else { Duration::ZERO });
     context.confirmed(
         &Focus { instance: &update.instance, partner: Some(&new.id), control_plane: group.role.is_serial() },
         |examiner| {
             // Both are evaluated first, so that their settling times run side by side.
             let valid =
                 validates(context, examiner, group.role, None).and_then(|()| workers_are_back(examiner, update));
-            let stable = valid.is_ok()
-                && (group.role != Role::ControlPlane
-                    || context.has_held(Condition::Validates(update.instance.clone()), settle));
+            let stable = valid.is_ok() && context.has_held(Condition::Validates(update.instance.clone()), settle);
             replacement::has_proved_itself(context, examiner, group, update, new)?;
             valid?;
             if stable {
-                Ok(())
+                commands::validate(context, update, Occasion::ValidateAfter)
             } else {
                 Err(Step::wait_longer(
                     WaitKind::Validation,

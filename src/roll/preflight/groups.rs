@@ -3,6 +3,7 @@
 use super::{Check, Findings, Preflight, Stale};
 use crate::roll::describe::list;
 use crate::roll::fleet::{Instance, Lifecycle, Process, Role};
+use crate::roll::strategy::SurgeBy;
 
 impl Preflight<'_> {
     pub(super) fn check_group(&self, stale: &Stale<'_>, found: &mut Findings) {
@@ -66,19 +67,24 @@ impl Preflight<'_> {
 
     fn check_last_target(&self, stale: &Stale<'_>, found: &mut Findings) {
         // Where the group is to have more instances, a second target is on its way.
-        let Some(detail) =
-            self.cloud.details.get(&stale.group.name).filter(|_| stale.surges && stale.group.desired <= 1)
+        let Some(detail) = self
+            .cloud
+            .details
+            .get(&stale.group.name)
+            .filter(|_| stale.surges && stale.rules.surge_by == SurgeBy::Standby && stale.group.desired <= 1)
         else {
             return;
         };
         for id in stale.instances.iter().map(|instance| &instance.id) {
-            for balancer in detail.serving(id).filter(|balancer| detail.is_last_target(balancer, id, |_| false)) {
+            for balancer in detail.serving(id).filter(|balancer| {
+                stale.group.balancers.contains(balancer) && detail.is_last_target(balancer, id, |_| false)
+            }) {
                 let message = format!("{id} is the last healthy target of {balancer}, and Standby would take it out");
                 found.block(
                     Check::LastTarget,
                     &stale.group.name,
                     message,
-                    "add an instance to the group, or accept a gap with --max-surge 0",
+                    "pass --surge-by grow, which keeps it serving until its replacement does",
                 );
             }
         }

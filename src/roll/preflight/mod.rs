@@ -12,7 +12,7 @@ use super::cluster::{ClusterView, Host, PodRef};
 use super::fleet::{Group, Instance};
 use super::ids::{GroupName, InstanceId, NodeName};
 use super::plan::{Plan, SkippedGroup};
-use super::strategy::Strategy;
+use super::strategy::{Rules, Strategy};
 use super::world::CloudView;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -175,13 +175,18 @@ impl Findings {
 struct Stale<'a> {
     group: &'a Group,
     instances: Vec<&'a Instance>,
+    rules: &'a Rules,
     surges: bool,
 }
 
 impl<'a> Preflight<'a> {
     pub fn check(&self, plan: &mut Plan) {
-        let pools: BTreeSet<&String> =
-            self.view.iter().flat_map(|view| view.nodes()).filter_map(|node| node.karpenter_pool.as_ref()).collect();
+        let pools: BTreeSet<&String> = self
+            .view
+            .iter()
+            .flat_map(|view| view.nodes())
+            .filter_map(|node| node.labels.get("karpenter.sh/nodepool"))
+            .collect();
         plan.skipped.extend(pools.into_iter().map(|pool| SkippedGroup {
             group: pool.as_str().into(),
             reason: "Karpenter manages this node pool".to_owned(),
@@ -215,6 +220,7 @@ impl<'a> Preflight<'a> {
             Some(Stale {
                 group,
                 instances: updates.filter_map(|update| group.instances.get(&update.instance)).collect(),
+                rules: self.strategy.rules_of(&group.name, &group.short_name),
                 surges: summary.budget.surge > 0,
             })
         });

@@ -15,16 +15,21 @@ impl Preflight<'_> {
     pub(super) fn check_workloads(&self, stale: &[Stale<'_>], found: &mut Findings) {
         let pods = &self.cluster_facts.pods;
         // With skip or force, the user has said what is to become of a node that does not drain.
-        let blocks = self.strategy.on_drain_timeout == OnDrainTimeout::Halt;
+        let halting = stale.iter().filter(|stale| stale.rules.on_drain_timeout == OnDrainTimeout::Halt);
+        let halting: BTreeSet<_> = halting
+            .flat_map(|stale| &stale.instances)
+            .filter_map(|instance| Some(&self.host(instance)?.node.name))
+            .collect();
+        let blocks = |covered: &[&PodFacts]| covered.iter().any(|facts| halting.contains(&facts.node));
         for (budget, expected) in &self.cluster_facts.immovable_budgets {
             let covered: Vec<_> = pods.iter().filter(|facts| facts.budgets.contains(budget)).collect();
             if !covered.is_empty() {
                 let message = format!(
                     "it needs all {expected} of its pods, so it can never allow the eviction of {}",
-                    named(covered)
+                    named(covered.iter().copied())
                 );
                 found.add(
-                    blocks,
+                    blocks(&covered),
                     Check::Pdb,
                     format!("PodDisruptionBudget {budget}"),
                     message,
@@ -33,9 +38,12 @@ impl Preflight<'_> {
             }
         }
         for (budgets, covered) in grouped(pods, |facts| Some(&facts.budgets).filter(|budgets| budgets.len() > 1)) {
-            let message = format!("Kubernetes evicts no pod that is under two, and these cover {}", named(covered));
+            let message = format!(
+                "Kubernetes evicts no pod that is under two, and these cover {}",
+                named(covered.iter().copied())
+            );
             found.add(
-                blocks,
+                blocks(&covered),
                 Check::PdbOverlap,
                 format!("PodDisruptionBudgets {}", list(budgets)),
                 message,
@@ -70,7 +78,7 @@ impl Preflight<'_> {
         let workers = || self.cloud.fleet.with_role(Role::Node);
         let there: Vec<_> = workers()
             .flat_map(|group| group.instances.live().map(move |instance| (group, instance)))
-            .filter(|(_, instance)| instance.zone == zone)
+            .filter(|(_, instance)| *instance.zone == *zone)
             .collect();
         let surges_there = stale.iter().any(|stale| stale.surges && stale.group.zones.iter().eq([zone]));
         let refilled = there.iter().any(|(group, _)| group.zones.contains(zone));

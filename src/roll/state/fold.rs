@@ -6,7 +6,7 @@ use super::update::Start;
 use super::{Deadline, GroupRun, Ledger, Roll, Status, Update};
 use crate::roll::action::Call;
 use crate::roll::describe::list;
-use crate::roll::drift::Target;
+use crate::roll::drift::{Reason, Target};
 use crate::roll::event::{Charter, Ending, Entry, Event, Loss, PlannedGroup, State, Withdrawal};
 use crate::roll::ids::{GroupName, InstanceId, RollId};
 use crate::roll::time::Timestamp;
@@ -61,7 +61,8 @@ impl Roll {
             proof: None,
             touched: false,
             replaced_any: false,
-            finished: true,
+            finished: planned.stale_warm.is_empty(),
+            unevenness: None,
             open: BTreeSet::new(),
         };
         Self {
@@ -102,6 +103,9 @@ impl Roll {
                 self.ledger.settle(call, outcome, evictions, at)?;
                 if self.ledger.succeeded(call) {
                     self.end_waits_for_calls();
+                }
+                if let Call::Command(instance, _) = call {
+                    self.end_wait(&Subject::Update(instance.clone()), WaitKind::Command);
                 }
                 Ok(())
             }
@@ -162,6 +166,7 @@ impl Roll {
                 let held = self.ledger.groups.entry(group.clone()).or_default();
                 held.suspended.extend(&marks.suspended);
                 held.raised_max = held.raised_max.or(marks.raised_max);
+                held.grown.extend(marks.grown.clone());
             }
             Event::LeftBehind { what } => self.left_behind.push(what.clone()),
             Event::CanaryProved { group, instance } => self.group_mut(group)?.proof = Some(instance.clone()),
@@ -176,10 +181,7 @@ impl Roll {
                 let deadline = Deadline { since: at, at: *deadline, reason: reason.clone() };
                 self.deadlines.entry(subject.clone()).or_default().insert(*kind, deadline);
             }
-            Event::WaitEnded { subject, kind } => {
-                self.deadlines.get_mut(subject).map(|waits| waits.remove(kind));
-                self.deadlines.retain(|_, waits| !waits.is_empty());
-            }
+            Event::WaitEnded { subject, kind } => self.end_wait(subject, *kind),
             Event::Held { checkpoints } => {
                 running?;
                 self.checkpoints.extend(checkpoints.iter().cloned());
@@ -216,6 +218,9 @@ impl Roll {
                 let run = self.group_mut(group)?;
                 run.open.insert(instance.clone());
                 run.finished = false;
+                if let Reason::UnevenZones { unevenness } = reason {
+                    run.unevenness = Some(*unevenness);
+                }
                 self.updates.insert(instance.clone(), Update::new(instance.clone(), group.clone(), reason.clone(), at));
             }
             Event::UpdateBegan { instance, method, baseline } => {
@@ -278,8 +283,10 @@ impl Roll {
         require(update.state == from && update.may_move(to, ending), "the state machine has no such transition")?;
         (update.state, update.since, update.ending) = (to, at, ending);
         let group = update.group.clone();
-        if to == State::AwaitingReplacement {
-            update.gone = true;
+        if to == State::Terminating {
+            update.draining_since = Some(at);
+        } else if to == State::AwaitingReplacement {
+            (update.gone, update.gone_since) = (true, update.gone_since.or(Some(at)));
             self.ledger.bury(instance);
         }
         if to == State::Done {
@@ -322,6 +329,10 @@ impl Roll {
     fn resume(&mut self, targets: &BTreeMap<GroupName, Target>, at: Timestamp) {
         self.ledger.doubt_calls_in_flight(at);
         self.end_waits_for_calls();
+        // A command that the crash cut short gets its whole timeout again.
+        for subject in self.deadlines.keys().cloned().collect::<Vec<_>>() {
+            self.end_wait(&subject, WaitKind::Command);
+        }
         if self.status.is_active() && !self.interrupted {
             return;
         }
@@ -352,6 +363,12 @@ impl Roll {
         self.given_up.clear();
         self.ledger.forgive_refusals();
         self.updates.values_mut().for_each(|update| update.losses = 0);
+    }
+
+    fn end_wait(&mut self, subject: &Subject, kind: WaitKind) {
+        if self.deadlines.get_mut(subject).is_some_and(|waits| waits.remove(&kind).is_some() && waits.is_empty()) {
+            self.deadlines.remove(subject);
+        }
     }
 
     fn end_waits(&mut self, instance: &InstanceId) {

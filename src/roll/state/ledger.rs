@@ -20,8 +20,8 @@ pub struct Ledger {
     pub deregistered: BTreeMap<InstanceId, BTreeSet<Balancer>>,
     /// The latest answer for each pod that was asked to leave an instance.
     pub evictions: BTreeMap<InstanceId, BTreeMap<Uid, Eviction>>,
-    /// When the roll last did something that may have changed any group's sizes.
-    pub last_resize: Option<Timestamp>,
+    /// When the roll last did something that may have changed a group's sizes.
+    pub last_resize: BTreeMap<GroupName, Timestamp>,
 }
 
 /// The latest attempt of a call.
@@ -71,6 +71,15 @@ impl Ledger {
         self.in_flight.len()
     }
 
+    pub fn is_resizing(&self, group: &GroupName) -> bool {
+        let mut attempts = self.in_flight.iter().filter_map(|call| self.attempts.get(call));
+        attempts.any(|attempt| resized_by(&attempt.action) == Some(group))
+    }
+
+    pub fn may_have_marked(&self, instance: &InstanceId, mark: Mark) -> bool {
+        self.nodes.get(instance).is_some_and(|marked| marked.intended.contains(&mark))
+    }
+
     pub fn has_marked(&self, instance: &InstanceId, node: &NodeRef, marks: &BTreeSet<Mark>) -> bool {
         self.nodes.get(instance).is_some_and(|marked| marked.node == *node && marked.confirmed.is_superset(marks))
     }
@@ -114,9 +123,7 @@ impl Ledger {
             attempt.refusals = count(attempt.refusals, matches!(outcome, Outcome::Refused { .. }));
         }
         let (action, succeeded) = (attempt.action.clone(), attempt.succeeded());
-        if resizes(&action) {
-            self.last_resize = Some(at);
-        }
+        self.last_resize.extend(resized_by(&action).map(|group| (group.clone(), at)));
         if let Call::Evict(instance) = call {
             self.evictions.entry(instance.clone()).or_default().extend(evictions.clone());
         }
@@ -134,14 +141,16 @@ impl Ledger {
         }
         // The clock may have jumped since, so reads are given their time to catch up again.
         self.attempts.values_mut().filter(|attempt| attempt.in_doubt).for_each(|attempt| attempt.at = at);
-        self.last_resize = self.last_resize.and(Some(at));
+        self.last_resize.values_mut().for_each(|time| *time = at);
     }
 
     /// Events are lost, so the marks are to be learnt again from the cluster.
     pub(super) fn distrust_marks(&mut self, at: Timestamp) {
         self.doubt_calls_in_flight(at);
         self.nodes.clear();
-        self.attempts.retain(|call, _| !matches!(call, Call::Marks(_) | Call::Process(..) | Call::Max(_)));
+        self.attempts.retain(|call, _| {
+            !matches!(call, Call::Marks(_) | Call::Process(..) | Call::Max(_) | Call::ForgetGrowth(_))
+        });
     }
 
     pub(super) fn forgive_refusals(&mut self) {
@@ -192,6 +201,9 @@ impl Ledger {
             Action::Cloud(CloudAction::Suspend { group, process, .. }) => {
                 self.groups.entry(group.clone()).or_default().suspended.insert(*process);
             }
+            Action::Cloud(CloudAction::RaiseDesired { group, instance, to }) => {
+                self.groups.entry(group.clone()).or_default().grown.insert(instance.clone(), *to);
+            }
             Action::Cloud(CloudAction::RaiseMax { group, max, .. }) => {
                 self.groups.entry(group.clone()).or_default().raised_max = Some(*max);
             }
@@ -221,6 +233,9 @@ impl Ledger {
             Action::Cloud(CloudAction::Resume { group, process, .. }) => {
                 self.groups.entry(group.clone()).or_default().suspended.remove(process);
             }
+            Action::Cloud(CloudAction::ForgetGrowth { group, instance }) => {
+                self.groups.entry(group.clone()).or_default().grown.remove(instance);
+            }
             Action::Cloud(CloudAction::RestoreMax { group, .. }) => {
                 self.groups.entry(group.clone()).or_default().raised_max = None;
             }
@@ -236,6 +251,7 @@ impl Ledger {
             .map(|(instance, marked)| format!("node {} ({instance}): {}", marked.node.name, list(&marked.intended)));
         let mut lines: Vec<String> = nodes.collect();
         for (group, marks) in &self.groups {
+            lines.extend(marks.grown.keys().map(|instance| format!("group {group}: tagged as grown for {instance}")));
             lines.extend(marks.suspended.iter().map(|process| format!("group {group}: {process} is suspended")));
             lines.extend(
                 marks
@@ -247,16 +263,17 @@ impl Ledger {
     }
 }
 
-fn resizes(action: &Action) -> bool {
+fn resized_by(action: &Action) -> Option<&GroupName> {
     use CloudAction::*;
-    matches!(
-        action,
+    match action {
         Action::Cloud(
-            ExitStandby { .. }
-                | LowerDesired { .. }
-                | RaiseMax { .. }
-                | RestoreMax { .. }
-                | Terminate { via: Via::GroupWithDecrement { .. }, .. }
-        )
-    )
+            ExitStandby { group, .. }
+            | RaiseDesired { group, .. }
+            | LowerDesired { group, .. }
+            | RaiseMax { group, .. }
+            | RestoreMax { group, .. }
+            | Terminate { group, via: Via::GroupWithDecrement { .. }, .. },
+        ) => Some(group),
+        _ => None,
+    }
 }

@@ -18,7 +18,7 @@ use super::event::{Charter, Checkpoint, State};
 use super::fleet::Role;
 use super::ids::{GroupName, InstanceId, RollId, Uid};
 use super::marks::Mark;
-use super::strategy::{Budget, Strategy};
+use super::strategy::{Budget, Rules, Strategy};
 use super::time::Timestamp;
 use super::trouble::{Halt, Subject, WaitKind};
 
@@ -95,6 +95,8 @@ pub struct GroupRun {
     /// An update of the group has ended with a validated replacement.
     pub replaced_any: bool,
     pub finished: bool,
+    /// How uneven the zones were when an update was last planned to even them out.
+    pub unevenness: Option<u64>,
     /// The updates that are not Done.
     pub open: BTreeSet<InstanceId>,
 }
@@ -137,13 +139,17 @@ impl Roll {
     pub fn budget(&self, group: &GroupName) -> Budget {
         let planned = self.charter.groups.get(group);
         let (role, size) = planned.map_or((Role::ControlPlane, 0), |planned| (planned.role, planned.instances.len()));
-        self.strategy.budget(role, u32::try_from(size).unwrap_or(u32::MAX))
+        self.rules(group).budget(role, u32::try_from(size).unwrap_or(u32::MAX))
+    }
+
+    pub fn rules(&self, group: &GroupName) -> &Rules {
+        self.strategy.rules_of(group, self.short_name(group))
     }
 
     /// The roll has taken the instance out of service or is about to, whatever a read still shows.
     pub fn is_leaving(&self, instance: &InstanceId) -> bool {
         self.updates.get(instance).is_some_and(|update| update.state == State::Terminating || update.gone)
-            || self.ledger.nodes.get(instance).is_some_and(|node| node.intended.contains(&Mark::Cordon))
+            || self.ledger.may_have_marked(instance, Mark::Cordon)
             || self.ledger.may_have_applied(&Call::Terminate(instance.clone()))
     }
 

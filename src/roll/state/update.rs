@@ -20,6 +20,8 @@ pub struct Update {
     /// When it entered its state.
     pub since: Timestamp,
     pub start: Option<Start>,
+    pub draining_since: Option<Timestamp>,
+    pub gone_since: Option<Timestamp>,
     pub replacement: Option<InstanceId>,
     /// Replacements that died since the operator last resumed.
     pub losses: u32,
@@ -52,6 +54,8 @@ impl Update {
             state: State::Pending,
             since: at,
             start: None,
+            draining_since: None,
+            gone_since: None,
             replacement: None,
             losses: 0,
             ever_lost: false,
@@ -71,6 +75,27 @@ impl Update {
 
     pub fn replaces_first(&self) -> bool {
         self.method().is_some_and(Method::replaces_first)
+    }
+
+    pub fn sets_aside(&self) -> bool {
+        self.method().is_some_and(Method::sets_aside)
+    }
+
+    pub fn grows(&self) -> bool {
+        self.method().is_some_and(Method::grows)
+    }
+
+    /// Desired capacity was raised for this update, whether or not that has been taken back since.
+    pub fn raised_desired(&self, ledger: &Ledger) -> bool {
+        let has_grown = || {
+            self.method() == Some(Method::InheritedGrowth)
+                || ledger.succeeded(&Call::RaiseDesired(self.instance.clone()))
+        };
+        match self.withdrawal {
+            _ if self.sets_aside() => ledger.succeeded(&Call::ExitStandby(self.instance.clone())),
+            Some(Withdrawal::TakenBack) => false,
+            _ => self.grows() && has_grown(),
+        }
     }
 
     /// The load balancers in which the old instance was healthy.
@@ -108,7 +133,7 @@ impl Update {
         if ledger.succeeded(&Call::Terminate(id.clone())) {
             return marks;
         }
-        if ledger.succeeded(&Call::ExitStandby(id.clone())) {
+        if self.raised_desired(ledger) {
             let surplus =
                 self.replacement.as_ref().map_or_else(String::new, |surplus| format!("; {surplus} is the surplus"));
             marks.push(format!("group {}: desired capacity is one too high{surplus}", self.group));

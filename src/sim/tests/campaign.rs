@@ -11,8 +11,9 @@ use fastrand::Rng;
 use super::network::Weather;
 use super::trial::{End, Trial, on, sleep};
 use crate::roll::fleet::Role;
+use crate::roll::hooks::{Hook, Script};
 use crate::roll::state::Status;
-use crate::roll::strategy::{Amount, OnDrainTimeout, OnTargetChange, PauseAfter, Strategy};
+use crate::roll::strategy::{Amount, OnDrainTimeout, OnTargetChange, PauseAfter, Rules, Strategy, SurgeBy};
 use crate::roll::time::{Duration, Timestamp, after};
 use crate::roll::trouble::Cause;
 use crate::sim::blueprint::{Blueprint, GroupSpec, Workload};
@@ -87,7 +88,8 @@ fn draw_cluster(seed: u64, rng: &mut Rng) -> Blueprint {
         group.up_to_date = if rng.u8(..4) == 0 { rng.u32(..=group.size) } else { 0 };
         // A worker that is a load balancer's only target cannot surge.
         group.has_balancer = rng.u8(..3) == 0 && (group.role.is_serial() || group.size >= group.leeway + 2);
-        group.obeys_balancer_health = group.has_balancer && rng.bool();
+        group.has_controller = group.has_balancer && group.role == Role::Node && rng.u8(..3) == 0;
+        group.obeys_balancer_health = group.has_balancer && !group.has_controller && rng.bool();
         group.timings.boot *= rng.choice([1.0, 1.0, 1.0, 8.0]).unwrap();
         group.timings.termination_hook = rng.choice([0.0, 0.0, 0.0, 20.0]).unwrap();
     }
@@ -113,21 +115,33 @@ fn draw_settings(trial: &Trial, blueprint: &Blueprint, rng: &mut Rng) {
     ];
     let (max_surge, max_unavailable) = rng.choice(budgets).unwrap();
     *trial.strategy() = Strategy {
-        max_surge,
-        max_unavailable,
+        rules: Rules {
+            max_surge,
+            max_unavailable,
+            drain_timeout: Duration::from_mins(3),
+            on_drain_timeout: rng
+                .choice([OnDrainTimeout::Halt, OnDrainTimeout::Halt, OnDrainTimeout::Skip, OnDrainTimeout::Force])
+                .unwrap(),
+            surge_by: if rng.u8(..3) == 0 { SurgeBy::Grow } else { SurgeBy::Standby },
+            hooks: [Hook::BeforeDrain, Hook::AfterDrain, Hook::AfterTerminate]
+                .into_iter()
+                .filter(|_| rng.u8(..8) == 0)
+                .map(|hook| (hook, Script::new("true")))
+                .collect(),
+            ..Rules::default()
+        },
         parallel_groups: rng.u32(1..=2),
         settle: Duration::from_secs(rng.choice([0, 3, 10]).unwrap()),
-        drain_timeout: Duration::from_mins(3),
         validation_timeout: Duration::from_mins(3),
-        on_drain_timeout: rng
-            .choice([OnDrainTimeout::Halt, OnDrainTimeout::Halt, OnDrainTimeout::Skip, OnDrainTimeout::Force])
-            .unwrap(),
         on_target_change: if rng.bool() { OnTargetChange::Halt } else { OnTargetChange::Follow },
         pause_after: [PauseAfter::Canary, PauseAfter::Group, PauseAfter::Role]
             .into_iter()
             .filter(|_| rng.u8(..10) == 0)
             .collect(),
         cloud_only: rng.u8(..25) == 0,
+        max_total_surge: (rng.u8(..8) == 0).then_some(1),
+        validation_command: (rng.u8(..10) == 0).then(|| Script::new("true")),
+        ..Strategy::default()
     };
     let mut selection = trial.selection.borrow_mut();
     selection.force = rng.u8(..12) == 0;

@@ -58,7 +58,7 @@ fn a_moved_target_is_followed_on_request_even_in_a_finished_role() {
 #[test]
 fn a_dead_replacement_sends_the_update_back_to_await_another() {
     on(&workers(2), async |trial| {
-        trial.strategy().max_surge = Amount::Count(0);
+        trial.strategy().rules.max_surge = Amount::Count(0);
         completes_with(trial, async {
             trial.until(|world| world.machines.len() == 3 && world.is_working(2)).await;
             trial.world().power_off(2);
@@ -103,7 +103,7 @@ fn a_target_that_someone_registers_again_is_deregistered_again() {
     let mut blueprint = workers(3);
     (blueprint.groups[0].has_balancer, blueprint.groups[0].up_to_date) = (true, 2);
     on(&blueprint, async |trial| {
-        trial.strategy().max_surge = Amount::Count(0);
+        trial.strategy().rules.max_surge = Amount::Count(0);
         trial.kill_when(|world| world.machines[2].target == Some(TargetState::Draining)).await;
         sleep(60.0).await;
         trial.world().machine_mut(2).target = Some(TargetState::Healthy);
@@ -121,7 +121,7 @@ fn a_draining_member_gives_way_to_a_peer_that_dies() {
         );
         blueprint.groups[0].timings.deregistration = 120.0;
         on(&blueprint, async |trial| {
-            trial.strategy().max_surge = Amount::Count(0);
+            trial.strategy().rules.max_surge = Amount::Count(0);
             completes_with(trial, async {
                 trial
                     .until(|world| world.machines.iter().any(|machine| machine.target == Some(TargetState::Draining)))

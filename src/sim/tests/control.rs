@@ -53,7 +53,7 @@ fn an_abort_at_any_moment_undoes_our_marks_and_nobody_elses() {
         let group = &mut blueprint.groups[0];
         (group.zones, group.has_balancer, group.obeys_balancer_health) = (2, true, true);
         on(&blueprint, async |trial| {
-            trial.strategy().max_surge = Amount::Count(surge);
+            trial.strategy().rules.max_surge = Amount::Count(surge);
             trial.shield(moment as usize % 5);
             if moment % 3 == 0 {
                 trial.suspend_rebalancing(0);
@@ -127,7 +127,7 @@ fn pause_after_holds_at_each_point_and_never_at_the_end() {
     for (point, replaced_at_holds) in expected {
         on(&Blueprint::kops(2), async |trial| {
             trial.strategy().pause_after = [point].into();
-            trial.strategy().max_surge = Amount::Count(2);
+            trial.strategy().rules.max_surge = Amount::Count(2);
             for replaced in replaced_at_holds {
                 assert_eq!(trial.run().await, End::Stopped(Status::Paused), "{point:?}");
                 assert_eq!((trial.lost_originals().len(), has_standby(&trial.world())), (replaced, false), "{point:?}");

@@ -70,7 +70,7 @@ fn an_abort_ends_the_same_after_a_crash_at_any_point() {
     for launches_fail in [false, true] {
         let set_up = async |trial: &Trial| {
             trial.network.weather.borrow_mut().cloud_lag = 3.0;
-            trial.strategy().max_surge = Amount::Count(2);
+            trial.strategy().rules.max_surge = Amount::Count(2);
             trial.strategy().validation_timeout = Duration::from_mins(1);
             trial.world().groups[0].bad_versions.insert(2);
             trial.world().groups[0].out_of_capacity = launches_fail;

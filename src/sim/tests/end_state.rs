@@ -25,7 +25,7 @@ impl Trial {
             if !noted && !raced && !referee.amnesia {
                 assert_eq!(
                     (group.desired, group.max),
-                    (referee.sizes[index], group.spec.size + group.spec.leeway),
+                    (referee.sizes[index], (group.spec.size + group.spec.leeway) * group.spec.weights.0),
                     "rule 9: the sizes of {name}"
                 );
             }

@@ -37,7 +37,10 @@ impl Trial {
     pub fn resize(&self, group: usize, by: i32) -> bool {
         let mut world = self.world();
         let desired = world.groups[group].desired.saturating_add_signed(by);
-        let allowed = (floor(&world, group)..=world.groups[group].max).contains(&desired);
+        let (own, spec) =
+            (self.network.referee.borrow().sizes[group].saturating_add_signed(by), &world.groups[group].spec);
+        let allowed =
+            (floor(&world, group)..=world.groups[group].max).contains(&desired) && own >= spec.size.clamp(1, 2);
         if allowed {
             // Nobody can tell this decrement from the roller's own, if that one's reply is lost.
             let is_in_doubt = |roll: &Roll, surplus: &InstanceId| {
@@ -45,7 +48,12 @@ impl Trial {
                     .attempt(&Call::Terminate(surplus.clone()))
                     .is_some_and(|attempt| attempt.outcome != Some(Outcome::Acknowledged))
             };
-            if self.latest().is_some_and(|roll| roll.claims.keys().any(|surplus| is_in_doubt(&roll, surplus))) {
+            if self.latest().is_some_and(|roll| {
+                roll.claims
+                    .keys()
+                    .chain(roll.updates.values().filter(|update| update.grows()).map(|update| &update.instance))
+                    .any(|surplus| is_in_doubt(&roll, surplus))
+            }) {
                 self.network.referee.borrow_mut().resized.insert(group);
             }
             self.note_change(&world, group);
@@ -219,7 +227,7 @@ impl Trial {
         let unshielded = truth.node.as_ref().is_none_or(|node| !node.marks.present.contains(&Mark::ScaleDownShield));
         let removable = !world.role(machine).is_serial()
             && truth.lifecycle == Some(Lifecycle::InService)
-            && world.groups[group].desired > floor(&world, group);
+            && world.groups[group].desired.min(self.network.referee.borrow().sizes[group]) > floor(&world, group);
         let removes = removable && unshielded && world.pods_on(machine).all(|pod| pod.workload.is_none());
         if removes {
             world.retire(machine);

@@ -9,9 +9,10 @@ use tokio::sync::Notify;
 use super::referee::Referee;
 use super::trial::sleep;
 use crate::ports::EffectError;
-use crate::roll::action::Eviction;
-use crate::roll::event::Entry;
-use crate::roll::time::Duration;
+use crate::roll::action::{Action, Command, Eviction};
+use crate::roll::event::{Entry, Event};
+use crate::roll::hooks::Occasion;
+use crate::roll::time::{Duration, Timestamp};
 use crate::roll::world::ReadError;
 use crate::sim::ports::{Network, Service, Sim};
 use crate::sim::world::{Effect, World};
@@ -39,6 +40,10 @@ pub struct FaultyNetwork {
     pub crash_at: Cell<Option<u32>>,
     /// How often each fault has fired.
     pub tally: RefCell<BTreeMap<&'static str, u64>>,
+    /// Each run of a user's command that began.
+    pub commands: RefCell<Vec<(Timestamp, Command)>>,
+    /// Commands of this kind fail.
+    pub failing: Cell<Option<Occasion>>,
     dead: Cell<bool>,
     died: Notify,
     rng: RefCell<fastrand::Rng>,
@@ -53,6 +58,8 @@ impl FaultyNetwork {
             crash_points_passed: Cell::new(0),
             crash_at: Cell::new(None),
             tally: RefCell::default(),
+            commands: RefCell::default(),
+            failing: Cell::new(None),
             dead: Cell::new(false),
             died: Notify::new(),
             rng: RefCell::new(fastrand::Rng::with_seed(!seed)),
@@ -113,6 +120,15 @@ impl Network for FaultyNetwork {
         }
         sleep(0.02).await;
         reply
+    }
+
+    async fn run(&self, sim: &Sim, command: &Command) -> Result<(), String> {
+        let attempt = Event::Attempted { action: Action::Command(command.clone()) };
+        assert!(self.journal.borrow().iter().any(|entry| entry.event == attempt), "{command:?} is not in the journal");
+        self.commands.borrow_mut().push((sim.world().now, command.clone()));
+        self.passes_crash_point();
+        sleep(3.0).await;
+        if self.failing.get() == Some(command.occasion) { Err("it exited with 1".into()) } else { Ok(()) }
     }
 
     fn read_error(&self, service: Service) -> Option<ReadError> {

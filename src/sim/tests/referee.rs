@@ -40,6 +40,8 @@ pub struct Referee {
     /// Groups with AZRebalance suspended, and machines shielded from scale-down, before the roll.
     pub suspended_before: BTreeSet<usize>,
     pub shielded_before: BTreeSet<usize>,
+    /// Groups whose zones were uneven enough for AZRebalance to act.
+    uneven: BTreeSet<usize>,
     terminated: BTreeSet<usize>,
     taken_out: BTreeSet<usize>,
     evicted_at: BTreeMap<usize, Timestamp>,
@@ -79,6 +81,9 @@ impl Referee {
             Effect::AddMarks(node, marks) => {
                 if let Some(machine) = world.machine_of(node) {
                     self.in_selection(world, world.machines[machine].group);
+                    if marks.contains(&Mark::BalancerExclusion) && world.has_controller(machine) && !self.amnesia {
+                        self.keeps_a_target(world, machine);
+                    }
                     if marks.contains(&Mark::Cordon) {
                         self.disrupts(world, machine, "cordoned", is_surplus(world, machine, journal));
                     }
@@ -100,7 +105,7 @@ impl Referee {
         let reply = world.apply(effect);
         match effect {
             Effect::Cloud(CloudAction::Terminate { instance, .. }) if reply.is_ok() => {
-                _ = self.terminated.insert(world.find_machine(instance).unwrap())
+                self.terminated.extend(world.find_machine(instance))
             }
             _ if self.changes.iter().any(|change| self.is_unseen(world, change.0)) => {}
             _ => assert_eq!(alive(world), before, "rule 9: {effect:?} made a group pick a victim"),
@@ -126,7 +131,13 @@ impl Referee {
                     "deregistered {instance} where that gets it terminated undrained"
                 );
             }
-            CloudAction::Terminate { instance, via } => {
+            CloudAction::Terminate { group, instance, .. } if world.find_machine(instance).is_err() => {
+                let group = &world.groups[world.find_group(group).unwrap()];
+                let is_current = group.warm.contains(&(instance.clone(), group.version));
+                assert!(!is_current || self.forced > 0, "terminated the warm {instance}, which is up to date");
+            }
+            CloudAction::RaiseDesired { instance, to, .. } => self.grows(world, find(instance), *to),
+            CloudAction::Terminate { instance, via, .. } => {
                 let acknowledged = Event::Settled {
                     call: Call::Terminate(instance.clone()),
                     outcome: Outcome::Acknowledged,
@@ -137,7 +148,7 @@ impl Referee {
                     self.amnesia || !self.terminated.contains(&find(instance)),
                     "rule 5: terminated {instance} again without looking"
                 );
-                self.terminates(world, find(instance), *via);
+                self.terminates(world, find(instance), *via, is_surplus(world, find(instance), journal));
             }
             CloudAction::LowerDesired { group, .. } | CloudAction::RestoreMax { group, .. } => {
                 _ = self.resized.insert(world.find_group(group).unwrap())
@@ -145,7 +156,10 @@ impl Referee {
             CloudAction::Suspend { group, .. } | CloudAction::RaiseMax { group, .. } => {
                 self.in_selection(world, world.find_group(group).unwrap())
             }
-            CloudAction::ExitStandby { .. } | CloudAction::Register { .. } | CloudAction::Resume { .. } => {}
+            CloudAction::ExitStandby { .. }
+            | CloudAction::Register { .. }
+            | CloudAction::Resume { .. }
+            | CloudAction::ForgetGrowth { .. } => {}
         }
     }
 
@@ -178,11 +192,13 @@ impl Referee {
         let present = world
             .members(group)
             .filter(|(index, _)| Some(*index) != without && (counts(*index) || self.is_excused(world, *index)));
-        size.saturating_sub(present.count() as u32)
+        size.saturating_sub(present.map(|(index, _)| world.weight(index)).sum())
     }
 
     fn budget(&self, group: &SimGroup) -> Budget {
-        self.strategy.budget(group.spec.role, self.selected[&group.spec.name.as_str().into()])
+        self.strategy
+            .rules_of(&group.spec.name, "")
+            .budget(group.spec.role, self.selected[&group.spec.name.as_str().into()])
     }
 
     fn in_selection(&self, world: &World, group: usize) {
@@ -193,6 +209,8 @@ impl Referee {
     /// A group whose target moves later does not count as unrolled.
     fn note_finished_groups(&mut self, world: &World) {
         for (index, group) in world.groups.iter().enumerate() {
+            let sizes = || world.zone_sizes(index).map(|(size, _)| size);
+            self.uneven.extend((sizes().max() > sizes().min().map(|fewest| fewest + 1)).then_some(index));
             let is_stale = |machine: usize| machine < self.forced || world.machines[machine].version != 2;
             let stale_left = world
                 .members(index)
@@ -247,7 +265,7 @@ impl Referee {
         } else if is_available(world, machine) && !self.is_excused(world, machine) && !surplus {
             let (short, budget) = (self.missing(world, group, Some(machine)), self.budget(&world.groups[group]));
             assert!(
-                short <= budget.unavailable || self.amnesia,
+                short <= budget.unavailable * world.weight(machine) || self.amnesia,
                 "rule 6: {verb} {id}, leaving {short} unavailable of {}",
                 budget.unavailable
             );
@@ -323,10 +341,22 @@ impl Referee {
             "surged {} with AZRebalance on",
             group.spec.name
         );
-        if group.spec.has_balancer && truth.target == Some(TargetState::Healthy) {
+        if group.spec.has_balancer && !group.spec.has_controller && truth.target == Some(TargetState::Healthy) {
             self.keeps_a_target(world, machine);
             self.after_the_canary(world, machine, "surged");
             self.taken_out.insert(machine);
+        }
+    }
+
+    fn grows(&mut self, world: &World, machine: usize, to: u32) {
+        let (index, group) = (world.machines[machine].group, &world.groups[world.machines[machine].group]);
+        assert!(!group.spec.role.is_serial(), "rule 2: grew {}", group.spec.name);
+        self.in_order(world, machine, "grew for");
+        self.resized.insert(index);
+        if !self.was_ever_changed(index) {
+            let most = self.sizes[index] + self.budget(group).surge * world.weight(machine);
+            assert_eq!(to, group.desired + world.weight(machine), "rule 9: more than a step in {}", group.spec.name);
+            assert!(to <= most || self.was_harmed(world, index), "rule 6: {} is over its surge", group.spec.name);
         }
     }
 
@@ -352,6 +382,10 @@ impl Referee {
             "evicted from {}, which is not cordoned",
             truth.id
         );
+        self.evicted_at.entry(machine).or_insert(world.now);
+        if !self.strategy.ignored_balancers.is_empty() {
+            return;
+        }
         assert!(
             truth.target != Some(TargetState::Draining) || truth.doomed.is_some(),
             "evicted from {} while its load balancer drains",
@@ -364,7 +398,6 @@ impl Referee {
             "evicted from {} while it is a target",
             truth.id
         );
-        self.evicted_at.entry(machine).or_insert(world.now);
     }
 
     fn was_harmed(&self, world: &World, group: usize) -> bool {
@@ -374,8 +407,8 @@ impl Referee {
             })
     }
 
-    fn terminates(&mut self, world: &World, machine: usize, via: Via) {
-        let (truth, surplus) = (&world.machines[machine], matches!(via, Via::GroupWithDecrement { .. }));
+    fn terminates(&mut self, world: &World, machine: usize, via: Via, surplus: bool) {
+        let truth = &world.machines[machine];
         if truth.doomed.is_some() {
             return;
         }
@@ -383,14 +416,18 @@ impl Referee {
             self.unseen_changes(world, truth.group).map(|change| change.3).chain([world.groups[truth.group].version]);
         let stale = versions.into_iter().any(|version| version != truth.version) || machine < self.forced;
         assert!(
-            stale || surplus || self.amnesia || truth.lifecycle == Some(Lifecycle::Detached),
+            stale
+                || surplus
+                || self.uneven.contains(&truth.group)
+                || self.amnesia
+                || truth.lifecycle == Some(Lifecycle::Detached),
             "terminated {}, which is up to date",
             truth.id
         );
         assert!(!surplus || machine >= self.originals, "rule 9: removed the original {} as surplus", truth.id);
         assert!(via != Via::Ec2 || truth.target.is_none(), "terminated {} through EC2 while it is a target", truth.id);
 
-        let user_said_so = self.strategy.cloud_only || self.strategy.on_drain_timeout == OnDrainTimeout::Force;
+        let user_said_so = self.strategy.cloud_only || self.strategy.rules.on_drain_timeout == OnDrainTimeout::Force;
         let past_grace = self.harm.contains_key(&machine)
             && self.evicted_at.get(&machine).is_some_and(|at| after(*at, GRACE) <= world.now);
         let running =

@@ -47,7 +47,7 @@ pub async fn completes_with(trial: &Trial, meanwhile: impl Future<Output = ()>) 
 #[test]
 fn a_surge_window_is_filled_and_slides_past_a_slow_node() {
     on(&workers(6), async |trial| {
-        trial.strategy().max_surge = Amount::Count(2);
+        trial.strategy().rules.max_surge = Amount::Count(2);
         completes_with(trial, async {
             trial.until(|world| world.machines.len() == 8 && world.machines[7].node.is_some()).await;
             while trial.lost_originals().len() < 5 {
@@ -247,7 +247,7 @@ fn a_pod_that_must_not_be_disrupted_is_waited_for() {
     on(&workers(1), async |trial| {
         let job = trial.world().pods.values().find(|pod| pod.workload.is_some()).unwrap().pod.id.uid.clone();
         trial.world().change_pod(&job, |pod| pod.do_not_disrupt = true);
-        trial.strategy().drain_timeout = Duration::from_hours(3);
+        trial.strategy().rules.drain_timeout = Duration::from_hours(3);
         completes_with(trial, async {
             sleep(7200.0).await;
             assert_eq!(

@@ -9,9 +9,10 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::network::FaultyNetwork;
 use crate::ports::{AppendError, Clock, Cloud, Cluster, Holder, Journal};
+use crate::roll::estimate::paces;
 use crate::roll::event::{Access, Entry, Event};
 use crate::roll::fleet::Role;
-use crate::roll::plan::{Plan, Planner, resumption};
+use crate::roll::plan::{Plan, Planner, resumption, scope};
 use crate::roll::preflight::Preflight;
 use crate::roll::selection::Selection;
 use crate::roll::state::{Roll, Status};
@@ -127,7 +128,8 @@ impl Trial {
 
     pub async fn plan(&self) -> Option<(Plan, Vec<Event>)> {
         let (selection, strategy) = (self.selection.borrow().clone(), self.strategy().clone());
-        let cloud = self.sim.read(&CloudScope::default()).await.ok()?;
+        let fleet = self.sim.read(&CloudScope::default()).await.ok()?.fleet;
+        let cloud = self.sim.read(&scope(&fleet, &selection)).await.ok()?;
         let view = self.sim.cache().ok().filter(|_| !strategy.cloud_only);
         let planner = Planner {
             cluster: &"test".into(),
@@ -135,6 +137,7 @@ impl Trial {
             view: view.as_deref(),
             selection: &selection,
             strategy: &strategy,
+            paces: &self.latest().as_ref().map(paces).unwrap_or_default(),
             now: self.sim.now(),
         };
         let mut plan = planner.plan();
@@ -183,14 +186,14 @@ impl Trial {
                 (roll.id.clone(), vec![resumption(roll, &cloud.fleet, "tester".into(), strategy.clone())])
             }
             None => match self.plan().await {
-                Some((plan, _)) if plan.updates.is_empty() && !plan.cleans_up => return End::NothingToDo,
+                Some((plan, _)) if !plan.has_work() => return End::NothingToDo,
                 Some((_, opening)) => (format!("roll-{process}").into(), opening),
                 None => return End::Blind,
             },
         };
         self.network.referee.borrow_mut().paused = false;
         let cluster = (!strategy.cloud_only).then(|| self.sim.clone() as Rc<dyn Cluster>);
-        let ports = Ports { cloud: self.sim.clone(), cluster, clock: self.sim.clone() };
+        let ports = Ports { cloud: self.sim.clone(), cluster, shell: self.sim.clone(), clock: self.sim.clone() };
         let (board, mut journal) =
             (RefCell::new(Board { roll: latest, ..Board::default() }), MemoryJournal(&self.network));
         let own_host = self.own_host.borrow().clone();

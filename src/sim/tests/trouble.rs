@@ -23,8 +23,8 @@ fn a_bad_image_costs_no_node_with_surge_and_one_without_and_a_revert_ends_it() {
         let mut blueprint = workers(4);
         blueprint.groups.push(GroupSpec::new("others", Role::Node, 2));
         on(&blueprint, async |trial| {
-            trial.strategy().max_surge = Amount::Count(surge);
-            trial.strategy().max_unavailable = Some(Amount::Count(unavailable));
+            trial.strategy().rules.max_surge = Amount::Count(surge);
+            trial.strategy().rules.max_unavailable = Some(Amount::Count(unavailable));
             trial.world().groups[0].bad_versions.insert(2);
             let halt = trial.halts(Cause::ReplacementTimeout).await;
             assert!(halt.message.contains("has not joined"), "{}", halt.message);
@@ -88,7 +88,7 @@ fn a_blocked_drain_names_the_pod_the_budget_and_its_counts() {
             "{message}"
         );
         assert_eq!(trial.lost_originals(), [0; 0]);
-        trial.strategy().on_drain_timeout = OnDrainTimeout::Force;
+        trial.strategy().rules.on_drain_timeout = OnDrainTimeout::Force;
         trial.completes().await;
     });
 }
@@ -96,7 +96,7 @@ fn a_blocked_drain_names_the_pod_the_budget_and_its_counts() {
 #[test]
 fn skip_puts_a_blocked_node_off_to_the_end_and_halts_if_it_remains() {
     on(&pinned_pod(3), async |trial| {
-        trial.strategy().on_drain_timeout = OnDrainTimeout::Skip;
+        trial.strategy().rules.on_drain_timeout = OnDrainTimeout::Skip;
         let halt = trial.halts(Cause::NodesSkipped).await;
         assert!(halt.message.contains(&*trial.world().machines[0].id));
         assert_eq!(trial.lost_originals(), [1, 2]);
@@ -146,7 +146,7 @@ fn a_replacement_that_is_itself_stale_halts_the_roll() {
     on(&workers(3), async |trial| {
         let launching_stale = async {
             trial.until(|world| world.groups[0].launching > 0).await;
-            trial.world().create_machine(0, 1);
+            trial.world().create_machine(0, "i-stray".into(), 1);
             trial.world().reconcile(0);
         };
         assert_eq!(trial.run_with(launching_stale).await, End::Stopped(Status::Halted));
@@ -196,7 +196,7 @@ fn an_unready_node_that_is_not_stale_uses_up_the_budget() {
     let mut blueprint = workers(3);
     (blueprint.groups[0].up_to_date, blueprint.workloads) = (2, Vec::new());
     on(&blueprint, async |trial| {
-        trial.strategy().max_surge = Amount::Count(0);
+        trial.strategy().rules.max_surge = Amount::Count(0);
         trial.set_ready(0, false);
         sleep(60.0).await;
         assert!(trial.halts(Cause::ValidationTimeout).await.message.contains(&*trial.world().machines[0].id));

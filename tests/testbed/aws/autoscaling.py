@@ -82,6 +82,7 @@ def _group(cloud: Cloud, group: Group) -> Json:
         "LoadBalancerNames": [b.name for b in group.balancers if b.classic],
         "TargetGroupARNs": [b.arn for b in group.balancers if not b.classic],
         "HealthCheckType": "EC2",
+        "WarmPoolConfiguration": None if group.warm is None else {"PoolState": "Stopped"},
         "Instances": members * 2 if group.listed_twice else members,
         "CreatedTime": now().replace(year=2020, month=1, day=1),
         "SuspendedProcesses": [{"ProcessName": name} for name in sorted(group.suspended)],
@@ -139,6 +140,12 @@ def describe_activities(cloud: Cloud, request: Json) -> Json:
     group = _named(cloud, request["AutoScalingGroupName"])
     activities, token = page(cloud, request, group.activities)
     return {"Activities": activities, "NextToken": token}
+
+
+def describe_warm_pool(cloud: Cloud, request: Json) -> Json:
+    warm, token = page(cloud, request, _named(cloud, request["AutoScalingGroupName"]).warm or [])
+    described = [{**_instance(instance), "LifecycleState": "Warmed:Stopped"} for instance in warm]
+    return {"Instances": described, "NextToken": token}
 
 
 def describe_hooks(cloud: Cloud, request: Json) -> Json:
@@ -247,6 +254,7 @@ HANDLERS: dict[str, Handler] = {
     "DescribeScalingActivities": describe_activities,
     "DescribeLifecycleHooks": describe_hooks,
     "DescribeInstanceRefreshes": describe_refreshes,
+    "DescribeWarmPool": describe_warm_pool,
     "EnterStandby": enter_standby,
     "ExitStandby": exit_standby,
     "TerminateInstanceInAutoScalingGroup": terminate,

@@ -21,6 +21,21 @@ def _classic(cloud: Cloud, request: Json) -> Balancer:
     raise AwsError("LoadBalancerNotFound", "There is no ACTIVE Load Balancer of that name")
 
 
+def describe_target_groups(cloud: Cloud, request: Json) -> Json:
+    described = [
+        {"TargetGroupArn": b.arn, "TargetType": "instance", "LoadBalancerArns": [f"{b.arn}-lb"]}
+        for b in cloud.balancers()
+        if not b.classic
+    ]
+    return {"TargetGroups": described}
+
+
+def describe_classic(cloud: Cloud, request: Json) -> Json:
+    classic = [balancer for balancer in cloud.balancers() if balancer.classic]
+    described = [{"LoadBalancerName": b.name, **_registered(b)} for b in classic]
+    return {"LoadBalancerDescriptions": described}
+
+
 def describe_target_health(cloud: Cloud, request: Json) -> Json:
     targets = _target_group(cloud, request).targets
     ids = [target["Id"] for target in request.get("Targets", [])] or list(targets)
@@ -103,6 +118,7 @@ def deregister_instances(cloud: Cloud, request: Json) -> Json:
 
 
 TARGET_GROUP_HANDLERS: dict[str, Handler] = {
+    "DescribeTargetGroups": describe_target_groups,
     "DescribeTargetHealth": describe_target_health,
     "DescribeTargetGroupAttributes": describe_target_group_attributes,
     "RegisterTargets": register_targets,
@@ -110,6 +126,7 @@ TARGET_GROUP_HANDLERS: dict[str, Handler] = {
 }
 
 CLASSIC_HANDLERS: dict[str, Handler] = {
+    "DescribeLoadBalancers": describe_classic,
     "DescribeInstanceHealth": describe_instance_health,
     "DescribeLoadBalancerAttributes": describe_classic_attributes,
     "RegisterInstancesWithLoadBalancer": register_instances,

@@ -1,13 +1,14 @@
 """The account's state, and what AWS does to it over time without being asked."""
 
 import hashlib
+import itertools
 import threading
 import time
 import uuid
 from collections.abc import Callable
 from datetime import timedelta
 
-from testbed.aws.model import Balancer, Group, Instance, Json, Target, Template, now
+from testbed.aws.model import Balancer, Group, Instance, Json, Target, Template, image_of, now
 from testbed.timeline import Timeline
 
 # How long a passing state lasts: long enough for a poll to see it now and then.
@@ -28,8 +29,11 @@ class Cloud:
         self.templates: list[Template] = []
         self.groups: dict[str, Group] = {}
         self.instances: dict[str, Instance] = {}
+        # No group lists these: a controller keeps the nodes in them that lack the exclusion label.
+        self.controlled: list[Balancer] = []
         self.page_size = 100
         self._workload_on = workload_on
+        self._numbers = itertools.count(1)
 
     def add_template(self, name: str) -> Template:
         self.templates.append(Template(_id("lt", len(self.templates)), name))
@@ -55,7 +59,22 @@ class Cloud:
         return [i for i in self.all() if i.group is group and i.lifecycle is not None]
 
     def balancers(self) -> list[Balancer]:
-        return list({b.name: b for g in self.groups.values() for b in g.balancers}.values())
+        attached = {b.name: b for g in self.groups.values() for b in g.balancers}
+        return [*attached.values(), *self.controlled]
+
+    def warm_up(self, group: Group, size: int) -> list[Instance]:
+        with self.lock:
+            group.warm = (group.warm or []) + [self._build(group) for _ in range(size)]
+            return list(group.warm)
+
+    def terminate_warm(self, name: str) -> bool:
+        for group in self.groups.values():
+            if group.warm and name in [instance.id for instance in group.warm]:
+                group.warm = [instance for instance in group.warm if instance.id != name]
+                self.timeline.record("warm_terminated", name)
+                self.warm_up(group, 1)
+                return True
+        return False
 
     def register(self, balancer: Balancer, instance: str) -> None:
         target = balancer.targets.get(instance)
@@ -165,19 +184,28 @@ class Cloud:
         self.timeline.record("launched", instance.id, group.name)
 
     def _new_instance(self, group: Group) -> Instance:
+        if group.warm:
+            instance = group.warm.pop(0)
+            instance.enter("Pending")
+            self.warm_up(group, 1)
+        else:
+            instance = self._build(group)
+        self.instances[instance.id] = instance
+        return instance
+
+    def _build(self, group: Group) -> Instance:
         peers = self._capacity(group)
         types = list(group.overrides) or ["m5.large"]
         instance_type = min(types, key=lambda name: sum(i.type == name for i in peers))
-        number = len(self.instances) + 1
+        number = next(self._numbers)
         inherited = {k: v for k, v in group.tags.items() if not k.startswith("noderoll.io/")}
-        instance = Instance(
+        return Instance(
             id=_id("i", number),
             group=group,
             zone=min(group.zones, key=lambda zone: sum(i.zone == zone for i in peers)),
             type=instance_type,
             source=group.target(instance_type),
+            image=image_of(group.target(instance_type)),
             address=f"10.0.{number // 100}.{100 + number % 100}",
             tags={**inherited, "aws:autoscaling:groupName": group.name},
         )
-        self.instances[instance.id] = instance
-        return instance

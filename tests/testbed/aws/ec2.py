@@ -1,7 +1,7 @@
 """The EC2 calls."""
 
 from testbed.aws.cloud import Cloud
-from testbed.aws.model import ACCOUNT, AwsError, Instance, Json, Spec
+from testbed.aws.model import ACCOUNT, AwsError, Instance, Json, Spec, image_of
 from testbed.aws.query import Handler, matches, page
 
 STATE_CODES = {"pending": 0, "running": 16, "shutting-down": 32, "terminated": 48}
@@ -25,7 +25,7 @@ def _reservation(instance: Instance) -> Json:
     described = {
         "InstanceId": instance.id,
         "InstanceType": instance.type,
-        "ImageId": "ami-0123456789abcdef0",
+        "ImageId": instance.image,
         "LaunchTime": instance.launched_at,
         "Placement": {"AvailabilityZone": instance.zone},
         "PrivateDnsName": instance.node_name,
@@ -80,7 +80,22 @@ def describe_templates(cloud: Cloud, request: Json) -> Json:
     return {"LaunchTemplates": described, "NextToken": token}
 
 
+def describe_versions(cloud: Cloud, request: Json) -> Json:
+    for template in cloud.templates:
+        if template.id == request["LaunchTemplateId"]:
+            is_alias = template.parameter and not request.get("ResolveAlias")
+            data = {"ImageId": "resolve:ssm:/image" if is_alias else image_of(Spec(template))}
+            described = [
+                {"VersionNumber": int(version), "LaunchTemplateData": data}
+                for version in request["Versions"]
+            ]
+            return {"LaunchTemplateVersions": described}
+    raise AwsError("InvalidLaunchTemplateId.NotFound", "The launch template does not exist.")
+
+
 def terminate(cloud: Cloud, request: Json) -> Json:
+    if cloud.terminate_warm(request["InstanceIds"][0]):
+        return {"TerminatingInstances": []}
     changes = []
     for instance in _named(cloud, request["InstanceIds"]):
         before = _state(instance)
@@ -95,5 +110,6 @@ def terminate(cloud: Cloud, request: Json) -> Json:
 HANDLERS: dict[str, Handler] = {
     "DescribeInstances": describe_instances,
     "DescribeLaunchTemplates": describe_templates,
+    "DescribeLaunchTemplateVersions": describe_versions,
     "TerminateInstances": terminate,
 }

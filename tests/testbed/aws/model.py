@@ -36,6 +36,8 @@ class Template:
     default: int = 1
     # Instances of these versions run, and never join the cluster.
     broken: set[int] = field(default_factory=set)
+    # If set, the template names an SSM parameter, and this is the image in it now.
+    parameter: str | None = None
 
     def publish(self, *, broken: bool = False, make_default: bool = True) -> None:
         self.latest += 1
@@ -60,6 +62,11 @@ class Spec:
 
 # A string is the name of a launch configuration.
 Source = Spec | str
+
+
+def image_of(source: Source) -> str:
+    parameter = source.template.parameter if isinstance(source, Spec) else None
+    return parameter or "ami-0123456789abcdef0"
 
 
 @dataclass
@@ -98,6 +105,8 @@ class Group:
     # A mixed instances policy: instance types, each with a template of its own or none.
     overrides: dict[str, Spec | None] = field(default_factory=dict)
     balancers: list[Balancer] = field(default_factory=list)
+    # The stopped instances of its warm pool, if it has one.
+    warm: "list[Instance] | None" = None
     suspended: set[str] = field(default_factory=set)
     activities: list[Json] = field(default_factory=list)
     # The status of each instance refresh, newest first.
@@ -126,6 +135,7 @@ class Instance:
     zone: str
     type: str
     source: Source
+    image: str
     address: str
     tags: dict[str, str]
     launched_at: datetime = field(default_factory=now)
@@ -145,7 +155,8 @@ class Instance:
 
     @property
     def stale(self) -> bool:
-        return self.source != self.group.target(self.type)
+        source = self.group.target(self.type)
+        return self.source != source or self.image != image_of(source)
 
     @property
     def broken(self) -> bool:

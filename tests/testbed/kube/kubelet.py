@@ -65,6 +65,7 @@ class Kubelet:
                 self._client.delete(f"/api/v1/nodes/{instance.node_name}")
             elif self._may_join(instance) and self._waited(instance.id, JOIN_SECONDS):
                 self._join(instance)
+        self._balance(nodes)
         for pod in self.pods():
             try:
                 self._run(pod, nodes)
@@ -72,6 +73,19 @@ class Kubelet:
                 # The pod changed or went since the watch last spoke of it.
                 if error.status not in (404, 409):
                     raise
+
+    def _balance(self, nodes: dict[str, Json]) -> None:
+        """As the service controller does."""
+        with self._cloud.lock:
+            for balancer in self._cloud.controlled:
+                for name, instance in self._joined.items():
+                    if (
+                        name in nodes
+                        and manifests.EXCLUDED not in nodes[name]["metadata"]["labels"]
+                    ):
+                        self._cloud.register(balancer, instance.id)
+                    else:
+                        self._cloud.deregister(balancer, instance.id)
 
     def _may_join(self, instance: Instance) -> bool:
         able = instance.group.joins and instance.power == "running" and not instance.broken

@@ -1,0 +1,106 @@
+//! Images that change while a launch template's version stays: those behind an SSM parameter, or in an override.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::clients::Clients;
+use super::errors::Named;
+use super::machines;
+use crate::roll::drift::{LaunchSource, Override, Target};
+use crate::roll::fleet::{Instance, Lifecycle};
+use crate::roll::ids::InstanceId;
+use crate::roll::world::ReadError;
+
+type Version = (Arc<str>, i64);
+
+/// Neither a version's contents nor an instance's image ever change, so each is read once.
+#[derive(Default)]
+pub struct Images {
+    is_parameter: RefCell<BTreeMap<Version, bool>>,
+    of_instances: RefCell<BTreeMap<InstanceId, Arc<str>>>,
+}
+
+/// What each parameter held during one read.
+#[derive(Default)]
+pub struct Resolved(BTreeMap<Version, Option<Arc<str>>>);
+
+impl Images {
+    pub async fn resolve(
+        &self,
+        clients: &Clients,
+        target: Target,
+        resolved: &mut Resolved,
+    ) -> Result<Target, ReadError> {
+        let Some(base) = target.base else { return Ok(target) };
+        let mut overrides = BTreeSet::new();
+        for Override { instance_type, source } in target.overrides {
+            overrides.insert(Override { instance_type, source: self.with_image(clients, source, resolved).await? });
+        }
+        Ok(Target { base: Some(self.with_image(clients, base, resolved).await?), overrides })
+    }
+
+    async fn with_image(
+        &self,
+        clients: &Clients,
+        source: LaunchSource,
+        resolved: &mut Resolved,
+    ) -> Result<LaunchSource, ReadError> {
+        let LaunchSource::Template { id, version, image: None } = source else { return Ok(source) };
+        let key = (id.clone(), version);
+        if !self.is_parameter.borrow().contains_key(&key) {
+            let written = image_of(clients, &key, false).await?;
+            self.is_parameter
+                .borrow_mut()
+                .insert(key.clone(), written.is_some_and(|image| image.starts_with("resolve:ssm:")));
+        }
+        if self.is_parameter.borrow().get(&key) == Some(&true) && !resolved.0.contains_key(&key) {
+            let image = image_of(clients, &key, true).await?.filter(|image| image.starts_with("ami-"));
+            let unresolved =
+                || ReadError::Unavailable(format!("the SSM parameter in {id} version {version} names no image"));
+            resolved.0.insert(key.clone(), Some(image.ok_or_else(unresolved)?));
+        }
+        Ok(LaunchSource::Template { id, version, image: resolved.0.get(&key).cloned().flatten() })
+    }
+
+    /// Gives its image to each instance that the target judges by one.
+    pub async fn label(&self, clients: &Clients, target: &Target, instances: &mut [Instance]) -> Result<(), ReadError> {
+        let is_judged = |instance: &Instance| {
+            !matches!(instance.lifecycle, Lifecycle::Terminating(_))
+                && target.sources_for(&instance.instance_type).any(|source| match (source, &instance.source) {
+                    (
+                        LaunchSource::Template { id, version, image },
+                        Some(LaunchSource::Template { id: own, version: runs, .. }),
+                    ) => image.is_some() && (id, version) == (own, runs),
+                    _ => false,
+                })
+        };
+        let judged: Vec<&mut Instance> = instances.iter_mut().filter(|instance| is_judged(instance)).collect();
+        let ids = judged.iter().map(|instance| instance.id.clone());
+        let unknown = ids.filter(|id| !self.of_instances.borrow().contains_key(id)).collect();
+        let found = machines::images(clients, &unknown).await?;
+        self.of_instances.borrow_mut().extend(found);
+        for instance in judged {
+            match (self.of_instances.borrow().get(&instance.id), &mut instance.source) {
+                (Some(known), Some(LaunchSource::Template { image, .. })) => *image = Some(known.clone()),
+                // EC2 shows a new instance later than its group does. Until then it is neither current nor stale.
+                _ => {
+                    instance.lifecycle = Lifecycle::Other(format!("{}, and not yet listed by EC2", instance.lifecycle))
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn image_of(clients: &Clients, (id, version): &Version, resolve: bool) -> Result<Option<Arc<str>>, ReadError> {
+    let request = clients.retrying.ec2.describe_launch_template_versions().launch_template_id(&**id);
+    let request = request.versions(version.to_string()).set_resolve_alias(resolve.then_some(true));
+    match request.send().await.named("ec2:DescribeLaunchTemplateVersions") {
+        Err(failure) if failure.is_not_found() => Ok(None),
+        reply => Ok(reply?
+            .launch_template_versions()
+            .iter()
+            .find_map(|found| Some(found.launch_template_data()?.image_id()?.into()))),
+    }
+}

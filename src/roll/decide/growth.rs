@@ -1,0 +1,120 @@
+//! `--surge-by grow`: desired capacity goes up for a replacement, and the termination takes it down again.
+
+use super::context::Context;
+use super::group_marks::{self, sizes_are_current};
+use super::presence::{Presence, presence};
+use super::step::{Flow, Step};
+use super::stopwatch::Condition;
+use super::withdraw::withdraw;
+use crate::roll::action::{Call, CloudAction, Outcome, Via};
+use crate::roll::event::{Event, State, Withdrawal};
+use crate::roll::fleet::{Group, Instance};
+use crate::roll::ids::InstanceId;
+use crate::roll::state::{Roll, Update};
+use crate::roll::time::{READ_LAG, after};
+
+pub fn raise(context: &Context<'_, '_>, group: &Group, instance: &Instance) -> Flow {
+    group_marks::hold_rebalancing(context, group)?;
+    learn_outcome(context, group, &instance.id)?;
+    context.is_settled(&Call::ForgetGrowth(instance.id.clone()))?;
+    let to = group.desired.saturating_add(instance.weight);
+    group_marks::make_room(context, group, to)?;
+    sizes_are_current(context, &group.name)?;
+    context.send(CloudAction::RaiseDesired { group: group.name.clone(), instance: instance.id.clone(), to })
+}
+
+/// Opens if no attempt to raise desired capacity for the instance is in doubt.
+pub fn learn_outcome(context: &Context<'_, '_>, group: &Group, id: &InstanceId) -> Flow<()> {
+    let call = Call::RaiseDesired(id.clone());
+    context.is_settled(&call)?;
+    if context.roll.ledger.attempt(&call).is_some_and(|attempt| attempt.in_doubt) {
+        context.cloud_shows_call(&call)?;
+        if context
+            .last_tried(&call, |action| matches!(action, CloudAction::RaiseDesired { to, .. } if group.desired >= *to))
+        {
+            context.note_effect(call)?;
+        }
+    }
+    Ok(())
+}
+
+/// What desired capacity was raised to for the instance, by this roll or one whose journal is lost.
+fn raised_to(roll: &Roll, group: &Group, id: &InstanceId) -> Option<u32> {
+    roll.ledger.groups.get(&group.name)?.grown.get(id).copied()
+}
+
+/// For an update that has not begun: a lost roll tagged the group for it, and the group is that large.
+pub fn is_inherited(roll: &Roll, group: &Group, update: &Update) -> bool {
+    update.restored.is_none() && raised_to(roll, group, &update.instance).is_some_and(|to| group.desired >= to)
+}
+
+/// The part of the desired capacity in this read that is surely the roll's own.
+fn growth(context: &Context<'_, '_>, group: &Group) -> u32 {
+    let (roll, ledger) = (context.roll, &context.roll.ledger);
+    if ledger.groups.get(&group.name).is_none_or(|marks| marks.grown.is_empty()) {
+        return 0;
+    }
+    let weight = |update: &Update| {
+        let id = &update.instance;
+        let is_old = |at| context.world.cloud.is_some_and(|cloud| cloud.asked >= after(at, READ_LAG));
+        let is_shown = ledger.attempt(&Call::RaiseDesired(id.clone())).is_none_or(|attempt| is_old(attempt.at))
+            || raised_to(roll, group, id).is_some_and(|to| group.desired >= to);
+        let is_owed = update.grows()
+            && update.withdrawal.is_none()
+            && update.raised_desired(ledger)
+            && !ledger.may_have_applied(&Call::Terminate(id.clone()));
+        group.instances.get(id).filter(|_| is_owed && is_shown).map(|instance| instance.weight)
+    };
+    roll.in_flight(&group.name).filter_map(weight).fold(0, u32::saturating_add)
+}
+
+/// The capacity that the group's owner wants.
+pub fn wanted(context: &Context<'_, '_>, group: &Group) -> u32 {
+    group.desired.saturating_sub(growth(context, group)).max(group.min.min(group.desired))
+}
+
+/// Opens while the old instance is there to be terminated with a decrement.
+pub fn still_stands(context: &Context<'_, '_>, update: &Update) -> Flow<()> {
+    let (id, ledger) = (&update.instance, &context.roll.ledger);
+    if !update.grows() || update.state > State::Terminating || ledger.may_have_applied(&Call::Terminate(id.clone())) {
+        return Ok(());
+    }
+    let group = context.group(&update.group)?;
+    if !matches!(presence(context, group, id)?, Presence::Present(_)) {
+        return withdraw(context, update, Withdrawal::Died);
+    }
+    // The group would refuse the decrement.
+    let is_shrunk = update.raised_desired(ledger) && group.desired < group.min.saturating_add(growth(context, group));
+    if is_shrunk {
+        context.persists(Condition::BackInService(id.clone()))?;
+        return withdraw(context, update, Withdrawal::TakenBack);
+    }
+    Ok(())
+}
+
+/// For a terminated instance. Without a reply it may have died of something else, and with no decrement.
+pub fn doubted_decrement(context: &Context<'_, '_>, group: &Group, id: &InstanceId) -> Flow<Option<String>> {
+    let call = Call::Terminate(id.clone());
+    let is_inferred =
+        context.roll.ledger.attempt(&call).is_some_and(|attempt| attempt.outcome == Some(Outcome::Observed));
+    let lowers_from = |least: u32| {
+        context.last_tried(&call, |action| {
+            matches!(action, CloudAction::Terminate { via: Via::GroupWithDecrement { from }, .. } if *from <= least)
+        })
+    };
+    if !is_inferred || !lowers_from(u32::MAX) {
+        return Ok(None);
+    }
+    sizes_are_current(context, &group.name)?;
+    Ok(lowers_from(group.desired).then(|| {
+        format!("group {}: its desired capacity may be one too high, since {id} went without a reply", group.name)
+    }))
+}
+
+/// Opens once a decrement that was never acknowledged is seen, or the doubt is on record.
+pub fn decrement_is_accounted_for(context: &Context<'_, '_>, group: &Group, id: &InstanceId) -> Flow<()> {
+    match doubted_decrement(context, group, id)? {
+        Some(what) if !context.roll.left_behind.contains(&what) => Err(Step::record(Event::LeftBehind { what })),
+        _ => Ok(()),
+    }
+}

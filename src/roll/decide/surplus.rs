@@ -1,0 +1,162 @@
+//! Taking back the desired capacity that a surge added, by growing or by leaving Standby.
+
+use super::budget::is_serving;
+use super::context::{Context, Focus};
+use super::group_marks::{self, sizes_are_current};
+use super::growth;
+use super::presence::{Presence, presence};
+use super::replacement::{is_full, unclaimed};
+use super::retire::Retirement;
+use super::step::{Flow, Step};
+use crate::roll::action::{Action, Call, CloudAction, Via};
+use crate::roll::event::{Event, Loss, Method};
+use crate::roll::fleet::{Group, Instance, Lifecycle, Process};
+use crate::roll::health::{Examiner, shortfall};
+use crate::roll::ids::InstanceId;
+use crate::roll::marks::Mark;
+use crate::roll::state::Update;
+use crate::roll::trouble::WaitKind;
+use crate::roll::world::TargetState;
+
+/// Opens once the group is back at the size that it had.
+pub fn shed_surplus(context: &Context<'_, '_>, group: &Group, update: &Update) -> Flow<()> {
+    let (roll, id) = (context.roll, &update.instance);
+    let Some(surplus) = &update.replacement else {
+        if roll.ledger.attempt(&Call::LowerDesired(id.clone())).is_none()
+            && let Some(replacement) = find_surplus(context, group, update)?
+        {
+            return Err(Step::record(Event::ReplacementClaimed { instance: id.clone(), replacement }));
+        }
+        return lower_desired(context, group, update);
+    };
+    let terminate = Call::Terminate(surplus.clone());
+    context.is_settled(&terminate)?;
+    if roll.ledger.succeeded(&terminate) {
+        return growth::doubted_decrement(context, group, surplus)?
+            .map_or(Ok(()), |what| Err(leave_surplus(update, what)));
+    }
+    match presence(context, group, surplus)? {
+        Presence::Present(instance) => Err(remove_surplus(context, group, update, instance)?),
+        _ => {
+            context.note_effect(terminate)?;
+            Err(Step::record(Event::ReplacementLost {
+                instance: id.clone(),
+                replacement: surplus.clone(),
+                why: Loss::Died,
+            }))
+        }
+    }
+}
+
+fn find_surplus(context: &Context<'_, '_>, group: &Group, update: &Update) -> Flow<Option<InstanceId>> {
+    let roll = context.roll;
+    let is_idle = |instance: &&Instance| {
+        roll.updates.get(&instance.id).is_none_or(|other| other.start.is_none())
+            && !roll.released.contains(&instance.id)
+    };
+    if let Some(instance) = unclaimed(roll, group).find(is_idle) {
+        return Ok(Some(instance.id.clone()));
+    }
+    if !matches!(update.method(), Some(Method::InheritedSurge | Method::InheritedGrowth)) {
+        return Ok(None);
+    }
+    // The roll that surged is lost. Its replacement never joined, or still has its shield.
+    let examiner = context.examiner()?;
+    let was_replacement = |instance: &&Instance| {
+        let shielded =
+            examiner.host(&instance.id).is_none_or(|host| host.node.marks.ours.contains(&Mark::ScaleDownShield));
+        examiner.sight.is_some()
+            && shielded
+            && !roll.updates.contains_key(&instance.id)
+            && !roll.claims.contains_key(&instance.id)
+            && !roll.is_leaving(&instance.id)
+    };
+    Ok(group
+        .instances
+        .iter()
+        .filter(|instance| instance.lifecycle.fills_desired() && group.target.is_run_by(instance))
+        .find(was_replacement)
+        .map(|instance| instance.id.clone()))
+}
+
+fn remove_surplus(context: &Context<'_, '_>, group: &Group, update: &Update, surplus: &Instance) -> Flow {
+    let id = &update.instance;
+    // A read that shows the old instance back also shows the desired capacity that this lowers.
+    let old = group.instances.get(id).filter(|old| old.lifecycle.is_live());
+    if old.is_some_and(|old| old.lifecycle != Lifecycle::InService) {
+        context.expect_cloud_change();
+        return Ok(Step::wait(WaitKind::Health, "its return to service"));
+    }
+    if group.desired <= group.min {
+        sizes_are_current(context, &group.name)?;
+        return Ok(leave_surplus(
+            update,
+            format!("group {} is at its minimum size, so {} stays", group.name, surplus.id),
+        ));
+    }
+    let detail = context.detail(&group.name)?;
+    let retirement =
+        Retirement { group, instance: surplus, via: Via::GroupWithDecrement { from: group.desired }, update: None };
+    let next = |examiner: &Examiner<'_>| {
+        if is_serving(examiner, group, surplus) && !retirement.has_cordoned(context, examiner) {
+            let unserved = || {
+                update.served().find(|balancer| {
+                    detail.targets.get(balancer).is_some_and(|targets| targets.get(id) != Some(&TargetState::Healthy))
+                })
+            };
+            let obstacle = match old {
+                Some(old) => examiner
+                    .unavailability(group.role, old)
+                    .or_else(|| unserved().map(|balancer| format!("is not healthy in {balancer}")))
+                    .map(|why| format!("{id} {why}")),
+                // It died, so the group must be whole without it.
+                None => shortfall(group, growth::wanted(context, group).into(), |other| {
+                    examiner.sickness(group.role, other)
+                }),
+            };
+            if let Some(obstacle) = obstacle {
+                context.expect_cloud_change();
+                return Err(Step::wait(
+                    WaitKind::Health,
+                    format!("room to remove the surplus {}: {obstacle}", surplus.id),
+                ));
+            }
+        }
+        retirement.next(context, examiner)
+    };
+    context.confirmed(&Focus { instance: &surplus.id, partner: Some(id), control_plane: true }, next).map(Step::attempt)
+}
+
+pub fn leave_surplus(update: &Update, what: String) -> Step {
+    Step::Record(vec![Event::LeftBehind { what }, Event::Restored { instance: update.instance.clone() }])
+}
+
+/// For a surge that launched nothing. With an instance too many, the group would pick a victim.
+fn lower_desired(context: &Context<'_, '_>, group: &Group, update: &Update) -> Flow<()> {
+    let (ledger, id, name) = (&context.roll.ledger, &update.instance, &group.name);
+    let lower = Call::LowerDesired(id.clone());
+    if ledger.succeeded(&lower) {
+        return Ok(());
+    }
+    group_marks::suspend(context, group, Process::Launch)?;
+    context.cloud_shows_call(&Call::Process(name.clone(), Process::Launch))?;
+    sizes_are_current(context, &group.name)?;
+    if let Some(Action::Cloud(CloudAction::LowerDesired { to, .. })) =
+        ledger.attempt(&lower).map(|attempt| &attempt.action)
+        && group.desired <= *to
+    {
+        context.note_effect(lower)?;
+    }
+    let weight = group.instances.get(id).map_or(1, |instance| instance.weight);
+    let to = group.desired.saturating_sub(weight);
+    if to < group.min || is_full(context, group, None) {
+        return Err(leave_surplus(
+            update,
+            format!(
+                "the surge for {id} raised the desired capacity of group {name}, now {}, and no instance is surplus",
+                group.desired
+            ),
+        ));
+    }
+    Err(context.send(CloudAction::LowerDesired { group: name.clone(), instance: id.clone(), to })?)
+}

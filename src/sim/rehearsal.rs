@@ -1,0 +1,162 @@
+//! A simulated copy of a real cluster, and what a roll does to it.
+
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
+
+use async_trait::async_trait;
+
+use super::blueprint::{Blueprint, GroupSpec, Member, Timings, Workload};
+use super::ports::{Network, Sim};
+use super::world::{Effect, World};
+use crate::ports::EffectError;
+use crate::roll::action::Eviction;
+use crate::roll::cluster::ClusterView;
+use crate::roll::estimate::Pace;
+use crate::roll::fleet::Group;
+use crate::roll::ids::InstanceId;
+use crate::roll::marks::Mark;
+use crate::roll::plan::Plan;
+use crate::roll::preflight::PodFacts;
+use crate::roll::time::{Duration, Timestamp, after};
+use crate::roll::world::CloudView;
+
+/// No API says how long a pod takes to get ready.
+const POD_START: f64 = 10.0;
+
+/// What was read of the real cluster.
+pub struct Original<'a> {
+    pub plan: &'a Plan,
+    pub cloud: &'a CloudView,
+    pub view: Option<&'a ClusterView>,
+    /// The pods that the roll would evict.
+    pub pods: &'a [PodFacts],
+}
+
+/// A perfect network that counts.
+#[derive(Default)]
+pub struct Meter {
+    pub evictions: Cell<u64>,
+    pub peak_extra: Cell<u64>,
+}
+
+#[async_trait(?Send)]
+impl Network for Meter {
+    async fn deliver(&self, sim: &Sim, effect: Effect) -> Result<Eviction, EffectError> {
+        let mut world = sim.world();
+        let reply = world.apply(&effect)?;
+        match effect {
+            Effect::Evict(_) => self.evictions.update(|count| count + u64::from(reply == Eviction::Accepted)),
+            Effect::Cloud(_) => self.peak_extra.update(|peak| peak.max(world.extra_instances())),
+            Effect::AddMarks(..) | Effect::RemoveMarks(..) => {}
+        }
+        Ok(reply)
+    }
+}
+
+impl World {
+    /// Those that are set aside, or that a group was grown for, and are not being terminated.
+    fn extra_instances(&self) -> u64 {
+        let extra = |(index, group): (usize, &super::world::SimGroup)| {
+            let members = self.members(index).filter(|(_, machine)| machine.doomed.is_none());
+            let aside = members.filter(|(_, machine)| !machine.fills_desired()).count() as u64;
+            aside + u64::from(group.desired.saturating_sub(group.spec.size))
+        };
+        self.groups.iter().enumerate().filter(|(_, group)| !group.spec.role.is_serial()).map(extra).sum()
+    }
+}
+
+impl Original<'_> {
+    pub fn copy(&self, now: Timestamp) -> World {
+        let stale: BTreeSet<&InstanceId> = self.plan.updates.iter().map(|update| &update.instance).collect();
+        let summaries = self.plan.groups.iter();
+        let groups = summaries
+            .filter_map(|summary| Some(self.group(self.cloud.fleet.group(&summary.name)?, summary.pace, &stale)));
+        let blueprint = Blueprint { seed: 1, groups: groups.collect(), workloads: Vec::new() };
+        let mut world = World::new(&blueprint, after(now, Duration::from_mins(-10)));
+        world.feed.forgets = true;
+        self.view.into_iter().for_each(|view| self.copy_pods(view, &mut world));
+        world.advance(now);
+        for machine in 0..world.machines.len() {
+            match self.view.map(|view| view.host(&world.machines[machine].id)) {
+                None => {}
+                Some(None) => world.delete_node(machine),
+                Some(Some(host)) => {
+                    world.set_ready(machine, host.node.ready);
+                    let theirs = host.node.marks.present.difference(&host.node.marks.ours);
+                    world.change_node(machine, |node| {
+                        node.marks.present.extend(theirs.filter(|mark| **mark == Mark::Cordon))
+                    });
+                }
+            }
+        }
+        world
+    }
+
+    fn group(&self, group: &Group, pace: Pace, stale: &BTreeSet<&InstanceId>) -> GroupSpec {
+        let members = group.instances.live().map(|instance| Member {
+            id: instance.id.clone(),
+            node: self.view.and_then(|view| Some(view.host(&instance.id)?.node.name.clone())),
+            zone: group.zones.iter().position(|zone| **zone == *instance.zone).unwrap_or(0) as u32,
+            is_stale: stale.contains(&instance.id),
+        });
+        let members: Vec<Member> = members.collect();
+        let has_balancer = self.cloud.details.get(&group.name).is_some_and(|detail| !detail.targets.is_empty());
+        GroupSpec {
+            short_name: group.short_name.clone(),
+            zones: group.zones.len().max(1) as u32,
+            has_balancer,
+            has_controller: has_balancer && group.balancers.is_empty(),
+            timings: timings(pace, group.role.has_nodes()),
+            members: members.clone(),
+            ..GroupSpec::new(&group.name, group.role, members.len() as u32)
+        }
+    }
+
+    /// One workload for each budget, which allows as many disruptions as the real one does now.
+    fn copy_pods(&self, view: &ClusterView, world: &mut World) {
+        let mut by_budgets = BTreeMap::<&[String], Vec<&PodFacts>>::new();
+        self.pods.iter().for_each(|facts| by_budgets.entry(&facts.budgets).or_default().push(facts));
+        for (budgets, pods) in by_budgets {
+            let allowed = match budgets {
+                [] => None,
+                [only] => view.budgets.get(only).map(|status| (status.healthy - status.required).max(0).unsigned_abs()),
+                _ => Some(0),
+            };
+            let workload = world.workloads.len();
+            world
+                .workloads
+                .push(Workload { budget: budgets.join(" and "), ..Workload::new("", pods.len() as u32, allowed) });
+            world.index.ready.push(0);
+            for facts in pods {
+                let instance = view.node(&facts.node).and_then(|node| node.instance.as_ref());
+                let Some((host, Ok(machine))) = instance.and_then(|id| Some((view.host(id)?, world.find_machine(id))))
+                else {
+                    continue;
+                };
+                if let Some(pod) = host.pods().find(|pod| pod.id == facts.pod) {
+                    let uid = world.create_pod(pod.clone(), Some(workload));
+                    world.bind(&uid, machine);
+                }
+            }
+        }
+    }
+}
+
+/// Spreads a pace over the steps that the simulator has.
+fn timings(pace: Pace, has_node: bool) -> Timings {
+    let (boot, shutdown) = (pace.boot.as_secs_f64(), pace.shutdown.as_secs_f64());
+    let pod_start = POD_START.min(boot / 10.0);
+    Timings {
+        launch: boot / 10.0,
+        boot: boot * if has_node { 0.2 } else { 0.9 },
+        join: 0.7 * boot - 1.5 * pod_start,
+        ready: 0.2 * boot,
+        pod_start,
+        // A longer drain was waiting for a budget, which the simulator works out for itself.
+        pod_stop: pace.drain.as_secs_f64().min(30.0),
+        deregistration: pace.deregistration.as_secs_f64(),
+        termination_hook: 0.0,
+        shutdown,
+        notice: 40.0,
+    }
+}

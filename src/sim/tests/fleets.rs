@@ -1,0 +1,252 @@
+//! What real fleets have: warm pools, weights, empty groups, zones, controllers' load balancers.
+
+use std::cell::Cell;
+
+use super::rolling::{completes_with, is_draining, workers};
+use super::trial::{End, Trial, on, sleep};
+use crate::roll::estimate::{Source, time_left};
+use crate::roll::fleet::{Lifecycle, Role};
+use crate::roll::marks::Mark;
+use crate::roll::state::Status;
+use crate::roll::strategy::{Amount, Rules, SurgeBy};
+use crate::roll::time::Duration;
+use crate::roll::trouble::Cause;
+use crate::roll::world::TargetState;
+use crate::sim::blueprint::{Blueprint, GroupSpec};
+
+#[test]
+fn stale_warm_instances_go_first_also_in_a_group_of_size_zero() {
+    let mut blueprint = workers(2);
+    blueprint.groups.push(GroupSpec::new("spare", Role::Node, 0));
+    blueprint.groups.iter_mut().for_each(|group| group.warm = 2);
+    on(&blueprint, async |trial| {
+        trial.completes().await;
+        let world = trial.world();
+        assert!(world.groups.iter().flat_map(|group| &group.warm).all(|(_, version)| *version == 2));
+        assert_eq!(world.machines.len(), 4);
+    });
+}
+
+#[test]
+fn a_group_of_size_zero_needs_nothing() {
+    let mut blueprint = workers(1);
+    blueprint.groups.push(GroupSpec::new("spare", Role::Node, 0));
+    on(&blueprint, async |trial| {
+        trial.strategy().rules.max_surge = Amount::Percent(200);
+        trial.completes().await;
+        assert_eq!(trial.world().machines.len(), 2);
+    });
+}
+
+#[test]
+fn with_weights_a_replacement_is_not_one_for_one() {
+    for surge_by in [SurgeBy::Standby, SurgeBy::Grow] {
+        for (weights, launched) in [((1, 2), 2), ((2, 1), 8)] {
+            let mut blueprint = workers(4);
+            blueprint.groups[0].weights = weights;
+            on(&blueprint, async |trial| {
+                trial.strategy().rules.surge_by = surge_by;
+                trial.completes().await;
+                assert_eq!(trial.world().machines.len(), 4 + launched, "{surge_by:?}");
+            });
+        }
+    }
+}
+
+#[test]
+fn max_age_replaces_only_the_old() {
+    let mut blueprint = workers(2);
+    (blueprint.groups[0].up_to_date, blueprint.groups[0].leeway) = (2, 1);
+    on(&blueprint, async |trial| {
+        assert!(trial.resize(0, 1));
+        sleep(3600.0).await;
+        trial.selection.borrow_mut().max_age = Some(Duration::from_hours(26));
+        assert_eq!(trial.run().await, End::NothingToDo);
+        trial.selection.borrow_mut().max_age = Some(Duration::from_hours(2));
+        let planned = trial.plan().await.unwrap().0.updates.into_iter().map(|update| update.instance);
+        let mut planned: Vec<usize> = planned.map(|id| trial.world().find_machine(&id).unwrap()).collect();
+        planned.sort_unstable();
+        assert_eq!(planned, [0, 1]);
+    });
+}
+
+fn zone_sizes(trial: &Trial) -> Vec<usize> {
+    trial.world().zone_sizes(0).map(|(size, _)| size).collect()
+}
+
+#[test]
+fn zones_end_even_so_that_rebalancing_has_nothing_to_terminate() {
+    for (seed, surge_by) in (0..20).zip([SurgeBy::Standby, SurgeBy::Grow].repeat(10)) {
+        let mut blueprint = Blueprint { seed, ..workers(6) };
+        blueprint.groups[0].zones = 3;
+        on(&blueprint, async |trial| {
+            trial.strategy().rules.surge_by = surge_by;
+            trial.strategy().rules.max_surge = Amount::Count(1 + seed as u32 % 3);
+            trial.completes().await;
+            assert_eq!(zone_sizes(trial), [2, 2, 2]);
+        });
+    }
+}
+
+#[test]
+fn a_zone_that_stays_too_full_is_thinned_by_a_drain() {
+    let mut blueprint = workers(4);
+    (blueprint.groups[0].zones, blueprint.groups[0].up_to_date) = (2, 3);
+    on(&blueprint, async |trial| {
+        (0..4).for_each(|machine| trial.world().machine_mut(machine).zone = 0);
+        trial.completes().await;
+        assert_eq!((zone_sizes(trial), trial.lost_originals().len()), (vec![2, 2], 2));
+    });
+}
+
+fn behind_a_controller(size: u32) -> Blueprint {
+    let mut blueprint = workers(size);
+    let group = &mut blueprint.groups[0];
+    (group.has_balancer, group.has_controller, group.timings.deregistration) = (true, true, 60.0);
+    blueprint
+}
+
+#[test]
+fn with_a_controllers_load_balancer_the_new_target_is_healthy_and_the_old_one_out_before_an_eviction() {
+    on(&behind_a_controller(1), async |trial| {
+        let checked = Cell::new(false);
+        completes_with(trial, async {
+            trial.until(is_draining).await;
+            let targets: Vec<_> = trial.world().machines.iter().map(|machine| machine.target).collect();
+            assert_eq!(targets, [None, Some(TargetState::Healthy)]);
+            checked.set(true);
+        })
+        .await;
+        assert!(checked.get());
+    });
+}
+
+#[test]
+fn a_controllers_only_healthy_target_serves_until_its_pods_have_moved() {
+    let mut blueprint = behind_a_controller(2);
+    (blueprint.groups[0].up_to_date, blueprint.groups[0].timings.pod_stop) = (1, 30.0);
+    on(&blueprint, async |trial| {
+        trial.strategy().rules.max_surge = Amount::Count(0);
+        trial.world().machine_mut(0).target = Some(TargetState::Unhealthy);
+        completes_with(trial, async {
+            trial.until(is_draining).await;
+            let marks = trial.world().machines[1].node.as_ref().unwrap().marks.present.clone();
+            assert!(!marks.contains(&Mark::BalancerExclusion));
+            trial.world().machine_mut(0).target = Some(TargetState::Healthy);
+        })
+        .await;
+    });
+}
+
+#[test]
+fn a_load_balancer_that_never_lets_go_halts_the_roll_until_it_is_ignored() {
+    on(&behind_a_controller(2), async |trial| {
+        let stubborn = async {
+            loop {
+                (0..2).for_each(|machine| trial.world().machine_mut(machine).target = Some(TargetState::Healthy));
+                sleep(5.0).await;
+            }
+        };
+        assert_eq!(trial.run_with(stubborn).await, End::Stopped(Status::Halted));
+        assert_eq!((trial.roll().halt.unwrap().cause, trial.lost_originals().len()), (Cause::BalancerTimeout, 0));
+        trial.strategy().ignored_balancers = ["nodes".into()].into();
+        assert_eq!(trial.run().await, End::Stopped(Status::Completed));
+    });
+}
+
+#[test]
+fn api_servers_go_between_the_control_plane_and_the_workers() {
+    let mut blueprint = Blueprint::kops(1);
+    blueprint.groups.push(GroupSpec::new("apiservers", Role::ApiServer, 2));
+    on(&blueprint, async |trial| {
+        trial.completes().await;
+        let world = trial.world();
+        let mut order: Vec<usize> = (0..8).collect();
+        order.sort_by_key(|machine| world.machines[*machine].doomed);
+        assert!(order.is_sorted_by_key(|machine| world.role(*machine)));
+    });
+}
+
+fn peak_in_standby(trial: &Trial) -> (impl Future<Output = ()>, std::rc::Rc<Cell<usize>>) {
+    let peak = std::rc::Rc::new(Cell::new(0));
+    let shared = peak.clone();
+    let watch = trial.until(move |world| {
+        let standing_by = world.machines.iter().filter(|machine| machine.lifecycle == Some(Lifecycle::Standby));
+        shared.set(shared.get().max(standing_by.count()));
+        false
+    });
+    (watch, peak)
+}
+
+fn three_groups() -> Blueprint {
+    let mut blueprint = workers(4);
+    blueprint.groups.extend(["b", "c"].map(|name| GroupSpec::new(name, Role::Node, 4)));
+    blueprint
+}
+
+#[test]
+fn a_group_may_have_its_own_budget() {
+    on(&three_groups(), async |trial| {
+        trial.strategy().groups = [("b".into(), Rules { max_surge: Amount::Count(3), ..Rules::default() })].into();
+        let (watch, peak) = peak_in_standby(trial);
+        completes_with(trial, watch).await;
+        assert_eq!(peak.get(), 3);
+    });
+}
+
+#[test]
+fn the_total_surge_holds_across_groups_and_the_plan_says_what_it_costs() {
+    on(&three_groups(), async |trial| {
+        trial.strategy().parallel_groups = 3;
+        trial.strategy().rules.max_surge = Amount::Count(2);
+        trial.strategy().max_total_surge = Some(3);
+        let plan = trial.plan().await.unwrap().0;
+        assert!(
+            plan.peak_surge == 3
+                && plan.notes.iter().any(|note| note.contains("would save") && note.contains("6 extra"))
+        );
+        let (watch, peak) = peak_in_standby(trial);
+        completes_with(trial, watch).await;
+        assert_eq!(peak.get(), 3);
+    });
+}
+
+#[test]
+fn the_total_unavailability_holds_across_groups() {
+    on(&three_groups(), async |trial| {
+        trial.strategy().parallel_groups = 3;
+        trial.strategy().rules.max_surge = Amount::Count(0);
+        trial.strategy().max_total_unavailable = Some(2);
+        let least = Cell::new(12);
+        let watch = trial.until(|world| {
+            let takes_pods = world.machines.iter().filter(|machine| machine.rank.is_some() && machine.doomed.is_none());
+            least.set(least.get().min(takes_pods.count()));
+            false
+        });
+        completes_with(trial, watch).await;
+        assert_eq!(least.get(), 10);
+    });
+}
+
+#[test]
+fn the_estimate_comes_from_the_nodes_and_then_from_the_roll_before() {
+    let mut blueprint = Blueprint::kops(6);
+    blueprint.groups.iter_mut().for_each(|group| (group.timings.join, group.timings.boot) = (200.0, 60.0));
+    on(&blueprint, async |trial| {
+        trial.strategy().rules.max_surge = Amount::Count(2);
+        for (version, source, tolerance) in [(2, Source::Nodes, 0.25), (3, Source::EarlierRolls, 0.1)] {
+            (0..6).for_each(|group| trial.set_version(group, version));
+            let (plan, halfway) = (trial.plan().await.unwrap().0, Cell::new(0));
+            assert_eq!(plan.groups[5].pace.source, source);
+            completes_with(trial, async {
+                sleep(1000.0).await;
+                halfway.set(1000 + time_left(&trial.roll(), trial.now()).as_secs());
+            })
+            .await;
+            let took = trial.roll().last_event.duration_since(trial.roll().started).as_secs_f64();
+            for estimate in [plan.estimated_seconds, halfway.get()] {
+                assert!((estimate as f64 / took - 1.0).abs() < tolerance, "{estimate} s for {took} s");
+            }
+        }
+    });
+}

@@ -1,0 +1,131 @@
+//! `--surge-by grow`.
+
+use super::crashes::at_every_crash_point;
+use super::rolling::{completes_with, is_draining, workers};
+use super::trial::{End, Trial, on, sleep};
+use crate::roll::state::Status;
+use crate::roll::strategy::{Amount, SurgeBy};
+use crate::roll::time::Duration;
+use crate::roll::trouble::Cause;
+use crate::roll::world::TargetState;
+use crate::sim::blueprint::Blueprint;
+
+fn growing<T>(blueprint: &Blueprint, test: impl AsyncFnOnce(&Trial) -> T) -> T {
+    on(blueprint, async |trial| {
+        trial.strategy().rules.surge_by = SurgeBy::Grow;
+        trial.strategy().validation_timeout = Duration::from_mins(2);
+        test(trial).await
+    })
+}
+
+#[test]
+fn a_group_of_one_at_its_maximum_size_rolls_with_no_gap_in_its_load_balancer() {
+    let mut blueprint = workers(1);
+    (blueprint.groups[0].has_balancer, blueprint.groups[0].obeys_balancer_health) = (true, true);
+    growing(&blueprint, async |trial| {
+        assert!(trial.plan().await.unwrap().0.blockers.is_empty());
+        let watch = trial.until(|world| {
+            assert!(world.machines.iter().any(|machine| machine.target == Some(TargetState::Healthy)));
+            false
+        });
+        completes_with(trial, watch).await;
+        assert_eq!(trial.world().machines.len(), 2);
+    });
+}
+
+#[test]
+fn a_crash_at_any_point_neither_grows_the_group_twice_nor_leaves_it_grown() {
+    let set_up = async |trial: &Trial| {
+        trial.network.weather.borrow_mut().cloud_lag = 3.0;
+        trial.strategy().rules.surge_by = SurgeBy::Grow;
+        trial.strategy().rules.max_surge = Amount::Count(2);
+    };
+    at_every_crash_point(&workers(3), set_up, async |trial| {
+        if trial.latest().is_none_or(|roll| roll.status != Status::Completed) {
+            assert_eq!(trial.run().await, End::Stopped(Status::Completed));
+        }
+        trial.assert_rolled().await;
+        assert_eq!((trial.roll().left_behind.len(), trial.world().machines.len()), (0, 6));
+    });
+}
+
+#[test]
+fn an_abort_takes_the_growth_back_whether_or_not_anything_launched() {
+    for launches_fail in [false, true] {
+        growing(&workers(2), async |trial| {
+            trial.world().groups[0].bad_versions.insert(2);
+            trial.world().groups[0].out_of_capacity = launches_fail;
+            trial.halts(Cause::ReplacementTimeout).await;
+            assert!(trial.roll().outstanding().iter().any(|mark| mark.contains("one too high")));
+            trial.aborts().await;
+            assert_eq!(trial.lost_originals(), [0; 0]);
+        });
+    }
+}
+
+#[test]
+fn an_old_instance_that_dies_by_itself_does_not_leave_the_group_grown() {
+    growing(&workers(2), async |trial| {
+        completes_with(trial, async {
+            trial.until(|world| world.machines.len() == 3).await;
+            let old = trial.roll().in_flight(&"nodes".into()).next().unwrap().instance.clone();
+            let old = trial.world().find_machine(&old).unwrap();
+            trial.world().power_off(old);
+        })
+        .await;
+        assert_eq!((trial.roll().left_behind.len(), trial.world().groups[0].desired), (0, 2));
+    });
+}
+
+#[test]
+fn what_an_autoscaler_adds_meanwhile_stays() {
+    let mut blueprint = workers(2);
+    blueprint.groups[0].leeway = 3;
+    growing(&blueprint, async |trial| {
+        completes_with(trial, async {
+            trial.until(is_draining).await;
+            assert!(trial.resize(0, 1));
+        })
+        .await;
+        assert_eq!(trial.world().groups[0].desired, 3);
+    });
+}
+
+#[test]
+fn a_growth_that_someone_takes_back_is_made_again() {
+    growing(&workers(2), async |trial| {
+        trial.world().groups[0].out_of_capacity = true;
+        completes_with(trial, async {
+            trial.until(|world| world.groups[0].desired == 3).await;
+            sleep(20.0).await;
+            trial.world().groups[0].desired = 2;
+            trial.world().reconcile(0);
+            trial.heal();
+        })
+        .await;
+    });
+}
+
+#[test]
+fn a_roll_without_the_journal_finishes_or_undoes_the_growth() {
+    for aborts in [false, true] {
+        growing(&workers(2), async |trial| {
+            trial.kill_when(|world| world.machines.len() == 3).await;
+            sleep(30.0).await;
+            trial.lose_events(0);
+            if aborts {
+                trial.strategy().settle = Duration::from_mins(1);
+                trial.network.crash_at.set(Some(trial.network.crash_points_passed.get() + 1));
+                assert_eq!(trial.run().await, End::Killed);
+                trial.aborts().await;
+            } else {
+                trial.completes().await;
+            }
+            let world = trial.world();
+            assert_eq!(
+                (world.groups[0].desired, world.groups[0].max, world.machines.len()),
+                (2, 2, if aborts { 3 } else { 4 })
+            );
+        });
+    }
+}
