@@ -84,7 +84,7 @@ impl World {
     }
 
     pub fn pods_on(&self, machine: usize) -> impl Iterator<Item = &SimPod> {
-        self.machines[machine].pods.iter().map(|uid| &self.pods[uid])
+        self.machines.get(machine).into_iter().flat_map(|machine| &machine.pods).map(|uid| &self.pods[uid])
     }
 
     fn uids_on(&self, machine: usize) -> Vec<Uid> {

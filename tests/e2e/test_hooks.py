@@ -24,7 +24,7 @@ def test_hooks_get_their_values_from_the_environment_and_stay_out_of_the_journal
     assert "said" in run.stderr
     assert "\x1b" not in run.output
     export = bed.noderoll("journal", "export").stdout
-    assert export.count('"kind":"command"') == len(hooks)
+    assert export.count('"action":{"kind":"command"') == len(hooks)
     assert SECRET not in export + run.output + bed.noderoll("history").stdout
 
 

@@ -59,11 +59,19 @@ fn growth(context: &Context<'_, '_>, group: &Group) -> u32 {
         let is_old = |at| context.world.cloud.is_some_and(|cloud| cloud.asked >= after(at, READ_LAG));
         let is_shown = ledger.attempt(&Call::RaiseDesired(id.clone())).is_none_or(|attempt| is_old(attempt.at))
             || raised_to(roll, group, id).is_some_and(|to| group.desired >= to);
-        let is_owed = update.grows()
-            && update.withdrawal.is_none()
-            && update.raised_desired(ledger)
-            && !ledger.may_have_applied(&Call::Terminate(id.clone()));
-        group.instances.get(id).filter(|_| is_owed && is_shown).map(|instance| instance.weight)
+        let terminate = Call::Terminate(id.clone());
+        let is_undecremented = !ledger.may_have_applied(&terminate)
+            || ledger
+                .attempt(&terminate)
+                .is_some_and(|attempt| attempt.in_doubt && attempt.outcome.is_some() && is_old(attempt.at));
+        let is_owed =
+            update.grows() && update.withdrawal.is_none() && update.raised_desired(ledger) && is_undecremented;
+        let is_there = |instance: &&Instance| instance.lifecycle.is_live() || !ledger.may_have_applied(&terminate);
+        group
+            .instances
+            .get(id)
+            .filter(|instance| is_owed && is_shown && is_there(instance))
+            .map(|instance| instance.weight)
     };
     roll.in_flight(&group.name).filter_map(weight).fold(0, u32::saturating_add)
 }

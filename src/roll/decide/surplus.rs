@@ -62,21 +62,19 @@ fn find_surplus(context: &Context<'_, '_>, group: &Group, update: &Update) -> Fl
     }
     // The roll that surged is lost. Its replacement never joined, or still has its shield.
     let examiner = context.examiner()?;
-    let was_replacement = |instance: &&Instance| {
-        let shielded =
-            examiner.host(&instance.id).is_none_or(|host| host.node.marks.ours.contains(&Mark::ScaleDownShield));
-        examiner.sight.is_some()
-            && shielded
-            && !roll.updates.contains_key(&instance.id)
-            && !roll.claims.contains_key(&instance.id)
-            && !roll.is_leaving(&instance.id)
+    let is_shielded = |instance: &Instance| {
+        examiner.host(&instance.id).is_none_or(|host| host.node.marks.ours.contains(&Mark::ScaleDownShield))
     };
-    Ok(group
+    let is_free = |id| !roll.updates.contains_key(id) && !roll.claims.contains_key(id) && !roll.is_leaving(id);
+    let current = group
         .instances
         .iter()
-        .filter(|instance| instance.lifecycle.fills_desired() && group.target.is_run_by(instance))
-        .find(was_replacement)
-        .map(|instance| instance.id.clone()))
+        .filter(|instance| instance.lifecycle.fills_desired() && group.target.is_run_by(instance));
+    // A group that is tagged as grown has one too many, even if that one was never shielded.
+    let candidates = current.filter(|instance| {
+        examiner.sight.is_some() && is_free(&instance.id) && (is_shielded(instance) || update.grows())
+    });
+    Ok(candidates.min_by_key(|instance| !is_shielded(instance)).map(|instance| instance.id.clone()))
 }
 
 fn remove_surplus(context: &Context<'_, '_>, group: &Group, update: &Update, surplus: &Instance) -> Flow {

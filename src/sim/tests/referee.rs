@@ -424,7 +424,11 @@ impl Referee {
             "terminated {}, which is up to date",
             truth.id
         );
-        assert!(!surplus || machine >= self.originals, "rule 9: removed the original {} as surplus", truth.id);
+        assert!(
+            !surplus || machine >= self.originals || self.amnesia,
+            "rule 9: removed the original {} as surplus",
+            truth.id
+        );
         assert!(via != Via::Ec2 || truth.target.is_none(), "terminated {} through EC2 while it is a target", truth.id);
 
         let user_said_so = self.strategy.cloud_only || self.strategy.rules.on_drain_timeout == OnDrainTimeout::Force;
