@@ -100,7 +100,7 @@ GUARDS = [
     guard("5: our own acts outrank a read", Returns("roll/state/mod", "is_leaving", "false")),
     guard("5: reads from before a sleep are dropped", Returns("runner/steady", "has_slept", "false")),
     guard("6: maxUnavailable", Returns("roll/decide/budget", "has_room")),
-    guard("6: maxSurge", Swaps("roll/decide/pending", "count(&|other| other.replaces_first() && !terminated(other))", "0")),
+    guard("6: maxSurge", Swaps("roll/decide/pending", "count(&|other| holds_surge(roll, other))", "0")),
     guard("6: a node has its DaemonSets", Returns("roll/decide/replacement", "missing_daemon", "None")),
     guard("6: unready nodes go a window at a time", Swaps("roll/decide/pending", "using(Method::Unavailable) < budget.window()", "true")),
     guard("7: one canary", Returns("roll/decide/group", "is_proven", "true")),

@@ -56,6 +56,11 @@ impl Failure {
         self.code.contains("NotFound")
     }
 
+    /// Asking again would get the same answer.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.kind, Kind::Forbidden | Kind::Invalid)
+    }
+
     pub fn code(&self) -> &str {
         &self.code
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::clients::Clients;
-use super::errors::Named;
+use super::errors::{Failure, Named};
 use super::machines;
 use crate::roll::drift::{LaunchSource, Override, Target};
 use crate::roll::fleet::{Instance, Lifecycle};
@@ -23,7 +23,12 @@ pub struct Images {
 
 /// What each parameter held during one read.
 #[derive(Default)]
-pub struct Resolved(BTreeMap<Version, Option<Arc<str>>>);
+pub struct Resolved(BTreeMap<Version, Arc<str>>);
+
+enum Unresolved {
+    Never,
+    NotNow(ReadError),
+}
 
 impl Images {
     pub async fn resolve(
@@ -32,6 +37,20 @@ impl Images {
         target: Target,
         resolved: &mut Resolved,
     ) -> Result<Target, ReadError> {
+        match self.resolve_all(clients, target, resolved).await {
+            // One group's broken parameter must not keep the others from being read, or a roll from being undone.
+            Err(Unresolved::Never) => Ok(Target::default()),
+            Err(Unresolved::NotNow(error)) => Err(error),
+            Ok(target) => Ok(target),
+        }
+    }
+
+    async fn resolve_all(
+        &self,
+        clients: &Clients,
+        target: Target,
+        resolved: &mut Resolved,
+    ) -> Result<Target, Unresolved> {
         let Some(base) = target.base else { return Ok(target) };
         let mut overrides = BTreeSet::new();
         for Override { instance_type, source } in target.overrides {
@@ -45,22 +64,22 @@ impl Images {
         clients: &Clients,
         source: LaunchSource,
         resolved: &mut Resolved,
-    ) -> Result<LaunchSource, ReadError> {
+    ) -> Result<LaunchSource, Unresolved> {
         let LaunchSource::Template { id, version, image: None } = source else { return Ok(source) };
         let key = (id.clone(), version);
         if !self.is_parameter.borrow().contains_key(&key) {
-            let written = image_of(clients, &key, false).await?;
+            let written = image_of(clients, &key, false).await.map_err(|failure| Unresolved::NotNow(failure.into()))?;
             self.is_parameter
                 .borrow_mut()
                 .insert(key.clone(), written.is_some_and(|image| image.starts_with("resolve:ssm:")));
         }
         if self.is_parameter.borrow().get(&key) == Some(&true) && !resolved.0.contains_key(&key) {
-            let image = image_of(clients, &key, true).await?.filter(|image| image.starts_with("ami-"));
-            let unresolved =
-                || ReadError::Unavailable(format!("the SSM parameter in {id} version {version} names no image"));
-            resolved.0.insert(key.clone(), Some(image.ok_or_else(unresolved)?));
+            let image = image_of(clients, &key, true).await.map_err(|failure| {
+                if failure.is_refusal() { Unresolved::Never } else { Unresolved::NotNow(failure.into()) }
+            })?;
+            resolved.0.insert(key.clone(), image.filter(|image| image.starts_with("ami-")).ok_or(Unresolved::Never)?);
         }
-        Ok(LaunchSource::Template { id, version, image: resolved.0.get(&key).cloned().flatten() })
+        Ok(LaunchSource::Template { id, version, image: resolved.0.get(&key).cloned() })
     }
 
     /// Gives its image to each instance that the target judges by one.
@@ -93,7 +112,7 @@ impl Images {
     }
 }
 
-async fn image_of(clients: &Clients, (id, version): &Version, resolve: bool) -> Result<Option<Arc<str>>, ReadError> {
+async fn image_of(clients: &Clients, (id, version): &Version, resolve: bool) -> Result<Option<Arc<str>>, Failure> {
     let request = clients.retrying.ec2.describe_launch_template_versions().launch_template_id(&**id);
     let request = request.versions(version.to_string()).set_resolve_alias(resolve.then_some(true));
     match request.send().await.named("ec2:DescribeLaunchTemplateVersions") {

@@ -18,7 +18,7 @@ use crate::roll::event::Access;
 use crate::roll::ids::ClusterName;
 use crate::roll::plan::Plan;
 use crate::roll::state::Status;
-use crate::roll::strategy::{OnDrainTimeout, PauseAfter};
+use crate::roll::strategy::{OnDrainTimeout, PauseAfter, Strategy};
 use crate::roll::time::Duration;
 
 /// kOps waits this long between the validations that it counts.
@@ -129,9 +129,6 @@ impl KopsArgs {
         strategy.rules.on_drain_timeout = strategy.rules.on_drain_timeout.or(on_timeout);
         strategy.stay_valid =
             strategy.stay_valid.or(self.validate_count.map(|count| BETWEEN_VALIDATIONS * i32::from(count - 1)));
-        if self.interactive == Some(true) {
-            strategy.pause_after.get_or_insert_default().push(Some(PauseAfter::Instance));
-        }
         Ok(flags)
     }
 }
@@ -139,7 +136,11 @@ impl KopsArgs {
 pub async fn run(journals: &Journals, RollingUpdate::Cluster(args): &RollingUpdate) -> Result<Exit, Failure> {
     let cluster = args.cluster()?;
     let files = FileFlags { state: args.files.state.clone().or(variable("KOPS_STATE_STORE")), ..args.files.clone() };
-    let settings = settings::gather(&cluster, &files, &args.translated()?).await?;
+    let mut settings = settings::gather(&cluster, &files, &args.translated()?).await?;
+    if args.interactive == Some(true) {
+        let holds = settings.strategy(&Strategy::default())?.pause_after.into_iter().chain([PauseAfter::Instance]);
+        settings.flags.strategy.pause_after = Some(holds.map(Some).collect());
+    }
     // kOps names a cluster's context after it, and uses that one whatever the current context is.
     let prefers = Access { context: Some(cluster.to_string()), ..Access::default() };
     let mut request = Request { cluster, settings, prefers, format: Format::Text, render: table };

@@ -80,6 +80,16 @@ pub async fn draw_up(link: &Link, settings: &Settings, paces: &Paces, in_detail:
     let (selection, strategy) = (&settings.selection(), &settings.strategy(&Strategy::default())?);
     let fleet = link.read_cloud(&CloudScope::default()).await?.fleet;
     selection.check(&fleet)?;
+    let has_own = |name: &str| strategy.groups.contains_key(name);
+    if let Some(group) = fleet
+        .groups()
+        .find(|group| *group.name != group.short_name && has_own(&group.name) && has_own(&group.short_name))
+    {
+        let (name, short_name) = (&group.name, &group.short_name);
+        return Err(Failure::usage(format!(
+            "one group has settings as both {name} and {short_name}; give them under one name"
+        )));
+    }
     let mut scope = plan::scope(&fleet, selection);
     scope.details.extend(
         fleet.groups().filter(|group| in_detail && selection.picks_group(group)).map(|group| group.name.clone()),

@@ -17,6 +17,7 @@ use crate::roll::estimate;
 use crate::roll::event::Event;
 use crate::roll::plan::resumption;
 use crate::roll::report::Report;
+use crate::roll::selection::Selection;
 use crate::roll::state::{Roll, Status};
 use crate::roll::strategy::Strategy;
 use crate::roll::time::Timestamp;
@@ -110,6 +111,13 @@ pub async fn resume(folder: &Folder, settings: &Settings, format: Format) -> Res
         conclude(format, &report)?;
         tell(&format!("There is nothing to resume. `noderoll roll {} --yes` starts a new roll.", folder.cluster));
         return Ok(exit_of(&report));
+    }
+    if ![&Selection::default(), &roll.charter.selection].contains(&&settings.selection()) {
+        let message = format!(
+            "the files select otherwise than this roll ({}), and a roll keeps its selection; abort it to begin another",
+            roll.charter.selection
+        );
+        return Err(Failure::usage(message));
     }
     let strategy = settings.strategy(&roll.standing_strategy())?;
     take_up(store, roll, signals, format, strategy, &settings.access()).await.map(|report| exit_of(&report))

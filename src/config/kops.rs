@@ -31,8 +31,7 @@ pub fn add(settings: &mut Settings, cluster: &str, manifest: &Entry<'_>) -> Resu
         settings.terminates.0 = terminates.or(settings.terminates.0);
         return Ok(None);
     }
-    let own = settings.terminates.1.entry(name.clone()).or_default();
-    *own = terminates.or(*own);
+    settings.terminates.1.extend(terminates.map(|terminates| (name.clone(), terminates)));
     if !manifest.string("spec.role")?.and_then(|role| Role::parse(&role)).is_some_and(Role::is_serial) {
         settings.groups.push((name, rules));
     } else if rules.max_surge.is_some() || rules.max_unavailable.is_some() {

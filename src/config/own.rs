@@ -43,8 +43,11 @@ fn flags<T: Parser>(map: &Entry<'_>, others: &[&str]) -> Result<T, SettingsError
         };
         for (place, text) in values(pair, flag)? {
             let word = format!("--{}={text}", flag.get_long().unwrap_or_default());
-            parse::<T>(std::slice::from_ref(&word))
-                .map_err(|why| place.error(format!("{} cannot be \"{text}\": {why}", pair.key)))?;
+            parse::<T>(std::slice::from_ref(&word)).map_err(|why| {
+                // A URL may hold a password.
+                let shown = if text.contains('@') { "that".to_owned() } else { format!("\"{text}\"") };
+                place.error(format!("{} cannot be {shown}: {why}", pair.key))
+            })?;
             words.push(word);
         }
     }

@@ -25,7 +25,7 @@ pub struct Settings {
     pub(super) upgraded: BTreeSet<GroupName>,
     pub(super) refreshed: BTreeMap<GroupName, Option<Timestamp>>,
     /// kOps's `drainAndTerminate`, for the cluster and for single groups.
-    pub(super) terminates: (Option<bool>, BTreeMap<String, Option<bool>>),
+    pub(super) terminates: (Option<bool>, BTreeMap<String, bool>),
     /// What a file says that has no effect.
     pub warnings: Vec<String>,
 }
@@ -56,6 +56,10 @@ impl Settings {
             }
         }
         match for_others.first() {
+            // A `kubectl get` that failed or found nothing must not select the whole cluster.
+            None if added == 0 => {
+                Err(SettingsError(format!("{name} holds no settings and no manifest; to mean none, write {{}}")))
+            }
             Some(other) if added == 0 => {
                 Err(SettingsError(format!("{name} is for the cluster {other}, not {cluster}")))
             }
@@ -74,7 +78,7 @@ impl Settings {
         let version = document.get("apiVersion")?.map(|version| version.text()).transpose()?.unwrap_or_default();
         match (kind.text()?, version.split(['/', '.']).next().unwrap_or_default()) {
             ("Cluster" | "InstanceGroup", "kops") => kops::add(self, cluster, document),
-            (_, "kops") => Ok(None),
+            ("SSHCredential" | "Keyset", "kops") => Ok(None),
             ("RollingUpgrade", "upgrademgr") => upgrade_manager::add(self, document).map(|()| None),
             (other, _) => Err(kind.error(format!(
                 "noderoll cannot read a {other} of \"{version}\"; it reads kOps's Cluster and InstanceGroup, \
@@ -100,7 +104,7 @@ impl Settings {
         let roles = self.find(|flags| Some(&flags.selection.instance_group_roles).filter(|roles| !roles.is_empty()));
         let instances = self.find(|flags| Some(&flags.selection.instance).filter(|ids| !ids.is_empty()));
         let (by_default, groups) = &self.terminates;
-        let kept = groups.iter().filter(|(_, own)| own.or(*by_default) == Some(false));
+        let that_say = |wanted| groups.iter().filter(move |(_, own)| **own == wanted).map(|(name, _)| name.clone());
         Selection {
             instance_groups: named.map(|named| names(&named.instance_group)).unwrap_or_default(),
             asgs: named.map(|named| names::<GroupName>(&named.asg)).into_iter().flatten().chain(upgraded).collect(),
@@ -109,16 +113,13 @@ impl Settings {
             force: self.find(|flags| flags.selection.force).unwrap_or(false),
             max_age: self.find(|flags| flags.selection.max_age),
             refreshed: self.refreshed.clone(),
-            excluded: kept.map(|(name, _)| (name.clone(), "its drainAndTerminate is false".to_owned())).collect(),
+            excluded: that_say(false).collect(),
+            only_terminates: (*by_default == Some(false)).then(|| that_say(true).collect()),
         }
     }
 
     /// `base`, with whatever these settings say instead.
     pub fn strategy(&self, base: &Strategy) -> Result<Strategy, SettingsError> {
-        if self.terminates.0 == Some(false) && self.terminates.1.is_empty() {
-            let why = "the Cluster's drainAndTerminate is false; add the InstanceGroup manifests that set it to true";
-            return Err(SettingsError(why.to_owned()));
-        }
         let mut strategy = base.clone();
         self.files.iter().for_each(|file| file.strategy.apply(&mut strategy));
         for (name, rules) in &self.groups {

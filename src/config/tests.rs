@@ -108,7 +108,11 @@ fn in_kops_manifests_a_group_wins_field_by_field() {
     assert_eq!(strategy.rules.budget(Role::Node, 25), Budget { surge: 3, unavailable: 2 });
     assert_eq!(strategy.groups["gpu"].budget(Role::Node, 25), Budget { surge: 1, unavailable: 2 });
     assert_eq!(strategy.groups.len(), 1);
-    assert_eq!(Vec::from_iter(settings.selection().excluded.into_keys()), ["db"]);
+    assert_eq!(Vec::from_iter(settings.selection().excluded), ["db"]);
+    let inverse = KOPS
+        .replace("maxSurge: 3", "drainAndTerminate: no")
+        .replace("drainAndTerminate: false", "drainAndTerminate: true");
+    assert_eq!(load(&[&inverse], "").unwrap().selection().only_terminates, Some(["db".into()].into()));
     assert_eq!(settings.access().region.unwrap(), "us-gov-west-1");
     assert!(
         refusal(&KOPS.replace("prod", "dev").replace("{name: db}", "{name: db, labels: {kops.k8s.io/cluster: dev}}"))
@@ -165,6 +169,11 @@ fn a_mistake_is_named_with_its_line() {
         ("instanceGroup: []", "names nothing"),
         ("instanceGroup:", "names nothing"),
         ("maxSurge: 1\nmaxSurge: 2", "line 2"),
+        ("# nothing\n---\n", "holds no settings"),
+        ("kind: List\nitems: []", "holds no settings"),
+        ("apiServer: https://user:s3cret@host", "no user or password"),
+        (&KOPS.replace("InstanceGroup", "Instancegroup"), "cannot read a Instancegroup"),
+        (&format!("{UPGRADE}---\n{UPGRADE}"), "a second RollingUpgrade for workers"),
         ("just words", "`key: value` pairs"),
         ("kind: Deployment\napiVersion: apps/v1", "cannot read a Deployment"),
         (&UPGRADE.replace("Lazy", "fast"), "line 10: mode cannot be \"fast\""),

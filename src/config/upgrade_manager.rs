@@ -69,8 +69,7 @@ pub fn add(settings: &mut Settings, manifest: &Entry<'_>) -> Result<(), Settings
         drain_timeout: drain_timeout.filter(|timeout| !timeout.is_zero()),
         on_drain_timeout: manifest
             .boolean("spec.ignoreDrainFailures")?
-            .filter(|ignores| *ignores)
-            .map(|_| OnDrainTimeout::Force),
+            .map(|ignores| if ignores { OnDrainTimeout::Force } else { OnDrainTimeout::Halt }),
         post_drain_delay: delays.into_iter().flatten().reduce(Duration::saturating_add),
         bastion_interval: interval,
         control_plane_interval: interval,
@@ -84,7 +83,11 @@ pub fn add(settings: &mut Settings, manifest: &Entry<'_>) -> Result<(), Settings
     if manifest.boolean("spec.forceRefresh")? == Some(true) {
         settings.refreshed.insert(group.as_str().into(), manifest.parse("metadata.creationTimestamp", str::parse)?);
     }
-    settings.upgraded.insert(group.as_str().into());
+    if !settings.upgraded.insert(group.as_str().into()) {
+        return Err(
+            manifest.error(format!("this is a second RollingUpgrade for {group}; pass only the one that is meant"))
+        );
+    }
     settings.groups.push((group, rules));
     Ok(())
 }

@@ -128,11 +128,15 @@ impl<'a> Host<'a> {
     }
 }
 
+const NEWCOMERS_KEPT: usize = 4;
+
 #[derive(Clone, Debug, Default)]
 pub struct ClusterView {
     nodes: BTreeMap<NodeName, Node>,
     names: BTreeMap<InstanceId, BTreeSet<NodeName>>,
     pods: BTreeMap<NodeName, BTreeMap<Uid, Pod>>,
+    /// The instances whose Nodes were created last.
+    newcomers: BTreeSet<(Timestamp, InstanceId)>,
     cluster_critical: BTreeMap<Uid, Pod>,
     /// By `namespace/name`.
     pub budgets: BTreeMap<String, DisruptionBudget>,
@@ -145,6 +149,10 @@ impl ClusterView {
         self.remove_node(&node.name);
         if let Some(instance) = &node.instance {
             self.names.entry(instance.clone()).or_default().insert(node.name.clone());
+            self.newcomers.insert((node.created, instance.clone()));
+            if self.newcomers.len() > NEWCOMERS_KEPT {
+                self.newcomers.pop_first();
+            }
         }
         self.nodes.insert(node.name.clone(), node);
     }
@@ -197,6 +205,10 @@ impl ClusterView {
 
     pub fn nodes(&self) -> impl Iterator<Item = &Node> {
         self.nodes.values()
+    }
+
+    pub fn newcomers(&self) -> impl Iterator<Item = &InstanceId> {
+        self.newcomers.iter().map(|(_, instance)| instance)
     }
 
     /// Where an instance registered twice, the newer Node is the one its kubelet serves.

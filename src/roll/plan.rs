@@ -153,8 +153,10 @@ impl Planner<'_> {
         let fleet = &self.cloud.fleet;
         let skipped =
             fleet.skipped.iter().map(|(group, reason)| SkippedGroup { group: group.clone(), reason: reason.clone() });
-        let excluded = fleet.groups().filter_map(|group| {
-            Some(SkippedGroup { group: group.name.clone(), reason: self.selection.exclusion_of(group)?.clone() })
+        let excluded = fleet.groups().filter(|group| self.selection.excludes(group));
+        let excluded = excluded.map(|group| SkippedGroup {
+            group: group.name.clone(),
+            reason: "its drainAndTerminate is false".to_owned(),
         });
         let mut plan = Plan {
             cluster: self.cluster.clone(),

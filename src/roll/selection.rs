@@ -22,8 +22,10 @@ pub struct Selection {
     pub max_age: Option<Duration>,
     /// Groups whose instances go if launched before this time, or with none, before the roll.
     pub refreshed: BTreeMap<GroupName, Option<Timestamp>>,
-    /// Groups that are never picked, by name or short name, with the setting that says so.
-    pub excluded: BTreeMap<String, String>,
+    /// By short name, the groups whose `drainAndTerminate` is false.
+    pub excluded: BTreeSet<String>,
+    /// Where the cluster's is false, the groups whose own is true.
+    pub only_terminates: Option<BTreeSet<String>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -36,13 +38,14 @@ impl Selection {
         let named = self.instance_groups.contains(&group.short_name) || self.asgs.contains(&group.name);
         let holds_instance = || self.instances.iter().any(|id| group.instances.get(id).is_some());
         (unnamed || named)
-            && self.exclusion_of(group).is_none()
+            && !self.excludes(group)
             && (self.roles.is_empty() || self.roles.contains(&group.role))
             && (self.instances.is_empty() || holds_instance())
     }
 
-    pub fn exclusion_of(&self, group: &Group) -> Option<&String> {
-        self.excluded.get(&*group.name).or_else(|| self.excluded.get(&group.short_name))
+    pub fn excludes(&self, group: &Group) -> bool {
+        self.excluded.contains(&group.short_name)
+            || self.only_terminates.as_ref().is_some_and(|only| !only.contains(&group.short_name))
     }
 
     pub fn picks_instance(&self, id: &InstanceId) -> bool {
@@ -76,7 +79,10 @@ impl Selection {
         if let Some(id) = self.instances.iter().find(|id| picked().all(|group| group.instances.get(id).is_none())) {
             return refuse(format!("instance \"{id}\" is in none of the selected groups; check --instance"));
         }
-        if picked().next().is_none() && fleet.groups().next().is_some() && self.excluded.is_empty() {
+        if picked().next().is_none()
+            && fleet.groups().next().is_some()
+            && !fleet.groups().any(|group| self.excludes(group))
+        {
             let known = list(fleet.groups().map(|group| format!("{} ({})", group.short_name, group.role)));
             return refuse(format!("the selection matches no group; the cluster has: {known}"));
         }
@@ -94,7 +100,8 @@ impl fmt::Display for Selection {
             ("--instance", list(&self.instances)),
             ("--max-age", list(self.max_age.map(spell))),
             ("forceRefresh of", list(self.refreshed.keys())),
-            ("not", list(self.excluded.keys())),
+            ("not", list(&self.excluded)),
+            ("at most", list(self.only_terminates.iter().flatten())),
         ];
         let flags = named
             .iter()

@@ -20,7 +20,7 @@ use self::observer::{Observer, Reading};
 use self::steady::SteadyClock;
 use crate::ports::{AppendError, Clock, Cloud, Cluster, Holder, Journal, Shell};
 use crate::roll::action::{Action, Call};
-use crate::roll::decide::{Stopwatches, Waiting, decide};
+use crate::roll::decide::{Memory, Waiting, decide};
 use crate::roll::event::{Entry, Event};
 use crate::roll::ids::RollId;
 use crate::roll::report::Report;
@@ -31,7 +31,7 @@ use crate::roll::world::{Needs, OwnHost};
 
 const LONGEST_SLEEP: Duration = Duration::from_secs(5);
 /// A burst of watch events makes one tick.
-const SHORTEST_SLEEP: Duration = Duration::from_millis(20);
+const SHORTEST_SLEEP: Duration = Duration::from_millis(100);
 
 pub struct Ports {
     pub cloud: Rc<dyn Cloud>,
@@ -86,7 +86,7 @@ pub struct Runner<'a> {
     clock: Rc<SteadyClock>,
     lease: Option<Rc<Leaseholder>>,
     observer: Observer,
-    stopwatches: Stopwatches,
+    memory: Memory,
     tasks: FuturesUnordered<LocalBoxFuture<'static, Finished>>,
     /// A user's command is not among these: stopping does not wait for it, but kills it.
     calls_in_flight: usize,
@@ -116,7 +116,7 @@ impl<'a> Runner<'a> {
             roll,
             clock,
             lease,
-            stopwatches: Stopwatches::default(),
+            memory: Memory::default(),
             tasks: FuturesUnordered::new(),
             calls_in_flight: 0,
             settled: Vec::new(),
@@ -198,7 +198,7 @@ impl<'a> Runner<'a> {
     fn tick(&mut self, now: Timestamp) -> Result<Timestamp, RunError> {
         if self.clock.has_slept() {
             self.observer.forget(now);
-            self.stopwatches = Stopwatches::default();
+            self.memory = Memory::default();
         }
         let mut events = std::mem::take(&mut self.settled);
         let mut board = self.board.borrow_mut();
@@ -206,7 +206,8 @@ impl<'a> Runner<'a> {
         events.iter().try_for_each(|event| roll.apply(event, now))?;
         let (mut needs, mut wake_at) = (Needs::default(), after(now, LONGEST_SLEEP));
         if roll.status.is_active() {
-            let decision = decide(roll, &self.observer.world(now), &mut self.stopwatches, now)?;
+            let world = self.observer.world(now);
+            let decision = tracing::trace_span!("decide").in_scope(|| decide(roll, &world, &mut self.memory, now))?;
             wake_at =
                 if decision.events.is_empty() { decision.wake_at.map_or(wake_at, |at| at.min(wake_at)) } else { now };
             (needs, *waits) = (decision.needs, decision.waits);

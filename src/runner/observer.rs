@@ -17,7 +17,10 @@ use crate::roll::world::{ApiStatus, CloudView, Inspection, Needs, OwnHost, ReadE
 const CLOUD_FASTEST: Duration = Duration::from_millis(200);
 /// While a change is due, polling slows from the first of these to the second.
 const CLOUD_EXPECTANT: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(8));
-const CLOUD_IDLE: Duration = Duration::from_secs(15);
+const CLOUD_IDLE: Duration = Duration::from_secs(30);
+/// However many updates are in flight, reads are this far apart once the burst is used up.
+const CLOUD_SUSTAINED: Duration = Duration::from_secs(3);
+const CLOUD_BURST: i32 = 100;
 const HEARTBEAT: Duration = Duration::from_secs(3);
 const HEARTBEAT_IN_TROUBLE: Duration = Duration::from_secs(1);
 /// Kubernetes counts as away when the Lease was last renewed this long ago, well before it lapses.
@@ -68,6 +71,8 @@ pub struct Observer {
     clock: Rc<SteadyClock>,
     own_host: OwnHost,
     cloud_poll: Poll,
+    /// When the reads so far will have been paid for, at the sustained rate.
+    cloud_paid_at: Timestamp,
     cloud_view: Option<Timed<CloudView>>,
     cloud_error: Option<ReadError>,
     heartbeat: Poll,
@@ -86,6 +91,7 @@ impl Observer {
             clock,
             own_host,
             cloud_poll: Poll::default(),
+            cloud_paid_at: Timestamp::MIN,
             cloud_view: None,
             cloud_error: None,
             heartbeat: Poll::default(),
@@ -131,8 +137,13 @@ impl Observer {
     pub fn start_reads(&mut self, needs: Needs, last_event: Timestamp, now: Timestamp) -> (Vec<Read>, Timestamp) {
         let (mut reads, mut next) = (Vec::new(), Timestamp::MAX);
         let failures = self.cloud_poll.failures;
-        match self.cloud_poll.start(now, |answered| next_cloud_read(&needs, answered, failures, last_event)) {
+        let affordable = after(self.cloud_paid_at, CLOUD_SUSTAINED * -CLOUD_BURST);
+        match self
+            .cloud_poll
+            .start(now, |answered| next_cloud_read(&needs, answered, failures, last_event).max(affordable))
+        {
             Ok(()) => {
+                self.cloud_paid_at = after(self.cloud_paid_at.max(now), CLOUD_SUSTAINED);
                 let (cloud, scope) = (self.cloud.clone(), needs.scope);
                 reads.push(self.timed(async move { cloud.read(&scope).await }).map(Reading::Cloud).boxed_local());
             }

@@ -6,6 +6,7 @@ use super::world::{Machine, SimGroup, Timer, World};
 use crate::roll::action::{CloudAction, Via};
 use crate::roll::fleet::{Lifecycle, Process};
 use crate::roll::ids::{GroupName, InstanceId};
+use crate::roll::time::{Duration, Timestamp};
 use crate::roll::world::{LaunchFailure, Machine as Power, TargetState};
 
 type Answer<T = ()> = Result<T, &'static str>;
@@ -102,7 +103,7 @@ impl World {
         if !group.suspended.contains(&Process::Launch) {
             for _ in group.launching..desired.saturating_sub(filled).div_ceil(group.spec.weight_of(group.version)) {
                 self.groups[index].launching += 1;
-                self.after(timings.launch, Timer::Launch(index));
+                self.after(timings.launch, Timer::Launch(index, self.now));
             }
         }
         for _ in desired..filled {
@@ -116,7 +117,7 @@ impl World {
         }
     }
 
-    pub fn launch(&mut self, index: usize) {
+    pub fn launch(&mut self, index: usize, wanted_at: Timestamp) {
         let (now, wanted) = (self.now, self.filled(index) < self.groups[index].desired);
         let group = &mut self.groups[index];
         group.launching -= 1;
@@ -129,7 +130,8 @@ impl World {
             group.failure = Some(LaunchFailure { at: now, message });
         } else {
             let (id, runs) = group.warm.pop_front().unwrap_or_else(|| (self.new_instance_id(), version));
-            self.create_machine(index, id, runs);
+            let machine = self.create_machine(index, id, runs);
+            self.machines[machine].wanted_at = wanted_at;
             self.fill_warm_pool(index, version);
         }
         self.reconcile(index);
@@ -168,6 +170,9 @@ impl World {
             node_name: None,
             pods: BTreeSet::new(),
             rank: None,
+            wanted_at: self.now,
+            boot: Duration::ZERO,
+            drain: Duration::ZERO,
         });
         self.after(self.timings(machine).boot, Timer::InService(machine));
         if self.role(machine).has_nodes() && !self.groups[group].bad_versions.contains(&version) {
@@ -197,6 +202,7 @@ impl World {
     pub fn enter_service(&mut self, machine: usize) {
         if self.machines[machine].lifecycle == Some(Lifecycle::Pending) {
             self.machine_mut(machine).lifecycle = Some(Lifecycle::InService);
+            self.note_boot(machine);
             if !self.has_controller(machine) {
                 self.register(machine);
             }

@@ -227,6 +227,9 @@ impl World {
     pub fn start_pod(&mut self, uid: &Uid) {
         if self.has_kubelet(uid) {
             self.change_pod(uid, |pod| pod.ready = pod.stopping.is_none());
+            if let SimPod { machine: Some(machine), workload: None, .. } = self.pods[uid] {
+                self.note_boot(machine);
+            }
         }
     }
 

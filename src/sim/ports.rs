@@ -35,6 +35,8 @@ pub trait Network {
         None
     }
 
+    fn note_cloud_read(&self) {}
+
     fn lag(&self, _service: Service) -> Duration {
         Duration::ZERO
     }
@@ -105,6 +107,7 @@ impl Shell for Sim {
 #[async_trait(?Send)]
 impl Cloud for Sim {
     async fn read(&self, scope: &CloudScope) -> Result<CloudView, ReadError> {
+        self.network.note_cloud_read();
         self.round_trip(Service::Cloud).await?;
         let world = self.world();
         Ok(world.read_cloud(scope, self.network.listings(), || after(world.now, -self.network.lag(Service::Cloud))))

@@ -9,7 +9,7 @@ use super::blueprint::{Blueprint, GroupSpec, Member, Timings, Workload};
 use super::ports::{Network, Sim};
 use super::world::{Effect, World};
 use crate::ports::EffectError;
-use crate::roll::action::Eviction;
+use crate::roll::action::{CloudAction, Eviction};
 use crate::roll::cluster::ClusterView;
 use crate::roll::estimate::Pace;
 use crate::roll::fleet::Group;
@@ -35,6 +35,7 @@ pub struct Original<'a> {
 /// A perfect network that counts.
 #[derive(Default)]
 pub struct Meter {
+    pub cloud_reads: Cell<u64>,
     pub evictions: Cell<u64>,
     pub peak_extra: Cell<u64>,
 }
@@ -46,10 +47,16 @@ impl Network for Meter {
         let reply = world.apply(&effect)?;
         match effect {
             Effect::Evict(_) => self.evictions.update(|count| count + u64::from(reply == Eviction::Accepted)),
-            Effect::Cloud(_) => self.peak_extra.update(|peak| peak.max(world.extra_instances())),
-            Effect::AddMarks(..) | Effect::RemoveMarks(..) => {}
+            Effect::Cloud(CloudAction::EnterStandby { .. } | CloudAction::RaiseDesired { .. }) => {
+                self.peak_extra.update(|peak| peak.max(world.extra_instances()))
+            }
+            _ => {}
         }
         Ok(reply)
+    }
+
+    fn note_cloud_read(&self) {
+        self.cloud_reads.update(|count| count + 1);
     }
 }
 

@@ -85,6 +85,11 @@ pub struct Machine {
     pub node_name: Option<NodeName>,
     pub pods: BTreeSet<Uid>,
     pub rank: Option<Rank>,
+    /// When its group found that it needed it.
+    pub wanted_at: Timestamp,
+    /// How long it then took to get healthy, and how long its slowest evicted pod took to stop.
+    pub boot: Duration,
+    pub drain: Duration,
 }
 
 pub struct SimPod {
@@ -95,7 +100,7 @@ pub struct SimPod {
 
 #[derive(Clone, Debug)]
 pub enum Timer {
-    Launch(usize),
+    Launch(usize, Timestamp),
     Rebalance(usize),
     InService(usize),
     TargetHealthy(usize),
@@ -222,7 +227,7 @@ impl World {
 
     fn fire(&mut self, timer: Timer) {
         match timer {
-            Timer::Launch(group) => self.launch(group),
+            Timer::Launch(group, wanted_at) => self.launch(group, wanted_at),
             Timer::Rebalance(group) => self.rebalance(group),
             Timer::InService(machine) => self.enter_service(machine),
             Timer::TargetHealthy(machine) => {
@@ -245,9 +250,19 @@ impl World {
 
     /// Sets a timer for about `seconds` from now.
     pub fn after(&mut self, seconds: f64, timer: Timer) {
-        let millis = seconds * (750.0 + 500.0 * self.rng.f64());
-        let key = (after(self.now, Duration::from_millis(millis as i64)), self.next_serial());
+        let span = Duration::from_millis((seconds * (750.0 + 500.0 * self.rng.f64())) as i64);
+        if let Timer::PodStopped(uid) = &timer
+            && let Some(machine) = self.pods.get(uid).and_then(|pod| pod.machine)
+        {
+            self.machines[machine].drain = self.machines[machine].drain.max(span);
+        }
+        let key = (after(self.now, span), self.next_serial());
         self.timers.insert(key, timer);
+    }
+
+    /// Notes a step on a machine's way to health.
+    pub fn note_boot(&mut self, machine: usize) {
+        self.machines[machine].boot = self.now.duration_since(self.machines[machine].wanted_at);
     }
 
     pub fn next_serial(&mut self) -> u64 {

@@ -37,6 +37,8 @@ def test_an_image_that_changes_behind_an_ssm_parameter_is_drift(bed):
     bed.roll().expect(0)
     checks.assert_rolled(bed, before, workers)
     assert bed.plan()["updates"] == []
+    template.parameter = "not an image"
+    assert "SSM parameter" in bed.roll().expect(4).stderr
 
 
 def test_max_age_replaces_only_what_is_older(bed):

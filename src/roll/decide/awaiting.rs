@@ -2,7 +2,7 @@
 
 use super::context::Context;
 use super::step::{Flow, Step};
-use super::{commands, growth, replacement};
+use super::{commands, replacement};
 use crate::roll::event::{Ending, State};
 use crate::roll::fleet::Lifecycle;
 use crate::roll::hooks::Hook;
@@ -12,9 +12,6 @@ use crate::roll::trouble::WaitKind;
 
 pub fn step(context: &Context<'_, '_>, update: &Update) -> Flow {
     let group = context.group(&update.group)?;
-    if update.grows() {
-        growth::decrement_is_accounted_for(context, group, &update.instance)?;
-    }
     commands::hook(context, update, Hook::AfterTerminate)?;
     let interval = context.roll.rules(&group.name).interval(group.role);
     if !context.has_come(after(update.since, interval)) {
@@ -23,7 +20,7 @@ pub fn step(context: &Context<'_, '_>, update: &Update) -> Flow {
     match replacement::track(context, group, update)? {
         Some(new) if new.lifecycle == Lifecycle::InService => Ok(Step::transition(update, State::Validating)),
         Some(new) => {
-            context.expect_cloud_change();
+            context.expect_cloud_change_unless_booting(group.role, Some(&new.id));
             replacement::await_health(context, group, format!("its replacement {} to be InService", new.id))
         }
         None => {

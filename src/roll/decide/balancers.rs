@@ -7,7 +7,7 @@ use super::group_marks;
 use super::step::{Flow, Step};
 use super::stopwatch::Condition;
 use crate::roll::action::{Action, Call, CloudAction, ClusterAction};
-use crate::roll::cluster::Host;
+use crate::roll::cluster::{Host, Pod};
 use crate::roll::describe::list;
 use crate::roll::event::State;
 use crate::roll::fleet::{Balancer, Group, Instance, Lifecycle, Process, Role};
@@ -102,12 +102,15 @@ pub fn leave(
     if let Some(node) = host.map(|host| host.node.reference()).filter(|_| !controlled.is_empty()) {
         let marks = BTreeSet::from([Mark::BalancerExclusion]);
         // The label takes a node out of all of them, or of none.
-        match controlled.iter().find(|balancer| is_last(context, detail, balancer, instance)) {
-            _ if ledger.has_marked(id, &node, &marks) => leaving.extend(controlled),
-            Some(balancer) if !ledger.may_have_marked(id, Mark::BalancerExclusion) => {
-                serves_until_drained(context, instance, balancer)?
+        if ledger.has_marked(id, &node, &marks) {
+            leaving.extend(controlled);
+        } else {
+            let last = controlled.iter().find(|balancer| is_last(context, detail, balancer, instance));
+            let last = last.filter(|_| !ledger.may_have_marked(id, Mark::BalancerExclusion));
+            last.map_or(Ok(()), |balancer| serves_until_drained(context, instance, balancer))?;
+            if last.is_none() || !host.is_some_and(|host| host.pods().any(Pod::blocks_drain)) {
+                return Ok(Some(ClusterAction::Mark { instance: id.clone(), node, marks }.into()));
             }
-            _ => return Ok(Some(ClusterAction::Mark { instance: id.clone(), node, marks }.into())),
         }
     }
     if leaving.is_empty() {

@@ -16,7 +16,10 @@ fn none_of(context: &Context<'_, '_>, problems: &[String]) -> Flow<()> {
     if problems.is_empty() {
         return Ok(());
     }
-    context.expect_cloud_change();
+    // The watch reports the rest.
+    if context.cloud_examiner().is_ok_and(|examiner| !examiner.problems(&[]).is_empty()) {
+        context.expect_cloud_change();
+    }
     Err(Step::wait_longer(
         WaitKind::Validation,
         format!("the cluster to validate: {}", list(problems)),
@@ -103,9 +106,11 @@ fn has_room(context: &Context<'_, '_>, examiner: &Examiner<'_>, group: &Group, i
             .or_else(|| missing_label(roll, examiner, group, &other.id))
     });
     let Some(short) = short else { return Ok(()) };
-    context.expect_cloud_change();
     let queued = roll.updates.get(&instance.id).is_some_and(|update| update.state == State::Pending);
     let others_progress = roll.in_flight(&group.name).any(|other| other.state > State::Pending);
+    if !(queued && others_progress) {
+        context.expect_cloud_change();
+    }
     let kind = if queued && others_progress { WaitKind::Turn } else { WaitKind::Capacity };
     Err(Step::wait(kind, format!("room in the budget: {short}")))
 }

@@ -2,8 +2,9 @@
 
 use std::cell::RefCell;
 
+use super::Memory;
 use super::step::{Flow, Step};
-use super::stopwatch::{Condition, Stopwatches};
+use super::stopwatch::Condition;
 use crate::roll::fleet::{Group, Instance, Role};
 use crate::roll::health::{Examiner, Sight};
 use crate::roll::ids::{GroupName, InstanceId};
@@ -19,7 +20,7 @@ const USABLE: Duration = Duration::from_secs(45);
 
 /// What steps write to while they only read the roll.
 pub struct Scratch<'a> {
-    pub stopwatches: &'a mut Stopwatches,
+    pub memory: &'a mut Memory,
     pub needs: Needs,
     pub wake_at: Option<Timestamp>,
 }
@@ -67,7 +68,6 @@ impl<'a> Context<'a, '_> {
 
     pub fn machine(&self, instance: &InstanceId) -> Flow<Machine> {
         self.scratch.borrow_mut().needs.scope.machines.insert(instance.clone());
-        self.expect_cloud_change();
         self.cloud()?.value.machines.get(instance).copied().ok_or_else(|| self.await_cloud_read(self.now))
     }
 
@@ -82,6 +82,31 @@ impl<'a> Context<'a, '_> {
 
     pub fn expect_cloud_change(&self) {
         self.scratch.borrow_mut().needs.expects_cloud_change = true;
+    }
+
+    /// For a change in AWS that matters only once the instance has a Ready node, which the watch will show.
+    pub fn expect_cloud_change_unless_booting(&self, role: Role, instance: Option<&InstanceId>) {
+        let Some(sight) = self.examiner().ok().and_then(|examiner| examiner.sight).filter(|_| role.has_nodes()) else {
+            return self.expect_cloud_change();
+        };
+        match instance {
+            Some(instance) if sight.host(instance).is_some_and(|host| host.node.ready) => self.expect_cloud_change(),
+            Some(_) => {}
+            None => {
+                let Some(cloud) = self.world.cloud else { return };
+                let is_stranger =
+                    |id: &&InstanceId| cloud.value.fleet.groups().all(|group| group.instances.get(id).is_none());
+                let joined = sight
+                    .cache
+                    .newcomers()
+                    .filter(is_stranger)
+                    .map(|id| self.first_seen(Condition::Joined(id.clone())));
+                // A node of no group, such as Karpenter's, stays a stranger.
+                if joined.max().is_some_and(|at| cloud.asked < after(at, READ_LAG)) {
+                    self.expect_cloud_change();
+                }
+            }
+        }
     }
 
     fn await_cloud_read(&self, at: Timestamp) -> Step {
@@ -115,11 +140,11 @@ impl<'a> Context<'a, '_> {
     }
 
     pub fn since(&self, condition: Condition) -> Timestamp {
-        self.scratch.borrow_mut().stopwatches.since(condition, self.now)
+        self.scratch.borrow_mut().memory.stopwatches.since(condition, self.now)
     }
 
     pub fn first_seen(&self, condition: Condition) -> Timestamp {
-        self.scratch.borrow_mut().stopwatches.first_seen(condition, self.now)
+        self.scratch.borrow_mut().memory.stopwatches.first_seen(condition, self.now)
     }
 
     /// Whether the condition, which holds now, has held for `span`.
@@ -177,7 +202,14 @@ impl<'a> Context<'a, '_> {
             .with_role(Role::ControlPlane)
             .filter(|_| focus.control_plane)
             .flat_map(|group| group.instances.live());
-        let wanted = members.map(|member| &member.id).chain(focus.partner).chain([focus.instance]);
+        // Proving that an instance has no Node takes a list of all nodes, so that is not asked in vain.
+        let may_have_node = |id: &&InstanceId| {
+            let update = self.roll.updates.get(id).or_else(|| self.roll.open_claim(id));
+            let role = update.and_then(|update| self.roll.groups.get(&update.group)).map(|run| run.role);
+            role.is_none_or(Role::has_nodes) && !self.roll.updates.get(id).is_some_and(|update| update.gone)
+        };
+        let wanted =
+            members.map(|member| &member.id).chain(focus.partner).chain([focus.instance]).filter(may_have_node);
         let scope: InspectionScope =
             wanted.map(|id| (id.clone(), sight.cache.host(id).map(|host| host.node.name.clone()))).collect();
         let read_again = |reason: Step| {

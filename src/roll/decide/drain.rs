@@ -1,6 +1,6 @@
 //! Which pods to ask to leave a cordoned node, and what holds the rest.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::context::Context;
 use super::step::{Flow, Step};
@@ -8,6 +8,7 @@ use super::stopwatch::Condition;
 use crate::roll::action::{Call, Eviction};
 use crate::roll::cluster::{DisruptionBudget, Host, Pod, PodRef};
 use crate::roll::describe::list;
+use crate::roll::event::State;
 use crate::roll::health::Examiner;
 use crate::roll::ids::InstanceId;
 use crate::roll::time::{Duration, after};
@@ -28,7 +29,8 @@ pub fn pods_to_evict(
     let ledger = &context.roll.ledger;
     let last_round = ledger.attempt(&Call::Evict(instance.clone())).map(|attempt| attempt.at);
     let rested = |span| last_round.is_none_or(|at| context.has_come(after(at, span)));
-    let mut budgets = BTreeMap::<&String, DisruptionBudget>::new();
+    let mut budgets = BTreeMap::<&String, (i32, i32)>::new();
+    let mut queued = BTreeSet::new();
     let (mut due, mut blocked, mut protected, mut stopping) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
 
     for pod in host.pods().filter(|pod| pod.blocks_drain() && !is_abandoned(context, host, pod)) {
@@ -42,13 +44,17 @@ pub fn pods_to_evict(
             Some(Eviction::Retry { cause }) => blocked.push(format!("pod {} ({cause})", pod.id)),
             Some(Eviction::Blocked { budget, cause }) => {
                 let known = budget.as_ref().and_then(|name| Some((name, *examiner.sight?.cache.budgets.get(name)?)));
-                let has_room = known.is_some_and(|(name, status)| {
-                    let left = &mut budgets.entry(name).or_insert(status).allowed;
+                let (has_room, is_behind) = known.map_or((false, false), |(name, status)| {
+                    let (left, ahead) = budgets
+                        .entry(name)
+                        .or_insert_with(|| (status.allowed, pods_ahead(context, examiner, instance, name)));
                     *left = left.saturating_sub(1);
-                    *left >= 0
+                    (*left >= *ahead, *ahead > 0)
                 });
-                if rested(REGARDLESS) || (has_room && rested(SOON)) {
+                if (rested(REGARDLESS) && !is_behind) || (has_room && rested(SOON)) {
                     due.push(pod.id.clone());
+                } else if is_behind {
+                    queued.extend(budget);
                 } else {
                     blocked.push(obstacle(pod, known, cause));
                 }
@@ -63,10 +69,33 @@ pub fn pods_to_evict(
         format!("pods with karpenter.sh/do-not-disrupt to finish: {}", list(protected))
     } else if !stopping.is_empty() {
         format!("pods to stop: {}", list(stopping))
+    } else if !queued.is_empty() {
+        return Err(Step::wait(
+            WaitKind::Turn,
+            format!("an earlier drain to finish with PodDisruptionBudget {}", list(queued)),
+        ));
     } else {
         return volumes_are_detached(examiner, host).map(|()| due);
     };
     Err(Step::wait(WaitKind::Drain, reason))
+}
+
+/// The pods of earlier drains that wait for the budget. Drains that shared it would all end late,
+/// and so free their slots late.
+fn pods_ahead(context: &Context<'_, '_>, examiner: &Examiner<'_>, instance: &InstanceId, budget: &str) -> i32 {
+    let roll = context.roll;
+    let place = |id: &InstanceId| {
+        let update =
+            roll.updates.get(id).filter(|update| update.state == State::Terminating && !update.drain_forced)?;
+        Some((update.since, id.clone()))
+    };
+    let Some(own) = place(instance) else { return 0 };
+    let earlier = roll.ledger.evictions.iter().filter(|(id, _)| place(id).is_some_and(|place| place < own));
+    let waiting = earlier.flat_map(|(id, answers)| {
+        let is_blocked = |pod: &&Pod| matches!(answers.get(&pod.id.uid), Some(Eviction::Blocked { budget: Some(name), .. }) if name == budget);
+        examiner.sight.and_then(|sight| sight.cache.host(id)).into_iter().flat_map(|host| host.pods()).filter(|pod| pod.stopping.is_none()).filter(is_blocked)
+    });
+    waiting.count().try_into().unwrap_or(i32::MAX)
 }
 
 /// A volume that is still mounted when its instance stops keeps its pod down for minutes. A node

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::context::{Context, Scratch};
 use super::step::{Flow, Step, Wait};
-use super::stopwatch::{Condition, Stopwatches};
-use super::{Decision, Waiting};
+use super::stopwatch::Condition;
+use super::{Decision, Memory, Waiting};
 use crate::roll::event::Event;
 use crate::roll::state::{IllegalEvent, Roll, Status};
 use crate::roll::time::{Duration, READ_LAG, Timestamp, after, spell};
@@ -33,15 +33,23 @@ pub struct Driver<'a> {
 }
 
 impl<'a> Driver<'a> {
-    pub fn new(roll: &'a mut Roll, world: &'a World<'a>, stopwatches: &'a mut Stopwatches, now: Timestamp) -> Self {
-        stopwatches.begin_tick(now);
-        stopwatches.since(Condition::Deciding, now);
-        let scratch = RefCell::new(Scratch { stopwatches, needs: Needs::default(), wake_at: None });
+    pub fn new(roll: &'a mut Roll, world: &'a World<'a>, memory: &'a mut Memory, now: Timestamp) -> Self {
+        memory.stopwatches.begin_tick(now);
+        memory.stopwatches.since(Condition::Deciding, now);
+        let scratch = RefCell::new(Scratch { memory, needs: Needs::default(), wake_at: None });
         Self { roll, world, now, scratch, events: Vec::new(), waits: BTreeMap::new(), waited: BTreeSet::new() }
     }
 
     pub fn roll(&self) -> &Roll {
         self.roll
+    }
+
+    pub fn recall(&mut self) -> (&Roll, &mut Memory) {
+        (self.roll, self.scratch.get_mut().memory)
+    }
+
+    pub fn recorded(&self) -> usize {
+        self.events.len()
     }
 
     pub fn context(&self) -> Context<'_, 'a> {

@@ -77,6 +77,9 @@ pub fn awaits_canary_approval(roll: &Roll, name: &GroupName) -> bool {
 
 /// Checked before an update begins, so that a roll with nothing left to do never holds.
 pub fn pass_checkpoints(roll: &Roll) -> Flow<()> {
+    if roll.strategy.pause_after.is_empty() {
+        return Ok(());
+    }
     let wanted = |point| roll.strategy.pause_after.contains(&point);
     let mut checkpoints = BTreeSet::new();
     for (name, run) in roll.groups.iter().filter(|(_, run)| run.touched) {

@@ -5,7 +5,7 @@ use super::growth;
 use super::step::{Flow, Step};
 use super::tidy::is_live;
 use crate::roll::action::{Call, CloudAction};
-use crate::roll::event::{Event, State};
+use crate::roll::event::State;
 use crate::roll::fleet::{Group, Process, RaisedMax};
 use crate::roll::ids::{GroupName, InstanceId};
 use crate::roll::state::{Roll, Status, Update};
@@ -41,7 +41,7 @@ pub fn suspend(context: &Context<'_, '_>, group: &Group, process: Process) -> Fl
 }
 
 /// Opens once the group's maximum size allows a desired capacity of `wanted`.
-pub fn make_room(context: &Context<'_, '_>, group: &Group, wanted: u32) -> Flow<()> {
+pub fn make_room(context: &Context<'_, '_>, group: &Group, for_whom: &InstanceId, wanted: u32) -> Flow<()> {
     let (ledger, call) = (&context.roll.ledger, Call::Max(group.name.clone()));
     let raised = ledger.groups.get(&group.name).and_then(|marks| marks.raised_max);
     let acknowledged = ledger.succeeded(&call) && raised.is_some_and(|raised| raised.to >= wanted);
@@ -50,13 +50,28 @@ pub fn make_room(context: &Context<'_, '_>, group: &Group, wanted: u32) -> Flow<
     }
     let max = RaisedMax { from: raised.map_or(group.max, |raised| raised.from), to: wanted };
     let tagged = context.is_in_doubt(&call)? && group.marks.raised_max == Some(max);
-    sizes_are_current(context, &group.name)?;
+    sizes_are_current(context, &group.name, Some(for_whom))?;
     Err(context.send(CloudAction::RaiseMax { group: group.name.clone(), max, tagged })?)
 }
 
-/// Opens on a read that shows every change of size that the roll has made.
-pub fn sizes_are_current(context: &Context<'_, '_>, group: &GroupName) -> Flow<()> {
-    let ledger = &context.roll.ledger;
+/// Opens on a read that shows every change of size that the roll has made. Only `own` may be in doubt.
+pub fn sizes_are_current(context: &Context<'_, '_>, group: &GroupName, own: Option<&InstanceId>) -> Flow<()> {
+    let (roll, ledger) = (context.roll, &context.roll.ledger);
+    let is_in_doubt = |update: &Update| {
+        let (id, surplus) = (&update.instance, update.replacement.as_ref());
+        let mut calls = [Call::RaiseDesired, Call::LowerDesired, Call::Terminate]
+            .map(|call| call(id.clone()))
+            .into_iter()
+            .chain(surplus.cloned().map(Call::Terminate));
+        own != Some(id)
+            && (own.is_none() || own != surplus)
+            && !roll.given_up.contains_key(&Subject::Update(id.clone()))
+            && calls.any(|call| ledger.is_doubtful_resize(&call))
+    };
+    // Another change now would make that one impossible to judge.
+    if roll.in_flight(group).any(is_in_doubt) {
+        return Err(Step::wait(WaitKind::Turn, "the outcome of another change of the group's size"));
+    }
     if ledger.is_resizing(group) {
         return Err(Step::wait(WaitKind::Call, "another change of the group's size"));
     }
@@ -140,7 +155,7 @@ fn restore_max(context: &Context<'_, '_>, group: &Group, raised: RaisedMax) -> F
     if context.is_in_doubt(&call)? && asked && group.marks.raised_max.is_none() {
         context.note_effect(call)?;
     }
-    sizes_are_current(context, &group.name)?;
+    sizes_are_current(context, &group.name, None)?;
     let restore = |to| context.send(CloudAction::RestoreMax { group: name.clone(), to });
     if group.max != raised.to {
         return restore(None);
@@ -152,5 +167,6 @@ fn restore_max(context: &Context<'_, '_>, group: &Group, raised: RaisedMax) -> F
         "group {name}: its maximum size stays at {} instead of {}, because it has grown",
         raised.to, raised.from
     );
-    if context.roll.left_behind.contains(&what) { restore(None) } else { Ok(Step::record(Event::LeftBehind { what })) }
+    growth::note_once(context.roll, what)?;
+    restore(None)
 }

@@ -6,11 +6,12 @@ use super::presence::{Presence, presence};
 use super::step::{Flow, Step};
 use super::stopwatch::Condition;
 use super::withdraw::withdraw;
-use crate::roll::action::{Call, CloudAction, Outcome, Via};
+use crate::roll::action::{Action, Call, CloudAction, Via};
 use crate::roll::event::{Event, State, Withdrawal};
 use crate::roll::fleet::{Group, Instance};
 use crate::roll::ids::InstanceId;
-use crate::roll::state::{Roll, Update};
+use crate::roll::state::{Attempt, Roll, Update};
+use crate::roll::strategy::SurgeBy;
 use crate::roll::time::{READ_LAG, after};
 
 pub fn raise(context: &Context<'_, '_>, group: &Group, instance: &Instance) -> Flow {
@@ -18,8 +19,8 @@ pub fn raise(context: &Context<'_, '_>, group: &Group, instance: &Instance) -> F
     learn_outcome(context, group, &instance.id)?;
     context.is_settled(&Call::ForgetGrowth(instance.id.clone()))?;
     let to = group.desired.saturating_add(instance.weight);
-    group_marks::make_room(context, group, to)?;
-    sizes_are_current(context, &group.name)?;
+    group_marks::make_room(context, group, &instance.id, to)?;
+    sizes_are_current(context, &group.name, Some(&instance.id))?;
     context.send(CloudAction::RaiseDesired { group: group.name.clone(), instance: instance.id.clone(), to })
 }
 
@@ -100,29 +101,38 @@ pub fn still_stands(context: &Context<'_, '_>, update: &Update) -> Flow<()> {
     Ok(())
 }
 
-/// For a terminated instance. Without a reply it may have died of something else, and with no decrement.
-pub fn doubted_decrement(context: &Context<'_, '_>, group: &Group, id: &InstanceId) -> Flow<Option<String>> {
-    let call = Call::Terminate(id.clone());
-    let is_inferred =
-        context.roll.ledger.attempt(&call).is_some_and(|attempt| attempt.outcome == Some(Outcome::Observed));
-    let lowers_from = |least: u32| {
-        context.last_tried(&call, |action| {
-            matches!(action, CloudAction::Terminate { via: Via::GroupWithDecrement { from }, .. } if *from <= least)
-        })
-    };
-    if !is_inferred || !lowers_from(u32::MAX) {
-        return Ok(None);
+/// For an instance that a read shows going. Without a reply it may have died of something else, and
+/// with no decrement.
+pub fn note_termination(context: &Context<'_, '_>, group: &Group, id: &InstanceId) -> Flow<()> {
+    let (roll, call) = (context.roll, Call::Terminate(id.clone()));
+    if let Some(Attempt {
+        action: Action::Cloud(CloudAction::Terminate { via: Via::GroupWithDecrement { from }, .. }),
+        in_doubt: true,
+        ..
+    }) = roll.ledger.attempt(&call)
+    {
+        context.cloud_shows_call(&call)?;
+        if group.desired >= *from {
+            note_once(
+                roll,
+                format!("group {}: its desired capacity may be too high, since {id} went without a reply", group.name),
+            )?;
+        }
     }
-    sizes_are_current(context, &group.name)?;
-    Ok(lowers_from(group.desired).then(|| {
-        format!("group {}: its desired capacity may be one too high, since {id} went without a reply", group.name)
-    }))
+    context.note_effect(call)
 }
 
-/// Opens once a decrement that was never acknowledged is seen, or the doubt is on record.
-pub fn decrement_is_accounted_for(context: &Context<'_, '_>, group: &Group, id: &InstanceId) -> Flow<()> {
-    match doubted_decrement(context, group, id)? {
-        Some(what) if !context.roll.left_behind.contains(&what) => Err(Step::record(Event::LeftBehind { what })),
-        _ => Ok(()),
-    }
+pub fn note_once(roll: &Roll, what: String) -> Flow<()> {
+    if roll.left_behind.contains(&what) { Ok(()) } else { Err(Step::record(Event::LeftBehind { what })) }
+}
+
+/// An autoscaler may take the room that was made for a growth. More would let it pass its owner's limit again.
+pub fn may_grow(context: &Context<'_, '_>, group: &Group) -> bool {
+    let raised = context.roll.ledger.groups.get(&group.name).and_then(|marks| marks.raised_max);
+    let growing = context.roll.in_flight(&group.name).filter(|update| update.grows());
+    let room: u32 = growing
+        .map(|update| group.instances.get(&update.instance).map_or(1, |old| old.weight))
+        .fold(0, u32::saturating_add);
+    context.roll.rules(&group.name).surge_by == SurgeBy::Grow
+        && raised.is_none_or(|raised| group.desired <= raised.from.saturating_add(room))
 }

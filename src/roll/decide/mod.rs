@@ -1,6 +1,6 @@
 //! The decider: from a roll's state and what has been read, the events that happen next.
 //!
-//! Nothing is remembered between ticks but stopwatches, so a step that a crash lost is derived
+//! Nothing that is remembered between ticks is needed, so a step that a crash lost is derived
 //! again. Each event is folded in as it is decided, so later steps of a tick see earlier ones.
 
 mod awaiting;
@@ -18,6 +18,7 @@ mod pending;
 mod presence;
 mod replacement;
 mod retire;
+mod rota;
 mod schedule;
 mod step;
 mod stopwatch;
@@ -33,8 +34,10 @@ mod zones;
 use std::collections::BTreeMap;
 
 use self::driver::Driver;
-pub use self::stopwatch::Stopwatches;
+use self::rota::Rota;
+use self::stopwatch::Stopwatches;
 use super::event::Event;
+use super::fleet::Role;
 use super::state::{IllegalEvent, Roll};
 use super::time::Timestamp;
 use super::trouble::Subject;
@@ -57,14 +60,24 @@ pub struct Waiting {
     pub deadline: Option<Timestamp>,
 }
 
+/// What one process has seen. Forgetting it only costs time.
+#[derive(Debug, Default)]
+pub struct Memory {
+    stopwatches: Stopwatches,
+    surveys: Rota,
+    sweeps: Rota,
+    /// The role being rolled at the last tick, and whether its nodes were being tainted.
+    phase: (Option<Role>, bool),
+}
+
 /// Folds the events it returns into `roll`.
 pub fn decide(
     roll: &mut Roll,
     world: &World<'_>,
-    stopwatches: &mut Stopwatches,
+    memory: &mut Memory,
     now: Timestamp,
 ) -> Result<Decision, IllegalEvent> {
-    let mut driver = Driver::new(roll, world, stopwatches, now);
+    let mut driver = Driver::new(roll, world, memory, now);
     schedule::tick(&mut driver)?;
     driver.finish()
 }

@@ -149,7 +149,7 @@ fn choose_method(context: &Context<'_, '_>, group: &Group, instance: &Instance) 
         let room = if proven { using(Method::Unavailable) < budget.window() } else { disrupted == 0 };
         return if room { Ok(Method::Unavailable) } else { turn("its turn") };
     }
-    let surge = if roll.rules(name).surge_by == SurgeBy::Grow { Method::Grow } else { Method::Surge };
+    let surge = if growth::may_grow(context, group) { Method::Grow } else { Method::Surge };
     // Standby costs no capacity, unless it takes the instance out of a load balancer.
     let canary_goes_alone = (!proven && (budget.surge == 0 || (surge == Method::Surge && !group.balancers.is_empty())))
         || awaits_canary_approval(roll, name);
@@ -157,6 +157,10 @@ fn choose_method(context: &Context<'_, '_>, group: &Group, instance: &Instance) 
         return turn("the canary");
     }
     if surge_is_free {
+        if surge == Method::Surge && roll.rules(name).surge_by == SurgeBy::Grow {
+            // The read may be from before the last decrement.
+            group_marks::sizes_are_current(context, name, None)?;
+        }
         Ok(surge)
     } else if (proven || budget.surge == 0)
         && using(Method::TerminateFirst) < budget.unavailable
@@ -169,12 +173,7 @@ fn choose_method(context: &Context<'_, '_>, group: &Group, instance: &Instance) 
 }
 
 fn holds_surge(roll: &Roll, update: &Update) -> bool {
-    let terminated =
-        update.state > State::Terminating || roll.ledger.succeeded(&Call::Terminate(update.instance.clone()));
-    let keeps_it = || {
-        roll.groups.get(&update.group).is_some_and(|run| roll.strategy.keeps_slots(roll.rules(&update.group), run.role))
-    };
-    update.replaces_first() && (!terminated || keeps_it())
+    update.replaces_first() && !roll.is_winding_down(update)
 }
 
 /// For an instance that does not count as capacity. While it may still run pods well, as when it is

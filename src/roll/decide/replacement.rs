@@ -111,7 +111,7 @@ fn fills_no_more(roll: &Roll, id: &InstanceId) -> bool {
 }
 
 fn await_launch(context: &Context<'_, '_>, group: &Group, update: &Update) -> Flow {
-    context.expect_cloud_change();
+    context.expect_cloud_change_unless_booting(group.role, None);
     let mut reason = format!("group {} to launch a replacement", group.name);
     // Scaling activities cost a call, so they are read only once the launch is late.
     let late = (context.roll.strategy.validation_timeout / 4).min(Duration::from_secs(30));
@@ -144,7 +144,7 @@ pub fn is_healthy(
     };
     let daemons = update.start.iter().flat_map(|start| &start.baseline.daemons).map(String::as_str);
     if new.lifecycle != Lifecycle::InService {
-        context.expect_cloud_change();
+        context.expect_cloud_change_unless_booting(group.role, Some(&new.id));
     }
     if let Some(why) = examiner
         .unavailability(group.role, new)

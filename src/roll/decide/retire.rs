@@ -74,7 +74,7 @@ impl Retirement<'_> {
         context.is_settled(&Call::Evict(instance.clone()))?;
         self.update.map_or(Ok(()), |update| after_the_drain(context, update))?;
         if matches!(self.via, Via::GroupWithDecrement { .. }) {
-            group_marks::sizes_are_current(context, &self.group.name)?;
+            group_marks::sizes_are_current(context, &self.group.name, Some(&instance))?;
         }
         Ok(CloudAction::Terminate { group: self.group.name.clone(), instance, via: self.via }.into())
     }

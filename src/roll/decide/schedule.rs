@@ -24,26 +24,56 @@ pub fn tick(driver: &mut Driver<'_>) -> Ran {
 }
 
 fn advance(driver: &mut Driver<'_>) -> Ran {
-    let mut in_doubt = BTreeSet::new();
-    for name in group_names(driver.roll()) {
-        if !driver.run(&Subject::Group(name.clone()), |context| survey::group(context, &name))? {
-            in_doubt.insert(name);
+    let expected = current_role(driver.roll());
+    let mut at_work = lanes(&driver.context(), expected);
+    at_work.iter().flatten().for_each(|name| disturb(driver, name));
+    enter_phase(driver, expected);
+    let mut trusted = BTreeSet::new();
+    let (roll, memory) = driver.recall();
+    for name in memory.surveys.due(roll) {
+        let recorded = driver.recorded();
+        if driver.run(&Subject::Group(name.clone()), |context| survey::group(context, &name))? {
+            driver.recall().1.surveys.settle(&name);
+            trusted.insert(name.clone());
+        }
+        if driver.recorded() > recorded {
+            driver.recall().1.sweeps.disturb(&name);
+            at_work.clear();
         }
     }
     let role = current_role(driver.roll());
+    if at_work.is_empty() {
+        at_work = lanes(&driver.context(), role);
+    }
     let tidy = tidy::sweep(driver, role)?;
     if let Some(role) = role {
         if tidy {
             driver.run(&Subject::Roll, |context| skipped_nodes(context, role))?;
         }
-        let lanes = lanes(&driver.context(), role);
-        for lane in lanes.iter().filter(|lane| lane.iter().all(|name| !in_doubt.contains(name))) {
+        for lane in at_work.iter().filter(|lane| lane.iter().all(|name| trusted.contains(name))) {
+            lane.iter().for_each(|name| disturb(driver, name));
             advance_lane(driver, lane, role)?;
         }
-    } else if tidy && in_doubt.is_empty() {
+    } else if tidy && trusted.len() == driver.roll().groups.len() {
         driver.run(&Subject::Roll, |context| last_look(context).map(|()| Step::record(Event::Completed)))?;
     }
     Ok(())
+}
+
+fn disturb(driver: &mut Driver<'_>, name: &GroupName) {
+    let memory = driver.recall().1;
+    memory.surveys.disturb(name);
+    memory.sweeps.disturb(name);
+}
+
+/// Every group gets a look when a role begins and when the roll is to end.
+fn enter_phase(driver: &mut Driver<'_>, role: Option<Role>) {
+    let (roll, memory) = driver.recall();
+    let phase = (role, tidy::steering(roll, role).is_some());
+    if std::mem::replace(&mut memory.phase, phase) != phase || role.is_none() {
+        memory.surveys.disturb_all();
+        memory.sweeps.disturb_all();
+    }
 }
 
 fn abort(driver: &mut Driver<'_>) -> Ran {
@@ -72,14 +102,10 @@ fn last_look(context: &Context<'_, '_>) -> Flow<()> {
     context.fresh_cloud()
 }
 
-fn group_names(roll: &Roll) -> Vec<GroupName> {
-    roll.groups.keys().cloned().collect()
-}
-
 /// The first role with work left. One that a moved target reopens lets updates in flight finish.
 fn current_role(roll: &Roll) -> Option<Role> {
-    let busy = roll.groups.iter().filter(|(name, _)| roll.in_flight(name).next().is_some());
-    busy.map(|(_, run)| run.role).min().or_else(|| first_unfinished_role(roll))
+    let busy = roll.groups.values().filter(|run| !run.begun.is_empty());
+    busy.map(|run| run.role).min().or_else(|| first_unfinished_role(roll))
 }
 
 fn first_unfinished_role(roll: &Roll) -> Option<Role> {
@@ -87,21 +113,30 @@ fn first_unfinished_role(roll: &Roll) -> Option<Role> {
 }
 
 /// The sets of groups that share a window: all of a serial role together, else one group each.
-fn lanes(context: &Context<'_, '_>, role: Role) -> Vec<Vec<GroupName>> {
-    let roll = context.roll;
-    let mut unfinished: Vec<_> = roll.groups_of(role).filter(|(_, run)| !run.finished).collect();
+fn lanes(context: &Context<'_, '_>, role: Option<Role>) -> Vec<Vec<GroupName>> {
+    let (roll, Some(role)) = (context.roll, role) else { return Vec::new() };
+    let unfinished = roll.groups_of(role).filter(|(_, run)| !run.finished);
     if role.is_serial() {
-        return vec![unfinished.into_iter().map(|(name, _)| name.clone()).collect()];
+        return vec![unfinished.map(|(name, _)| name.clone()).collect()];
     }
-    let own = context.own_instance();
-    unfinished.sort_by_cached_key(|(name, run)| {
-        let soonest = roll.open_updates(name).map(|update| rank(update, own.as_ref())).min();
-        (roll.in_flight(name).next().is_none(), soonest, !run.touched)
+    // The next group need not wait while the last old instances of this one shut down.
+    let (ending, mut others): (Vec<_>, Vec<_>) = unfinished.partition(|(name, run)| {
+        roll.strategy.pause_after.is_empty()
+            && !run.begun.is_empty()
+            && run.begun.len() == run.open.len()
+            && roll.in_flight(name).all(|update| roll.is_winding_down(update))
     });
     // A resume may lower --parallel-groups below the number already in flight.
-    let busy = unfinished.iter().filter(|(name, _)| roll.in_flight(name).next().is_some()).count();
+    let busy = others.iter().filter(|(_, run)| !run.begun.is_empty()).count();
     let width = busy.max(roll.strategy.parallel_groups as usize);
-    unfinished.into_iter().take(width).map(|(name, _)| vec![name.clone()]).collect()
+    if busy == width {
+        others.retain(|(_, run)| !run.begun.is_empty());
+    }
+    let own = context.own_instance();
+    others.sort_by_cached_key(|(name, run)| {
+        (run.begun.is_empty(), soonest(roll.open_updates(name), own.as_ref()), !run.touched)
+    });
+    ending.into_iter().chain(others.into_iter().take(width)).map(|(name, _)| vec![name.clone()]).collect()
 }
 
 fn advance_lane(driver: &mut Driver<'_>, lane: &[GroupName], role: Role) -> Ran {
@@ -179,11 +214,22 @@ fn rank(update: &Update, own: Option<&InstanceId>) -> Rank {
     }
 }
 
+fn soonest<'a>(updates: impl Iterator<Item = &'a Update>, own: Option<&InstanceId>) -> Option<Rank> {
+    let mut soonest = None;
+    for rank in updates.map(|update| rank(update, own)) {
+        soonest = Some(soonest.map_or(rank, |known: Rank| known.min(rank)));
+        if rank == Rank::Ordinary {
+            break;
+        }
+    }
+    soonest
+}
+
 /// The updates that may begin: broken ones first, cordoned ones next, then from the fullest zone.
 fn in_order(context: &Context<'_, '_>, queue: Vec<InstanceId>, role: Role) -> Vec<InstanceId> {
     let (roll, own) = (context.roll, context.own_instance());
     let open = roll.groups_of(role).flat_map(|(name, _)| roll.open_updates(name));
-    let due = open.map(|update| rank(update, own.as_ref())).min().filter(|rank| *rank != Rank::GivenUp);
+    let due = soonest(open, own.as_ref()).filter(|rank| *rank != Rank::GivenUp);
     let Ok(examiner) = context.examiner().or_else(|_| context.cloud_examiner()) else { return Vec::new() };
     let mut zones = BTreeMap::new();
     let keyed = queue.into_iter().filter_map(|id| {
@@ -192,8 +238,8 @@ fn in_order(context: &Context<'_, '_>, queue: Vec<InstanceId>, role: Role) -> Ve
         let instance = group.instances.get(&id)?;
         let members = zones.entry(&update.group).or_insert_with(|| zones::members(roll, group));
         let crowd = members.get_mut(&*instance.zone).map_or(0, |zone| zone.pop().map_or(0, |_| zone.len()));
-        let (healthy, available) =
-            (examiner.sickness(role, instance).is_none(), examiner.unavailability(role, instance).is_none());
+        let available = examiner.unavailability(role, instance).is_none();
+        let healthy = available || examiner.sickness(role, instance).is_none();
         // A broken instance cannot wait for the others: they are waiting for it.
         (Some(rank(update, own.as_ref())) == due || (!available && update.skips == 0))
             .then(|| (healthy, available, update.group.clone(), Reverse(crowd), id))

@@ -24,6 +24,7 @@ pub enum Condition {
     BackInService(InstanceId),
     GroupIsFull(InstanceId),
     Unlaunched(InstanceId),
+    Joined(InstanceId),
     /// With the time at which the update began to terminate it.
     Drained(InstanceId, Timestamp),
     LastTarget(InstanceId),

@@ -32,13 +32,12 @@ pub fn shed_surplus(context: &Context<'_, '_>, group: &Group, update: &Update) -
     let terminate = Call::Terminate(surplus.clone());
     context.is_settled(&terminate)?;
     if roll.ledger.succeeded(&terminate) {
-        return growth::doubted_decrement(context, group, surplus)?
-            .map_or(Ok(()), |what| Err(leave_surplus(update, what)));
+        return Ok(());
     }
     match presence(context, group, surplus)? {
         Presence::Present(instance) => Err(remove_surplus(context, group, update, instance)?),
         _ => {
-            context.note_effect(terminate)?;
+            growth::note_termination(context, group, surplus)?;
             Err(Step::record(Event::ReplacementLost {
                 instance: id.clone(),
                 replacement: surplus.clone(),
@@ -86,11 +85,21 @@ fn remove_surplus(context: &Context<'_, '_>, group: &Group, update: &Update, sur
         return Ok(Step::wait(WaitKind::Health, "its return to service"));
     }
     if group.desired <= group.min {
-        sizes_are_current(context, &group.name)?;
+        sizes_are_current(context, &group.name, Some(id))?;
         return Ok(leave_surplus(
             update,
             format!("group {} is at its minimum size, so {} stays", group.name, surplus.id),
         ));
+    }
+    if let Some(old) = old.filter(|old| old.weight != surplus.weight) {
+        let (name, added, removed) = (&group.name, old.weight, surplus.weight);
+        growth::note_once(
+            context.roll,
+            format!(
+                "group {name}: the surge for {id} added {added} to its desired capacity, and {} takes away {removed}",
+                surplus.id
+            ),
+        )?;
     }
     let detail = context.detail(&group.name)?;
     let retirement =
@@ -138,7 +147,7 @@ fn lower_desired(context: &Context<'_, '_>, group: &Group, update: &Update) -> F
     }
     group_marks::suspend(context, group, Process::Launch)?;
     context.cloud_shows_call(&Call::Process(name.clone(), Process::Launch))?;
-    sizes_are_current(context, &group.name)?;
+    sizes_are_current(context, &group.name, Some(id))?;
     if let Some(Action::Cloud(CloudAction::LowerDesired { to, .. })) =
         ledger.attempt(&lower).map(|attempt| &attempt.action)
         && group.desired <= *to

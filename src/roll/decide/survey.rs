@@ -74,8 +74,12 @@ pub fn group(context: &Context<'_, '_>, name: &GroupName) -> Flow {
             Err(step) => doubt = Some(step),
         }
     }
-    let current =
-        roll.open_updates(name).filter(|update| update.start.is_none() && is_no_longer_stale(context, group, update));
+    let current = group
+        .instances
+        .live()
+        .filter(|instance| run.open.contains(&instance.id) && group.target.is_run_by(instance))
+        .filter_map(|instance| roll.updates.get(&instance.id))
+        .filter(|update| update.start.is_none() && is_no_longer_stale(context, group, update));
     events.extend(current.map(|update| Event::Transition {
         instance: update.instance.clone(),
         from: State::Pending,
@@ -118,6 +122,9 @@ fn newly_stale(
     instance: &Instance,
 ) -> Flow<Option<Reason>> {
     let (roll, id) = (context.roll, &instance.id);
+    if run.open.contains(id) || (!roll.is_original(&group.name, id) && run.target.is_run_by(instance)) {
+        return Ok(None);
+    }
     let has_update = roll.updates.get(id).is_some_and(|update| update.ending != Some(Ending::NoLongerStale));
     if has_update || roll.open_claim(id).is_some() || roll.is_leaving(id) {
         return Ok(None);

@@ -7,14 +7,14 @@ use super::presence::{Presence, presence};
 use super::retire::Retirement;
 use super::step::{Flow, Step};
 use super::stopwatch::Condition;
-use super::{balancers, commands, group_marks, replacement, tidy, withdraw};
+use super::{balancers, commands, group_marks, growth, replacement, tidy, withdraw};
 use crate::roll::action::{Call, Via};
 use crate::roll::event::{Ending, Event, Method, State, Withdrawal};
 use crate::roll::fleet::{Group, Instance, Lifecycle};
 use crate::roll::health::Examiner;
 use crate::roll::hooks::{Hook, Occasion};
 use crate::roll::marks::Mark;
-use crate::roll::state::Update;
+use crate::roll::state::{Roll, Update};
 use crate::roll::strategy::OnDrainTimeout;
 use crate::roll::time::Duration;
 use crate::roll::trouble::{Subject, WaitKind};
@@ -35,19 +35,30 @@ pub fn step(context: &Context<'_, '_>, update: &Update) -> Flow {
         Presence::Present(instance) => Some(instance.lifecycle.to_string()),
         Presence::Departing(shown) => Some(shown),
     };
-    context.note_effect(terminate)?;
+    growth::note_termination(context, group, id)?;
     let Some(shown) = shown else { return Ok(Step::transition(update, State::AwaitingReplacement)) };
     // The group does not wait for the old instance before it launches.
-    if let Err(claim @ Step::Record(_)) = replacement::track(context, group, update) {
-        return Ok(claim);
+    match replacement::track(context, group, update) {
+        Err(claim @ Step::Record(_)) => return Ok(claim),
+        _ if context.roll.is_winding_down(update) && has_other_work(context.roll, group) => {}
+        Ok(new) if !update.replaces_first() && context.roll.rules(&group.name).hooks.is_empty() => {
+            context.expect_cloud_change_unless_booting(group.role, new.map(|new| &new.id));
+        }
+        _ => context.expect_cloud_change(),
     }
-    context.expect_cloud_change();
     let delays = context.detail(&group.name)?.delays;
     Ok(Step::wait_longer(
         WaitKind::Shutdown,
         format!("its termination to finish ({shown})"),
         delays.deregistration.saturating_add(delays.termination_hook),
     ))
+}
+
+/// The role will not end with the shutdowns that are under way.
+fn has_other_work(roll: &Roll, group: &Group) -> bool {
+    roll.groups_of(group.role).any(|(name, run)| {
+        run.open.len() > run.begun.len() || roll.in_flight(name).any(|update| !roll.is_winding_down(update))
+    })
 }
 
 fn take_down(context: &Context<'_, '_>, group: &Group, update: &Update, instance: &Instance) -> Flow {

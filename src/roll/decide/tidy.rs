@@ -12,7 +12,7 @@ use crate::roll::fleet::{GroupMarks, Lifecycle, Process, Role};
 use crate::roll::health::Examiner;
 use crate::roll::ids::{GroupName, InstanceId};
 use crate::roll::marks::Mark;
-use crate::roll::state::{Roll, Status, Update};
+use crate::roll::state::{MarkedNode, Roll, Status, Update};
 use crate::roll::trouble::{Subject, WaitKind};
 
 /// Keeps a sweep over thousands of nodes from flooding the API server.
@@ -20,15 +20,33 @@ const CALLS_AT_ONCE: usize = 16;
 
 /// True when no mark waits to be placed or removed. `role` is the one being rolled.
 pub fn sweep(driver: &mut Driver<'_>, role: Option<Role>) -> Ran<bool> {
-    for event in inherited(&driver.context()) {
-        if driver.roll().status.is_active() {
-            driver.record(event)?;
-        }
+    let (roll, memory) = driver.recall();
+    if role.is_none() {
+        memory.sweeps.disturb_all();
     }
+    let (steering, due) = (steering(roll, role), memory.sweeps.due(roll));
     let mut done = true;
-    let (steering, instances) = (steering(driver.roll(), role), marked_or_due(driver.roll(), role));
-    for id in instances {
-        done &= driver.run(&Subject::NodeMarks(id.clone()), |context| node(context, &id, steering))?;
+    for name in &due {
+        // A group with updates in flight may have a replacement to shield.
+        let can_wait = role.is_some() && driver.roll().in_flight(name).next().is_none();
+        if can_wait && driver.roll().ledger.calls_in_flight() >= CALLS_AT_ONCE {
+            done = false;
+            continue;
+        }
+        for event in inherited(&driver.context(), name) {
+            if driver.roll().status.is_active() {
+                driver.record(event)?;
+            }
+        }
+        let is_tidy = sweep_nodes(driver, marked_or_due(&driver.context(), name, steering), steering)?;
+        if is_tidy && driver.context().examiner().is_ok() {
+            driver.recall().1.sweeps.settle(name);
+        }
+        done &= is_tidy;
+    }
+    if role.is_none() {
+        // Also those of instances that no group lists any more.
+        done &= sweep_nodes(driver, driver.roll().ledger.nodes.keys().cloned().collect(), None)?;
     }
     let groups: Vec<GroupName> = driver.roll().ledger.groups.keys().cloned().collect();
     for name in groups {
@@ -37,71 +55,96 @@ pub fn sweep(driver: &mut Driver<'_>, role: Option<Role>) -> Ran<bool> {
     Ok(done)
 }
 
-/// Marks in the selected groups that this journal never made.
-fn inherited(context: &Context<'_, '_>) -> Vec<Event> {
+fn sweep_nodes(driver: &mut Driver<'_>, instances: BTreeSet<InstanceId>, steering: Option<Role>) -> Ran<bool> {
+    let mut done = true;
+    for id in instances {
+        done &= driver.run(&Subject::NodeMarks(id.clone()), |context| node(context, &id, steering))?;
+    }
+    Ok(done)
+}
+
+/// Marks in the group that this journal never made.
+fn inherited(context: &Context<'_, '_>, name: &GroupName) -> Vec<Event> {
     let (roll, ledger) = (context.roll, &context.roll.ledger);
     let mut events = Vec::new();
     // Without the Lease, these could be the marks of a roll that is running elsewhere.
     let Ok(examiner) = context.examiner() else { return events };
-    for group in roll.groups.keys().filter_map(|name| context.group(name).ok()) {
-        let (name, held) = (&group.name, ledger.groups.get(&group.name));
-        let is_new = |process: &&Process| {
-            ledger.attempt(&Call::Process(name.clone(), **process)).is_none()
-                && held.is_none_or(|held| !held.suspended.contains(process))
+    let Ok(group) = context.group(name) else { return events };
+    let held = ledger.groups.get(name);
+    let is_new = |process: &&Process| {
+        ledger.attempt(&Call::Process(name.clone(), **process)).is_none()
+            && held.is_none_or(|held| !held.suspended.contains(process))
+    };
+    let marks = GroupMarks {
+        suspended: group.marks.suspended.iter().filter(is_new).copied().collect(),
+        raised_max: group.marks.raised_max.filter(|_| {
+            ledger.attempt(&Call::Max(name.clone())).is_none() && held.is_none_or(|held| held.raised_max.is_none())
+        }),
+        grown: group
+            .marks
+            .grown
+            .clone()
+            .into_iter()
+            .filter(|(id, _)| {
+                ledger.attempt(&Call::ForgetGrowth(id.clone())).is_none()
+                    && held.is_none_or(|held| !held.grown.contains_key(id))
+            })
+            .collect(),
+    };
+    if marks != GroupMarks::default() {
+        events.push(Event::GroupMarksInherited { group: name.clone(), marks });
+    }
+    for id in group.instances.live().map(|instance| &instance.id).filter(|id| !ledger.nodes.contains_key(id)) {
+        let Some(node) = examiner.host(id).map(|host| host.node).filter(|node| !node.marks.ours.is_empty()) else {
+            continue;
         };
-        let marks = GroupMarks {
-            suspended: group.marks.suspended.iter().filter(is_new).copied().collect(),
-            raised_max: group.marks.raised_max.filter(|_| {
-                ledger.attempt(&Call::Max(name.clone())).is_none() && held.is_none_or(|held| held.raised_max.is_none())
-            }),
-            grown: group
-                .marks
-                .grown
-                .clone()
-                .into_iter()
-                .filter(|(id, _)| {
-                    ledger.attempt(&Call::ForgetGrowth(id.clone())).is_none()
-                        && held.is_none_or(|held| !held.grown.contains_key(id))
-                })
-                .collect(),
-        };
-        if marks != GroupMarks::default() {
-            events.push(Event::GroupMarksInherited { group: name.clone(), marks });
-        }
-        for id in group.instances.live().map(|instance| &instance.id) {
-            let Some(node) = examiner.host(id).map(|host| host.node).filter(|node| !node.marks.ours.is_empty()) else {
-                continue;
-            };
-            // A node that the ledger has let go of may still be marked in a lagging cache.
-            let known = ledger.nodes.contains_key(id) || ledger.attempt(&Call::Marks(id.clone())).is_some();
-            let going = ledger.succeeded(&Call::Terminate(id.clone()))
-                || roll.updates.get(id).is_some_and(|update| update.gone);
-            if !known && !going {
-                events.push(Event::NodeMarksInherited {
-                    instance: id.clone(),
-                    node: node.reference(),
-                    marks: node.marks.ours.clone(),
-                });
-            }
+        // A node that the ledger has let go of may still be marked in a lagging cache.
+        let known = ledger.attempt(&Call::Marks(id.clone())).is_some();
+        let going =
+            ledger.succeeded(&Call::Terminate(id.clone())) || roll.updates.get(id).is_some_and(|update| update.gone);
+        if !known && !going {
+            events.push(Event::NodeMarksInherited {
+                instance: id.clone(),
+                node: node.reference(),
+                marks: node.marks.ours.clone(),
+            });
         }
     }
     events
 }
 
 /// The role whose stale nodes are tainted: a role of workers, from its first update on.
-fn steering(roll: &Roll, role: Option<Role>) -> Option<Role> {
+pub fn steering(roll: &Roll, role: Option<Role>) -> Option<Role> {
     role.filter(|role| {
         !role.is_serial() && !roll.strategy.cloud_only && roll.groups_of(*role).any(|(_, run)| run.touched)
     })
 }
 
-fn marked_or_due(roll: &Roll, role: Option<Role>) -> BTreeSet<InstanceId> {
-    let open = steering(roll, role)
-        .into_iter()
-        .flat_map(|role| roll.groups_of(role))
-        .flat_map(|(name, _)| roll.open_updates(name));
-    let due = open.flat_map(|update| [&update.instance].into_iter().chain(&update.replacement));
-    due.chain(roll.ledger.nodes.keys()).cloned().collect()
+fn marked_or_due(context: &Context<'_, '_>, name: &GroupName, steering: Option<Role>) -> BTreeSet<InstanceId> {
+    let roll = context.roll;
+    let Some(run) = roll.groups.get(name) else { return BTreeSet::new() };
+    let replacements = roll.in_flight(name).filter_map(|update| update.replacement.as_ref());
+    let listed = context.group(name).into_iter().flat_map(|group| group.instances.iter()).map(|instance| &instance.id);
+    let is_marked = |id: &&InstanceId| roll.ledger.nodes.contains_key(id);
+    let open = run.open.iter().chain(replacements).filter(|id| steering == Some(run.role) || is_marked(id));
+    // Most are only waiting for their turn, with their taint on.
+    let is_settled = |id: &InstanceId| {
+        let has_only_taint =
+            |marked: &MarkedNode| marked.intended.len() == 1 && marked.confirmed.contains(&Mark::SoftTaint);
+        let is_same_node = |marked: &MarkedNode| {
+            context
+                .world
+                .cluster
+                .as_ref()
+                .is_ok_and(|(view, _)| view.node(&marked.node.name).is_some_and(|node| node.uid == marked.node.uid))
+        };
+        roll.ledger.nodes.get(id).is_some_and(|marked| has_only_taint(marked) && is_same_node(marked))
+            && roll.updates.get(id).is_some_and(|update| is_live(roll, update))
+    };
+    open.filter(|id| !is_settled(id))
+        .chain(listed.filter(|id| !run.open.contains(id)).filter(is_marked))
+        .cloned()
+        .collect()
 }
 
 pub fn is_live(roll: &Roll, update: &Update) -> bool {
@@ -185,6 +228,9 @@ pub fn stale_nodes_are_tainted(context: &Context<'_, '_>, examiner: &Examiner<'_
     let mut stale = steering
         .into_iter()
         .flat_map(|role| roll.groups_of(role))
+        .filter(|(name, _)| {
+            !context.scratch.borrow().memory.phase.1 || !context.scratch.borrow().memory.sweeps.is_quiet(name)
+        })
         .flat_map(|(name, _)| roll.open_updates(name))
         .map(|update| &update.instance);
     let lacks_it = |id| {

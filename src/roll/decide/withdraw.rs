@@ -67,7 +67,7 @@ pub fn withdraw(context: &Context<'_, '_>, update: &Update, why: Withdrawal) -> 
     }
     if context.roll.ledger.may_have_applied(&terminate) {
         if !matches!(presence(context, context.group(&update.group)?, &update.instance)?, Presence::Present(_)) {
-            return context.note_effect(terminate);
+            return growth::note_termination(context, context.group(&update.group)?, &update.instance);
         }
         context.cloud_shows_call(&terminate)?;
     }
@@ -167,7 +167,7 @@ fn leave_standby(context: &Context<'_, '_>, group: &Group, update: &Update, inst
         return Err(Step::wait(WaitKind::Turn, "another instance to be put back"));
     }
     context.may_send(&exit)?;
-    group_marks::make_room(context, group, group.desired.saturating_add(instance.weight))?;
+    group_marks::make_room(context, group, id, group.desired.saturating_add(instance.weight))?;
     context.fresh_cloud()?;
     Err(context.send(CloudAction::ExitStandby { group: name.clone(), instance: id.clone() })?)
 }

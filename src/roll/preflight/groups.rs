@@ -24,8 +24,8 @@ impl Preflight<'_> {
             found.block(
                 Check::MissingTemplate,
                 name,
-                "its launch template does not exist",
-                "point the group at one that does",
+                "its launch template does not exist, or names an SSM parameter that cannot be read",
+                "mend the template, or allow ssm:GetParameters for its parameter",
             );
         }
         if let Some(status) = self.cloud_facts.refreshes.get(name) {

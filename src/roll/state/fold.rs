@@ -64,6 +64,7 @@ impl Roll {
             finished: planned.stale_warm.is_empty(),
             unevenness: None,
             open: BTreeSet::new(),
+            begun: BTreeSet::new(),
         };
         Self {
             id,
@@ -230,6 +231,7 @@ impl Roll {
                 let group = update.group.clone();
                 let run = self.group_mut(&group)?;
                 (run.touched, run.adopts_stale) = (true, false);
+                run.begun.insert(instance.clone());
                 self.end_waits(instance);
             }
             Event::Transition { instance, from, to, ending } => self.transition(instance, *from, *to, *ending, at)?,
@@ -292,6 +294,7 @@ impl Roll {
         if to == State::Done {
             let run = self.group_mut(&group)?;
             run.open.remove(instance);
+            run.begun.remove(instance);
             run.replaced_any |= ending == Some(Ending::Replaced);
         }
         self.end_waits(instance);
@@ -306,7 +309,9 @@ impl Roll {
             restored: Some(at),
             ..Update::new(instance.clone(), update.group.clone(), update.reason.clone(), at)
         };
-        if let Some(replacement) = std::mem::replace(update, fresh).replacement {
+        let Update { replacement, group, .. } = std::mem::replace(update, fresh);
+        self.group_mut(&group)?.begun.remove(instance);
+        if let Some(replacement) = replacement {
             self.claims.remove(&replacement);
         }
         for call in Call::all_for(instance) {

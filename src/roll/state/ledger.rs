@@ -71,6 +71,10 @@ impl Ledger {
         self.in_flight.len()
     }
 
+    pub fn is_doubtful_resize(&self, call: &Call) -> bool {
+        self.attempt(call).is_some_and(|attempt| attempt.in_doubt && resized_by(&attempt.action).is_some())
+    }
+
     pub fn is_resizing(&self, group: &GroupName) -> bool {
         let mut attempts = self.in_flight.iter().filter_map(|call| self.attempts.get(call));
         attempts.any(|attempt| resized_by(&attempt.action) == Some(group))

@@ -10,7 +10,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 pub use self::fold::IllegalEvent;
-pub use self::ledger::{Attempt, Ledger};
+pub use self::ledger::{Attempt, Ledger, MarkedNode};
 pub use self::update::Update;
 use super::action::Call;
 use super::drift::Target;
@@ -99,6 +99,8 @@ pub struct GroupRun {
     pub unevenness: Option<u64>,
     /// The updates that are not Done.
     pub open: BTreeSet<InstanceId>,
+    /// Those of them that have begun.
+    pub begun: BTreeSet<InstanceId>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -121,7 +123,7 @@ impl Roll {
 
     /// The group's updates that hold a slot.
     pub fn in_flight<'a>(&'a self, group: &GroupName) -> impl Iterator<Item = &'a Update> + use<'a> {
-        self.open_updates(group).filter(|update| update.start.is_some())
+        self.groups.get(group).into_iter().flat_map(|run| &run.begun).filter_map(|id| self.updates.get(id))
     }
 
     pub fn groups_of(&self, role: Role) -> impl Iterator<Item = (&GroupName, &GroupRun)> {
@@ -158,6 +160,14 @@ impl Roll {
         let surging = self.updates.get(instance).is_some_and(Update::replaces_first);
         let returned = self.ledger.succeeded(&Call::ExitStandby(instance.clone()));
         (surging && !returned) || self.is_leaving(instance)
+    }
+
+    /// Its replacement came first and its termination is acknowledged, so nothing waits for the rest of it.
+    pub fn is_winding_down(&self, update: &Update) -> bool {
+        let keeps_slot = |run: &GroupRun| self.strategy.keeps_slots(self.rules(&update.group), run.role);
+        update.replaces_first()
+            && (update.state > State::Terminating || self.ledger.succeeded(&Call::Terminate(update.instance.clone())))
+            && !self.groups.get(&update.group).is_some_and(keeps_slot)
     }
 
     /// The update whose replacement this is, unless that update is Done.

@@ -132,6 +132,8 @@ fn a_controllers_only_healthy_target_serves_until_its_pods_have_moved() {
             trial.until(is_draining).await;
             let marks = trial.world().machines[1].node.as_ref().unwrap().marks.present.clone();
             assert!(!marks.contains(&Mark::BalancerExclusion));
+            trial.until(|world| world.machines[1].target.is_none()).await;
+            assert_eq!(trial.lost_originals(), [0; 0], "terminated while still a target");
             trial.world().machine_mut(0).target = Some(TargetState::Healthy);
         })
         .await;

@@ -129,3 +129,38 @@ fn a_roll_without_the_journal_finishes_or_undoes_the_growth() {
         });
     }
 }
+
+#[test]
+fn a_raise_whose_request_was_lost_is_never_taken_for_another_updates() {
+    for seed in 0..40 {
+        let mut blueprint = Blueprint { seed, ..workers(3) };
+        blueprint.groups[0].leeway = 2;
+        growing(&blueprint, async |trial| {
+            trial.strategy().rules.max_surge = Amount::Count(2);
+            trial.strategy().validation_timeout = Duration::from_mins(15);
+            trial.network.weather.borrow_mut().lost_requests = 0.4;
+            trial.completes().await;
+            assert_eq!((trial.world().groups[0].desired, trial.roll().left_behind.len()), (3, 0));
+        });
+    }
+}
+
+#[test]
+fn an_autoscaler_at_its_limit_gains_no_more_than_one_surge() {
+    growing(&workers(5), async |trial| {
+        let greedy = async {
+            loop {
+                sleep(1.0).await;
+                if trial
+                    .roll()
+                    .in_flight(&"nodes".into())
+                    .any(|update| update.gone || trial.roll().is_winding_down(update))
+                {
+                    trial.resize(0, 1);
+                }
+            }
+        };
+        assert_eq!(trial.run_with(greedy).await, End::Stopped(Status::Completed));
+        assert_eq!(trial.world().groups[0].max, 6);
+    });
+}

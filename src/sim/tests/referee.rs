@@ -81,7 +81,11 @@ impl Referee {
             Effect::AddMarks(node, marks) => {
                 if let Some(machine) = world.machine_of(node) {
                     self.in_selection(world, world.machines[machine].group);
-                    if marks.contains(&Mark::BalancerExclusion) && world.has_controller(machine) && !self.amnesia {
+                    if marks.contains(&Mark::BalancerExclusion)
+                        && world.has_controller(machine)
+                        && !self.amnesia
+                        && world.pods_on(machine).any(|pod| pod.workload.is_some())
+                    {
                         self.keeps_a_target(world, machine);
                     }
                     if marks.contains(&Mark::Cordon) {
