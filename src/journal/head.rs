@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -10,6 +11,8 @@ use super::JournalError;
 use super::codec::{FORMAT, Link};
 
 pub const FILE: &str = "head.json";
+/// Longer than any head, and shorter than a sector.
+const LENGTH: usize = 192;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Head {
@@ -43,11 +46,25 @@ impl Head {
         }
     }
 
+    fn padded(&self) -> std::io::Result<String> {
+        Ok(format!("{:LENGTH$}", serde_json::to_string(self)?))
+    }
+
+    /// In place, which costs one sync where `write` costs two and a rename. A disk writes a sector whole.
+    pub fn overwrite(&self, folder: &Path) -> std::io::Result<()> {
+        let file = File::options().write(true).open(folder.join(FILE))?;
+        if file.metadata()?.len() != LENGTH as u64 {
+            return self.write(folder);
+        }
+        file.write_all_at(self.padded()?.as_bytes(), 0)?;
+        file.sync_data()
+    }
+
     /// Either the old head or the new one survives a crash.
     pub fn write(&self, folder: &Path) -> std::io::Result<()> {
         let staged = folder.join("head.new");
         let mut file = File::create(&staged)?;
-        file.write_all(&serde_json::to_vec(self)?)?;
+        file.write_all(self.padded()?.as_bytes())?;
         file.sync_all()?;
         fs::rename(staged, folder.join(FILE))?;
         File::open(folder)?.sync_all()

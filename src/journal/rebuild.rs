@@ -145,8 +145,9 @@ fn replace(folder: &Path, records: &[Record]) -> Result<(), JournalError> {
     };
     remove(STAGING)?;
     let db = open_sled(folder, STAGING)?;
-    records.chunks(1000).try_for_each(|chunk| store_records(&db, folder, STAGING, chunk))?;
+    records.chunks(1000).try_for_each(|chunk| store_records(&db, folder, chunk))?;
     drop(db);
+    sync_tree(&folder.join(STAGING)).map_err(io)?;
     remove(EVENTS)?;
     fs::rename(folder.join(STAGING), folder.join(EVENTS)).map_err(io)?;
     moved(Head::new(Link::default(), 0), records).write(folder).map_err(io)?;

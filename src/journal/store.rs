@@ -1,8 +1,9 @@
 //! Reading and appending events.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -21,6 +22,7 @@ pub struct Store(Rc<Shared>);
 struct Shared {
     db: sled::Db,
     head: RefCell<Head>,
+    synced: RefCell<BTreeSet<PathBuf>>,
     lock: Lock,
 }
 
@@ -52,7 +54,7 @@ impl Store {
 
     fn open_against(head: Head, lock: Lock) -> Result<(Self, Option<Roll>), JournalError> {
         let db = open_sled(lock.folder.path(), EVENTS)?;
-        let store = Self(Rc::new(Shared { db, head: RefCell::new(head.clone()), lock }));
+        let store = Self(Rc::new(Shared { db, head: RefCell::new(head.clone()), synced: RefCell::default(), lock }));
         let records = store.read_from(head.roll_start)?;
         let roll = store.fold(&records)?;
         // Events past the head were stored whole, by a process that died before it moved the head.
@@ -113,9 +115,11 @@ impl Store {
     fn write(&self, entries: &[Entry]) -> Result<(), JournalError> {
         let (folder, head) = (self.folder().path(), self.0.head.borrow().clone());
         let records = chain(head.last.clone(), entries).map_err(|error| JournalError::io(folder, error))?;
-        store_records(&self.0.db, folder, EVENTS, &records)?;
+        store_records(&self.0.db, folder, &records)?;
+        sync_changes(&folder.join(EVENTS), &mut self.0.synced.borrow_mut())
+            .map_err(|error| JournalError::io(folder, error))?;
         let head = moved(head, &records);
-        head.write(folder).map_err(|error| JournalError::io(folder, error))?;
+        head.overwrite(folder).map_err(|error| JournalError::io(folder, error))?;
         *self.0.head.borrow_mut() = head;
         Ok(())
     }
@@ -167,14 +171,30 @@ pub(super) fn open_sled(folder: &Path, name: &str) -> Result<sled::Db, JournalEr
     }
 }
 
-pub(super) fn store_records(db: &sled::Db, folder: &Path, name: &str, records: &[Record]) -> Result<(), JournalError> {
+/// They are not durable yet: sled's flush stops at sync_file_range, which promises nothing about a power cut.
+pub(super) fn store_records(db: &sled::Db, folder: &Path, records: &[Record]) -> Result<(), JournalError> {
     let mut batch = sled::Batch::default();
     for record in records {
         batch.insert(&record.link.seq.to_be_bytes(), record.line.as_bytes());
     }
-    db.apply_batch(batch).and_then(|()| db.flush()).map_err(|error| sled_error(folder, error))?;
-    // sled's flush stops at sync_file_range, which promises nothing about a power cut.
-    sync_tree(&folder.join(name)).map_err(|error| JournalError::io(folder, error))
+    db.apply_batch(batch).and_then(|()| db.flush()).map(drop).map_err(|error| sled_error(folder, error))
+}
+
+/// Syncs sled's log, and whatever is new beside it. Its other files are written once.
+fn sync_changes(folder: &Path, synced: &mut BTreeSet<PathBuf>) -> std::io::Result<()> {
+    let mut has_new = false;
+    for entry in fs::read_dir(folder)? {
+        let (kind, path) = entry.and_then(|entry| Ok((entry.file_type()?, entry.path())))?;
+        if !synced.contains(&path) {
+            sync_tree(&path)?;
+            has_new |= synced.insert(path);
+        } else if kind.is_dir() {
+            sync_changes(&path, synced)?;
+        } else if path.ends_with("db") {
+            File::open(path)?.sync_data()?;
+        }
+    }
+    if has_new { File::open(folder)?.sync_all() } else { Ok(()) }
 }
 
 pub(super) fn sync_tree(path: &Path) -> std::io::Result<()> {

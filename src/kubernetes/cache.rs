@@ -101,6 +101,7 @@ impl Shared {
     fn apply<K: Watched>(&self, event: Event<K>) {
         let State { view, behind } = &mut *self.lock();
         let view = Arc::make_mut(view);
+        let (revision, is_list) = (view.revision, matches!(event, Event::Init | Event::InitDone));
         match event {
             // A relist reports no deletion of what went in the meantime.
             Event::Init => {
@@ -115,7 +116,9 @@ impl Shared {
             Event::Apply(object) => object.put(view),
             Event::Delete(object) => object.remove(view),
         }
-        self.changed.notify_one();
+        if is_list || view.revision != revision {
+            self.changed.notify_one();
+        }
     }
 }
 
@@ -211,11 +214,11 @@ impl Watched for PodDisruptionBudget {
             healthy: status.current_healthy,
             required: status.desired_healthy,
         };
-        view.budgets.insert(key, budget);
+        view.set_budget(key, Some(budget));
     }
 
     fn remove(self, view: &mut ClusterView) {
-        view.budgets.remove(&budget_key(&self));
+        view.set_budget(budget_key(&self), None);
     }
 }
 
@@ -233,7 +236,7 @@ impl Watched for VolumeAttachment {
     }
 
     fn remove(self, view: &mut ClusterView) {
-        view.attachments.remove(&self.name_any());
+        view.detach(&self.name_any());
     }
 }
 

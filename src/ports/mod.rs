@@ -28,7 +28,7 @@ pub trait Cluster {
     /// The watch cache, unless it is incomplete or cut off.
     fn cache(&self) -> Result<Arc<ClusterView>, ReadError>;
 
-    /// Returns once the cache has changed since the last return.
+    /// Returns once the cache's revision has moved since the last return, or it has been cut off or restored.
     async fn changed(&self);
 
     async fn probe(&self) -> Result<ApiStatus, ReadError>;

@@ -79,6 +79,10 @@ pub struct Pod {
 }
 
 impl Pod {
+    fn is_system(&self) -> bool {
+        self.priority != Priority::Ordinary || matches!(self.owner, Owner::Mirror(_))
+    }
+
     /// Must be gone before its node counts as drained.
     pub fn blocks_drain(&self) -> bool {
         self.owner == Owner::Workload && !self.finished
@@ -115,16 +119,19 @@ pub struct Attachment {
     pub volume: String,
 }
 
+/// Boxed, since half of a B-tree's slots are empty.
+type Pods = BTreeMap<Uid, Box<Pod>>;
+
 /// A node with the pods bound to it.
 #[derive(Clone, Copy)]
 pub struct Host<'a> {
     pub node: &'a Node,
-    pods: Option<&'a BTreeMap<Uid, Pod>>,
+    pods: Option<&'a Pods>,
 }
 
 impl<'a> Host<'a> {
     pub fn pods(&self) -> impl Iterator<Item = &'a Pod> + use<'a> {
-        self.pods.into_iter().flat_map(BTreeMap::values)
+        self.pods.into_iter().flat_map(BTreeMap::values).map(|pod| &**pod)
     }
 }
 
@@ -134,7 +141,7 @@ const NEWCOMERS_KEPT: usize = 4;
 pub struct ClusterView {
     nodes: BTreeMap<NodeName, Node>,
     names: BTreeMap<InstanceId, BTreeSet<NodeName>>,
-    pods: BTreeMap<NodeName, BTreeMap<Uid, Pod>>,
+    pods: BTreeMap<NodeName, Pods>,
     /// The instances whose Nodes were created last.
     newcomers: BTreeSet<(Timestamp, InstanceId)>,
     cluster_critical: BTreeMap<Uid, Pod>,
@@ -142,10 +149,15 @@ pub struct ClusterView {
     pub budgets: BTreeMap<String, DisruptionBudget>,
     /// By the VolumeAttachment's name.
     pub attachments: BTreeMap<String, Attachment>,
+    /// Counts the changes that may end a wait. Most pods' comings and goings end none.
+    pub revision: u64,
 }
 
 impl ClusterView {
     pub fn put_node(&mut self, node: Node) {
+        if self.nodes.get(&node.name) == Some(&node) {
+            return;
+        }
         self.remove_node(&node.name);
         if let Some(instance) = &node.instance {
             self.names.entry(instance.clone()).or_default().insert(node.name.clone());
@@ -158,6 +170,7 @@ impl ClusterView {
     }
 
     pub fn remove_node(&mut self, name: &NodeName) {
+        self.revision += 1;
         if let Some(instance) = self.nodes.remove(name).and_then(|node| node.instance)
             && let Some(names) = self.names.get_mut(&instance)
         {
@@ -168,25 +181,44 @@ impl ClusterView {
         }
     }
 
-    pub fn put_pod(&mut self, pod: Pod) {
+    pub fn put_pod(&mut self, mut pod: Pod) {
+        let node = pod.node.as_ref().and_then(|name| self.nodes.get(name));
+        self.revision += u64::from(pod.is_system() || (pod.stopping.is_none() && node.is_some_and(Node::is_cordoned)));
+        // One copy of the name for all of a node's pods.
+        pod.node = node.map(|node| node.name.clone()).or(pod.node);
         if pod.priority == Priority::ClusterCritical {
             self.cluster_critical.insert(pod.id.uid.clone(), pod.clone());
         }
         if let Some(node) = pod.node.clone() {
-            self.pods.entry(node).or_default().insert(pod.id.uid.clone(), pod);
+            self.pods.entry(node).or_default().insert(pod.id.uid.clone(), Box::new(pod));
         }
     }
 
     pub fn remove_pod(&mut self, pod: &Pod) {
         self.cluster_critical.remove(&pod.id.uid);
+        self.revision += u64::from(pod.is_system());
         if let Some(node) = &pod.node
             && let Some(pods) = self.pods.get_mut(node)
         {
             pods.remove(&pod.id.uid);
+            self.revision += u64::from(!pods.values().any(|pod| pod.blocks_drain()));
             if pods.is_empty() {
                 self.pods.remove(node);
             }
         }
+    }
+
+    pub fn set_budget(&mut self, name: String, budget: Option<DisruptionBudget>) {
+        let before = match budget {
+            Some(budget) => self.budgets.insert(name, budget),
+            None => self.budgets.remove(&name),
+        };
+        self.revision += u64::from(before.is_some_and(|before| before.allowed == 0));
+    }
+
+    pub fn detach(&mut self, attachment: &str) {
+        self.revision += 1;
+        self.attachments.remove(attachment);
     }
 
     pub fn clear_nodes(&mut self) {
@@ -219,8 +251,7 @@ impl ClusterView {
     }
 
     pub fn busy_node_without_provider(&self) -> Option<&NodeName> {
-        let is_busy =
-            |name| self.pods.get(name).is_some_and(|pods: &BTreeMap<Uid, Pod>| pods.values().any(Pod::blocks_drain));
+        let is_busy = |name| self.pods.get(name).is_some_and(|pods: &Pods| pods.values().any(|pod| pod.blocks_drain()));
         self.nodes().filter(|node| node.anonymous).map(|node| &node.name).find(|name| is_busy(*name))
     }
 

@@ -29,7 +29,7 @@ use crate::roll::time::{Duration, Timestamp, after};
 use crate::roll::trouble::Subject;
 use crate::roll::world::{Needs, OwnHost};
 
-const LONGEST_SLEEP: Duration = Duration::from_secs(5);
+const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 /// A burst of watch events makes one tick.
 const SHORTEST_SLEEP: Duration = Duration::from_millis(100);
 
@@ -174,17 +174,27 @@ impl<'a> Runner<'a> {
             if !self.is_active() && self.calls_in_flight == 0 {
                 return Ok(());
             }
-            let mut watching = self.ports.cluster.as_ref();
+            let (mut watching, mut beat_at) = (self.ports.cluster.as_ref(), self.beat());
             loop {
                 tokio::select! {
                     biased;
                     Some(order) = orders.recv() => self.obey(order)?,
-                    Some(finished) = self.tasks.next() => self.absorb(finished)?,
+                    Some(finished) = self.tasks.next() => {
+                        if !self.absorb(finished)? {
+                            beat_at = self.beat();
+                            continue;
+                        }
+                    }
                     Some(()) = OptionFuture::from(watching.map(|cluster| cluster.changed())) => {
                         (watching, wake_at) = (None, wake_at.min(after(ticked, SHORTEST_SLEEP)));
                         continue;
                     }
-                    () = self.clock.sleep_until(wake_at) => {}
+                    () = self.clock.sleep_until(wake_at.min(beat_at)) => {
+                        if beat_at < wake_at {
+                            beat_at = self.beat();
+                            continue;
+                        }
+                    }
                 }
                 break;
             }
@@ -237,12 +247,24 @@ impl<'a> Runner<'a> {
         Ok(wake_at)
     }
 
-    fn absorb(&mut self, finished: Finished) -> Result<(), RunError> {
+    /// Starts a heartbeat if one is due, and otherwise says when it will be.
+    fn beat(&mut self) -> Timestamp {
+        match self.observer.start_heartbeat(self.clock.now()) {
+            Ok(read) => {
+                self.tasks.push(read.map(|reading| Finished::Read(Box::new(reading))).boxed_local());
+                Timestamp::MAX
+            }
+            Err(due) => due,
+        }
+    }
+
+    /// False if there is nothing new to decide on.
+    fn absorb(&mut self, finished: Finished) -> Result<bool, RunError> {
         match finished {
             Finished::Call(event) => {
                 self.calls_in_flight -= usize::from(!matches!(*event, Event::Settled { call: Call::Command(..), .. }));
                 self.settled.push(*event);
-                Ok(())
+                Ok(true)
             }
             Finished::Read(reading) => self.observer.absorb(*reading).map_err(RunError::Displaced),
         }

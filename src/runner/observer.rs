@@ -149,7 +149,7 @@ impl Observer {
             }
             Err(due) => next = due,
         }
-        let Some((cluster, lease)) = self.cluster.clone() else { return (reads, next) };
+        let Some((cluster, _)) = self.cluster.clone() else { return (reads, next) };
 
         self.inspections.retain(|_, read| now.duration_since(read.answered) < INSPECTION_KEPT);
         for (instance, scope) in needs.inspections {
@@ -162,19 +162,19 @@ impl Observer {
                 );
             }
         }
-        let is_well = self.api.as_ref().is_ok_and(|api| api.value.unready.is_none());
-        match self
-            .heartbeat
-            .start(now, |answered| after(answered, if is_well { HEARTBEAT } else { HEARTBEAT_IN_TROUBLE }))
-        {
-            Ok(()) => reads.push(
-                self.timed(async move { Ok((cluster.probe().await?, lease.renew().await?)) })
-                    .map(Reading::Heartbeat)
-                    .boxed_local(),
-            ),
-            Err(due) => next = next.min(due),
-        }
         (reads, next)
+    }
+
+    /// Renews the Lease and asks how the API is, or says when that is next due.
+    pub fn start_heartbeat(&mut self, now: Timestamp) -> Result<Read, Timestamp> {
+        let (cluster, lease) = self.cluster.clone().ok_or(Timestamp::MAX)?;
+        let is_well = self.api.as_ref().is_ok_and(|api| api.value.unready.is_none());
+        self.heartbeat
+            .start(now, |answered| after(answered, if is_well { HEARTBEAT } else { HEARTBEAT_IN_TROUBLE }))?;
+        Ok(self
+            .timed(async move { Ok((cluster.probe().await?, lease.renew().await?)) })
+            .map(Reading::Heartbeat)
+            .boxed_local())
     }
 
     fn timed<T, F: Future<Output = T>>(&self, read: F) -> impl Future<Output = Timed<T>> + use<T, F> {
@@ -182,8 +182,13 @@ impl Observer {
         read.map(move |value| Timed { asked, answered: clock.now(), value })
     }
 
-    /// Fails with the holder that has taken the Lease.
-    pub fn absorb(&mut self, reading: Reading) -> Result<(), Holder> {
+    /// False for a heartbeat that finds all as well as before. Fails with the holder that has taken the Lease.
+    pub fn absorb(&mut self, reading: Reading) -> Result<bool, Holder> {
+        let is_routine = matches!(
+            (&reading, &self.api),
+            (Reading::Heartbeat(Timed { answered, value: Ok((now, Standing::Held)), .. }), Ok(before))
+                if *now == before.value && answered.duration_since(before.asked) <= HEARTBEAT_LASTS
+        ) && self.cluster.as_ref().is_some_and(|(cluster, _)| cluster.cache().is_ok());
         match reading {
             Reading::Cloud(Timed { asked, answered, value }) => {
                 self.cloud_poll.finish(answered, value.is_ok());
@@ -206,7 +211,7 @@ impl Observer {
             }
         }
         self.drop_old_reads();
-        Ok(())
+        Ok(!is_routine)
     }
 }
 

@@ -57,8 +57,8 @@ impl Change {
             Self::Pod(pod) => view.put_pod(pod),
             Self::PodGone(pod) => view.remove_pod(&pod),
             Self::Attached(attachment) => view.attachments.extend([(attachment.volume.clone(), attachment)]),
-            Self::Detached(volume) => _ = view.attachments.remove(&volume),
-            Self::Budget(name, budget) => view.budgets.extend([(name, budget)]),
+            Self::Detached(volume) => view.detach(&volume),
+            Self::Budget(name, budget) => view.set_budget(name, Some(budget)),
         }
     }
 }

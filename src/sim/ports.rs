@@ -136,7 +136,12 @@ impl Cluster for Sim {
                 let visible = watch.next_change(&world.feed).map(|at| after(at, lag));
                 if visible.is_some_and(|at| at <= world.now) {
                     let until = after(world.now, -lag);
-                    return watch.follow(&mut world.feed, until);
+                    let revision = watch.view.revision;
+                    watch.follow(&mut world.feed, until);
+                    if watch.view.revision == revision {
+                        continue;
+                    }
+                    return;
                 }
                 visible.or(world.next_timer()).map(|at| at.duration_since(world.now))
             };

@@ -157,7 +157,8 @@ fn restore_max(context: &Context<'_, '_>, group: &Group, raised: RaisedMax) -> F
     }
     sizes_are_current(context, &group.name, None)?;
     let restore = |to| context.send(CloudAction::RestoreMax { group: name.clone(), to });
-    if group.max != raised.to {
+    // A further raise may have been tried in vain, so any size up to the last is the roll's.
+    if group.max <= raised.from || group.max > raised.to {
         return restore(None);
     } else if group.desired <= raised.from {
         return restore(Some(raised.from));
@@ -165,7 +166,7 @@ fn restore_max(context: &Context<'_, '_>, group: &Group, raised: RaisedMax) -> F
     // Lowering the maximum would make the group terminate an instance of its own choice.
     let what = format!(
         "group {name}: its maximum size stays at {} instead of {}, because it has grown",
-        raised.to, raised.from
+        group.max, raised.from
     );
     growth::note_once(context.roll, what)?;
     restore(None)

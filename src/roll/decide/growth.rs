@@ -129,7 +129,11 @@ pub fn note_once(roll: &Roll, what: String) -> Flow<()> {
 /// An autoscaler may take the room that was made for a growth. More would let it pass its owner's limit again.
 pub fn may_grow(context: &Context<'_, '_>, group: &Group) -> bool {
     let raised = context.roll.ledger.groups.get(&group.name).and_then(|marks| marks.raised_max);
-    let growing = context.roll.in_flight(&group.name).filter(|update| update.grows());
+    let growing = context.roll.in_flight(&group.name).filter(|update| {
+        update.grows()
+            && update.state <= State::Terminating
+            && !context.roll.ledger.succeeded(&Call::Terminate(update.instance.clone()))
+    });
     let room: u32 = growing
         .map(|update| group.instances.get(&update.instance).map_or(1, |old| old.weight))
         .fold(0, u32::saturating_add);

@@ -127,7 +127,8 @@ impl Ledger {
             attempt.refusals = count(attempt.refusals, matches!(outcome, Outcome::Refused { .. }));
         }
         let (action, succeeded) = (attempt.action.clone(), attempt.succeeded());
-        self.last_resize.extend(resized_by(&action).map(|group| (group.clone(), at)));
+        let resized = resized_by(&action).filter(|_| !matches!(outcome, Outcome::NotApplied { .. }));
+        self.last_resize.extend(resized.map(|group| (group.clone(), at)));
         if let Call::Evict(instance) = call {
             self.evictions.entry(instance.clone()).or_default().extend(evictions.clone());
         }

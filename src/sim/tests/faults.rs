@@ -35,12 +35,25 @@ impl Trial {
 
     /// As an autoscaler does. False if the group's bounds forbid it.
     pub fn resize(&self, group: usize, by: i32) -> bool {
+        self.resize_after(group, by, |_| {})
+    }
+
+    fn resize_after(&self, group: usize, by: i32, first: impl FnOnce(&mut World)) -> bool {
         let mut world = self.world();
         let desired = world.groups[group].desired.saturating_add_signed(by);
         let (own, spec) =
             (self.network.referee.borrow().sizes[group].saturating_add_signed(by), &world.groups[group].spec);
         let allowed =
             (floor(&world, group)..=world.groups[group].max).contains(&desired) && own >= spec.size.clamp(1, 2);
+        // Nobody could tell this from a raise of the roller's whose outcome is unknown. docs/fleets.md says so.
+        let is_raising = |roll: Roll| {
+            let raise = |id: &InstanceId| Call::RaiseDesired(id.clone());
+            roll.updates
+                .keys()
+                .map(raise)
+                .any(|call| roll.ledger.may_have_applied(&call) && !roll.ledger.succeeded(&call))
+        };
+        let allowed = allowed && !self.latest().is_some_and(is_raising);
         if allowed {
             // Nobody can tell this decrement from the roller's own, if that one's reply is lost.
             let is_in_doubt = |roll: &Roll, surplus: &InstanceId| {
@@ -59,6 +72,7 @@ impl Trial {
             self.note_change(&world, group);
             let size = &mut self.network.referee.borrow_mut().sizes[group];
             *size = size.saturating_add_signed(by);
+            first(&mut world);
             world.groups[group].desired = desired;
             world.reconcile(group);
         }
@@ -222,19 +236,15 @@ impl Trial {
     }
 
     fn remove_if_empty(&self, machine: usize) -> bool {
-        let mut world = self.world();
+        let world = self.world();
         let (truth, group) = (&world.machines[machine], world.machines[machine].group);
         let unshielded = truth.node.as_ref().is_none_or(|node| !node.marks.present.contains(&Mark::ScaleDownShield));
         let removable = !world.role(machine).is_serial()
             && truth.lifecycle == Some(Lifecycle::InService)
             && world.groups[group].desired.min(self.network.referee.borrow().sizes[group]) > floor(&world, group);
         let removes = removable && unshielded && world.pods_on(machine).all(|pod| pod.workload.is_none());
-        if removes {
-            world.retire(machine);
-            drop(world);
-            self.resize(group, -1);
-        }
-        removes
+        drop(world);
+        removes && self.resize_after(group, -1, |world| world.retire(machine))
     }
 
     /// Moves a group's instances into one zone, as an outage of the others would have.

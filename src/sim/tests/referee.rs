@@ -357,6 +357,10 @@ impl Referee {
         assert!(!group.spec.role.is_serial(), "rule 2: grew {}", group.spec.name);
         self.in_order(world, machine, "grew for");
         self.resized.insert(index);
+        // AWS cannot compare and swap, so a change that no read shows yet is overwritten.
+        if self.unseen_changes(world, index).next().is_some() {
+            self.sizes[index] = (self.sizes[index] + to).saturating_sub(group.desired + world.weight(machine));
+        }
         if !self.was_ever_changed(index) {
             let most = self.sizes[index] + self.budget(group).surge * world.weight(machine);
             assert_eq!(to, group.desired + world.weight(machine), "rule 9: more than a step in {}", group.spec.name);
