@@ -89,7 +89,7 @@ GUARDS = [
     ),
     guard(
         "4: an instance is a key",
-        Returns("roll/fleet", "from_iter", 'Self(entries.into_iter().fold(BTreeMap::new(), |mut all, entry: Instance| { let key = if all.contains_key(&entry.id) { format!("{}+", entry.id).into() } else { entry.id.clone() }; all.insert(key, entry); all }).into())'),
+        Returns("roll/fleet", "from_iter", 'Self(entries.into_iter().fold(BTreeMap::new(), |mut all, entry: Instance| { let key = if all.contains_key(&entry.id) { format!("{}+", entry.id).into() } else { entry.id.clone() }; all.insert(key, entry); all }))'),
         regressions=("listed_twice", "listed_twice"),
     ),
     guard("5: the attempt is journaled first", Swaps("runner/mod", "self.journal.append(&entries)", "if entries.iter().any(|entry| matches!(entry.event, Event::Attempted { .. })) { Ok(()) } else { self.journal.append(&entries) }")),
@@ -126,7 +126,7 @@ GUARDS = [
     guard("10: group marks are removed", Returns("roll/decide/group_marks", "release", "Ok(Step::Idle)")),
     guard("10: others' node marks stay", Swaps("roll/marks", "self.present.insert(mark)", "{ self.present.insert(mark); true }")),
     guard("10: others' suspensions stay", Swaps("roll/decide/group_marks", "is_suspended && !has_tag", "false")),
-    guard("10: our own node goes last", Returns("roll/decide/schedule", "own_instance", "None")),
+    guard("10: our own node goes last", Returns("roll/decide/lane", "own_instance", "None")),
     guard("pause waits for calls in flight", Swaps("runner/mod", "answer.is_ok() && !self.is_active()", "false")),
     guard("the Lease keeps a second roll out", Returns("runner/lease", "yield_to", "None")),
 ]  # fmt: skip

@@ -69,14 +69,18 @@ pub fn decode(previous: &Link, bytes: &[u8]) -> Result<Record, DecodeError> {
     if digest(previous, body) != hash {
         return Err(unsound("does not match its hash, so it or the one before was changed or lost"));
     }
-    let header: Header = serde_json::from_str(line).map_err(|error| unsound(&format!("cannot be read: {error}")))?;
+    let read: Result<Body<Entry>, _> = serde_json::from_str(line);
+    let header = match &read {
+        Ok(Body { format, seq, .. }) => Header { format: *format, seq: *seq },
+        Err(_) => serde_json::from_str(line).map_err(|error| unsound(&format!("cannot be read: {error}")))?,
+    };
     if header.format > FORMAT {
         return Err(DecodeError::Newer(header.format));
     }
     if (header.format, header.seq) != (FORMAT, seq) {
         return Err(unsound(&format!("calls itself event {} of format {}", header.seq, header.format)));
     }
-    let body: Body<Entry> = serde_json::from_str(line).map_err(|error| unsound(&format!("cannot be read: {error}")))?;
+    let body = read.map_err(|error| unsound(&format!("cannot be read: {error}")))?;
     Ok(Record { link: Link { seq, hash: hash.to_owned() }, entry: body.entry, line: line.to_owned() })
 }
 

@@ -14,7 +14,7 @@ use super::ids::{GroupName, InstanceId};
 /// which holds no instances and so cannot be reasoned about.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Fleet {
-    groups: BTreeMap<GroupName, Group>,
+    groups: BTreeMap<GroupName, Arc<Group>>,
     /// Groups that carry the cluster's tag but are not ours to roll, and why.
     pub skipped: BTreeMap<GroupName, String>,
     /// Groups whose role tags name no role we know, with those tags.
@@ -22,16 +22,17 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    pub fn add(&mut self, group: Group) {
+    pub fn add(&mut self, group: impl Into<Arc<Group>>) {
+        let group = group.into();
         self.groups.insert(group.name.clone(), group);
     }
 
     pub fn group(&self, name: &GroupName) -> Option<&Group> {
-        self.groups.get(name)
+        self.groups.get(name).map(Arc::as_ref)
     }
 
     pub fn groups(&self) -> impl Iterator<Item = &Group> {
-        self.groups.values()
+        self.groups.values().map(Arc::as_ref)
     }
 
     pub fn with_role(&self, role: Role) -> impl Iterator<Item = &Group> {
@@ -139,7 +140,7 @@ pub struct RaisedMax {
 
 /// A group's instances, keyed by id, so an entry that a reply repeats is still one instance.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Instances(Arc<BTreeMap<InstanceId, Instance>>);
+pub struct Instances(BTreeMap<InstanceId, Instance>);
 
 impl Instances {
     pub fn get(&self, id: &InstanceId) -> Option<&Instance> {
@@ -165,7 +166,7 @@ impl FromIterator<Instance> for Instances {
                 instances.insert(entry.id.clone(), entry);
             }
         }
-        Self(instances.into())
+        Self(instances)
     }
 }
 

@@ -6,18 +6,44 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// Ordered as its text is. Deciding is mostly looking names up, and the first bytes, kept as a
+/// number, settle nearly every comparison.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "String", into = "Arc<str>")]
+struct Text([u64; 2], Arc<str>);
+
+impl<T: Into<Arc<str>> + AsRef<str>> From<T> for Text {
+    fn from(text: T) -> Self {
+        let mut bytes = text.as_ref().bytes();
+        let mut word = || u64::from_be_bytes(std::array::from_fn(|_| bytes.next().unwrap_or(0)));
+        Self([word(), word()], text.into())
+    }
+}
+
+impl From<Text> for Arc<str> {
+    fn from(text: Text) -> Self {
+        text.1
+    }
+}
+
+impl fmt::Debug for Text {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.1.fmt(f)
+    }
+}
+
 macro_rules! name {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
         #[serde(transparent)]
-        pub struct $name(Arc<str>);
+        pub struct $name(#[schemars(with = "String")] Text);
 
         impl std::ops::Deref for $name {
             type Target = str;
 
             fn deref(&self) -> &str {
-                &self.0
+                &self.0.1
             }
         }
 
@@ -35,7 +61,7 @@ macro_rules! name {
 
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(&self.0)
+                f.pad(self)
             }
         }
     };

@@ -11,6 +11,7 @@ use super::describe::printable;
 use super::drift::{LaunchSource, Override, Target};
 use super::event::{Entry, Event, State};
 use super::fleet::{Instance, Instances, Lifecycle, Role};
+use super::ids::InstanceId;
 use super::marks::{Mark, NodeMarks};
 use super::state::{Roll, Status};
 use super::strategy::{Amount, Rules};
@@ -109,6 +110,12 @@ proptest! {
         prop_assert!(added.iter().all(|marks| node.present.is_superset(marks)));
         node.remove(&Mark::ALL.into());
         prop_assert_eq!(node, before);
+    }
+
+    #[test]
+    fn names_are_ordered_as_their_text(shared in "[a\0]{0,18}", a in "[ab\0é]{0,4}", b in "[ab\0é]{0,4}") {
+        let (a, b) = (shared.clone() + &a, shared + &b);
+        prop_assert_eq!(InstanceId::from(a.as_str()).cmp(&b.as_str().into()), a.cmp(&b));
     }
 
     #[test]

@@ -26,7 +26,7 @@ pub enum Change {
 }
 
 struct Picture {
-    group: Group,
+    group: Arc<Group>,
     warm: Vec<Instance>,
     power: BTreeMap<InstanceId, Power>,
     targets: BTreeMap<InstanceId, TargetState>,
@@ -157,7 +157,7 @@ impl World {
             instances: members().filter_map(entry).collect(),
         };
         Picture {
-            group,
+            group: Arc::new(group),
             warm: truth.warm.iter().map(warm).collect(),
             power: members().map(|machine| (machine.id.clone(), machine.power)).collect(),
             targets: members().filter_map(|machine| Some((machine.id.clone(), machine.target?))).collect(),
@@ -183,9 +183,10 @@ impl World {
                 &pictures[pictures.partition_point(|(at, _)| *at <= moment).saturating_sub(1)].1
             };
             let (listed, template, ec2, balancer) = (look(), look(), look(), look());
-            let mut group = Group { target: template.group.target.clone(), ..listed.group.clone() };
-            if listings > 1 {
-                group.instances = (0..listings).flat_map(|_| listed.group.instances.iter().cloned()).collect();
+            let mut group = listed.group.clone();
+            if listings > 1 || group.target != template.group.target {
+                let instances = (0..listings).flat_map(|_| group.instances.iter().cloned()).collect();
+                group = Arc::new(Group { instances, target: template.group.target.clone(), ..Group::clone(&group) });
             }
             let asked = asked.get(index).into_iter().flatten();
             view.machines.extend(asked.filter_map(|id: &&InstanceId| Some(((*id).clone(), *ec2.power.get(id)?))));

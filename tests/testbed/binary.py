@@ -86,6 +86,11 @@ class Run:
     def json_lines(self) -> list[Any]:
         return [json.loads(line) for line in self.stdout.splitlines()]
 
+    def kilobytes(self) -> dict[str, int]:
+        """Its memory, by the names that /proc has."""
+        lines = Path(f"/proc/{self._process.pid}/status").read_text().splitlines()
+        return {line.split(":")[0]: int(line.split()[1]) for line in lines if line.endswith(" kB")}
+
     def signal(self, number: signal.Signals) -> None:
         self._process.send_signal(number)
 

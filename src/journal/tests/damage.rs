@@ -133,6 +133,8 @@ fn repair_drops_a_damaged_old_roll_and_keeps_the_one_after_it() {
 #[test]
 fn a_full_disk_fails_the_append_and_says_so() {
     let scratch = Scratch::holding(&SAMPLE[..5]);
+    // A head of another length is written anew, and so needs space.
+    fs::write(scratch.file("head.json"), fs::read_to_string(scratch.file("head.json")).unwrap().trim()).unwrap();
     std::os::unix::fs::symlink("/dev/full", scratch.file("head.new")).unwrap();
     let error = Store::open(scratch.lock()).unwrap().0.append(&SAMPLE[5..6]).unwrap_err().to_string();
     assert!(error.contains("No space left") && error.contains("free some space"), "{error}");

@@ -48,6 +48,14 @@ impl<'a> Driver<'a> {
         (self.roll, self.scratch.get_mut().memory)
     }
 
+    pub fn world(&self) -> &'a World<'a> {
+        self.world
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.now
+    }
+
     pub fn recorded(&self) -> usize {
         self.events.len()
     }

@@ -14,6 +14,7 @@ mod driver;
 mod group;
 mod group_marks;
 mod growth;
+mod lane;
 mod pending;
 mod presence;
 mod replacement;
@@ -38,6 +39,7 @@ use self::rota::Rota;
 use self::stopwatch::Stopwatches;
 use super::event::Event;
 use super::fleet::Role;
+use super::ids::GroupName;
 use super::state::{IllegalEvent, Roll};
 use super::time::Timestamp;
 use super::trouble::Subject;
@@ -65,7 +67,13 @@ pub struct Waiting {
 pub struct Memory {
     stopwatches: Stopwatches,
     surveys: Rota,
+    /// The cloud read on which each group was last surveyed.
+    surveyed: BTreeMap<GroupName, Timestamp>,
+    /// When each queue was last found to be only waiting for a slot.
+    queues: BTreeMap<GroupName, Timestamp>,
     sweeps: Rota,
+    /// The cloud read whose targets were last compared with the pinned ones.
+    targets_read: Option<Timestamp>,
     /// The role being rolled at the last tick, and whether its nodes were being tainted.
     phase: (Option<Role>, bool),
 }

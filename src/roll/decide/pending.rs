@@ -14,7 +14,7 @@ use crate::roll::action::{Call, CloudAction, ClusterAction};
 use crate::roll::event::{Baseline, Ending, Event, Method, State};
 use crate::roll::fleet::{Balancer, Group, Instance, Lifecycle, Process, Role};
 use crate::roll::health::{Examiner, critical_daemons};
-use crate::roll::ids::InstanceId;
+use crate::roll::ids::{GroupName, InstanceId};
 use crate::roll::marks::Mark;
 use crate::roll::state::{Roll, Update};
 use crate::roll::strategy::{PauseAfter, SurgeBy};
@@ -157,8 +157,8 @@ fn choose_method(context: &Context<'_, '_>, group: &Group, instance: &Instance) 
         return turn("the canary");
     }
     if surge_is_free {
-        if surge == Method::Surge && roll.rules(name).surge_by == SurgeBy::Grow {
-            // The read may be from before the last decrement.
+        if roll.rules(name).surge_by == SurgeBy::Grow {
+            // `may_grow` needs a read that shows the last decrement, and what an autoscaler made of it.
             group_marks::sizes_are_current(context, name, None)?;
         }
         Ok(surge)
@@ -170,6 +170,13 @@ fn choose_method(context: &Context<'_, '_>, group: &Group, instance: &Instance) 
     } else {
         turn("its turn")
     }
+}
+
+pub fn window_is_full(roll: &Roll, group: &GroupName) -> bool {
+    let count = |counts: &dyn Fn(&Update) -> bool| roll.in_flight(group).filter(|update| counts(update)).count();
+    let budget = roll.budget(group);
+    count(&|update| holds_surge(roll, update)) >= budget.surge as usize
+        && count(&|update| update.method() == Some(Method::TerminateFirst)) >= budget.unavailable as usize
 }
 
 fn holds_surge(roll: &Roll, update: &Update) -> bool {

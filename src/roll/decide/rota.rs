@@ -4,26 +4,34 @@ use std::collections::{BTreeSet, VecDeque};
 
 use crate::roll::ids::GroupName;
 use crate::roll::state::Roll;
+use crate::roll::time::{Duration, Timestamp, after};
 
-const QUIET_GROUPS_PER_TICK: usize = 2;
+/// One quiet group gets a look this often.
+const TURN: Duration = Duration::from_secs(10);
 
 /// A group in which the last look found nothing to do waits for its turn. Every other is looked at.
 #[derive(Debug, Default)]
 pub struct Rota {
     quiet: BTreeSet<GroupName>,
     turns: VecDeque<GroupName>,
+    last_turn: Timestamp,
 }
 
 impl Rota {
     /// Each counts as disturbed until `settle`.
-    pub(super) fn due(&mut self, roll: &Roll) -> Vec<GroupName> {
+    pub(super) fn due(&mut self, roll: &Roll, now: Timestamp) -> Vec<GroupName> {
         if self.turns.is_empty() {
             self.turns.extend(self.quiet.iter().cloned());
         }
-        for name in self.turns.drain(..QUIET_GROUPS_PER_TICK.min(self.turns.len())) {
+        if now >= after(self.last_turn, TURN)
+            && let Some(name) = self.turns.pop_front()
+        {
             self.quiet.remove(&name);
+            self.last_turn = now;
         }
-        roll.groups.keys().filter(|name| !self.is_quiet(name)).cloned().collect()
+        // Both are in order, and every quiet group is the roll's.
+        let mut quiet = self.quiet.iter().peekable();
+        roll.groups.keys().filter(|name| quiet.next_if_eq(name).is_none()).cloned().collect()
     }
 
     pub(super) fn is_quiet(&self, name: &GroupName) -> bool {

@@ -20,11 +20,12 @@ const CALLS_AT_ONCE: usize = 16;
 
 /// True when no mark waits to be placed or removed. `role` is the one being rolled.
 pub fn sweep(driver: &mut Driver<'_>, role: Option<Role>) -> Ran<bool> {
+    let now = driver.now();
     let (roll, memory) = driver.recall();
     if role.is_none() {
         memory.sweeps.disturb_all();
     }
-    let (steering, due) = (steering(roll, role), memory.sweeps.due(roll));
+    let (steering, due) = (steering(roll, role), memory.sweeps.due(roll, now));
     let mut done = true;
     for name in &due {
         // A group with updates in flight may have a replacement to shield.
@@ -44,10 +45,17 @@ pub fn sweep(driver: &mut Driver<'_>, role: Option<Role>) -> Ran<bool> {
         }
         done &= is_tidy;
     }
-    if role.is_none() {
+    let roll = driver.roll();
+    let others = if role.is_none() {
         // Also those of instances that no group lists any more.
-        done &= sweep_nodes(driver, driver.roll().ledger.nodes.keys().cloned().collect(), None)?;
-    }
+        roll.ledger.nodes.keys().cloned().collect()
+    } else {
+        // A replacement is shielded the moment it joins.
+        let busy = roll.groups.iter().filter(|(name, run)| !run.begun.is_empty() && !due.contains(name));
+        let updates = busy.flat_map(|(name, _)| roll.in_flight(name));
+        updates.flat_map(|update| [&update.instance].into_iter().chain(&update.replacement)).cloned().collect()
+    };
+    done &= sweep_nodes(driver, others, steering)?;
     let groups: Vec<GroupName> = driver.roll().ledger.groups.keys().cloned().collect();
     for name in groups {
         done &= driver.run(&Subject::GroupMarks(name.clone()), |context| group_marks::release(context, &name))?;

@@ -240,6 +240,8 @@ impl Referee {
         let (truth, role) = (&world.machines[machine], world.role(machine));
         let (id, group) = (&truth.id, truth.group);
         assert!(!self.paused, "{verb} {id} after `pause` had returned");
+        // Even a live read is a moment old.
+        let has_just_booted = world.now < after(truth.wanted_at, truth.boot + Duration::from_secs(2));
         let first = !self.taken_out.contains(&machine);
         if !surplus {
             self.in_order(world, machine, verb);
@@ -266,7 +268,7 @@ impl Referee {
             let down: u32 = peers().map(|peer| self.missing(world, peer, Some(machine))).sum();
             assert!(down <= 1, "rule 2: {verb} {id}, leaving {down} members down");
             self.after_settling(world, machine, peers());
-        } else if is_available(world, machine) && !self.is_excused(world, machine) && !surplus {
+        } else if is_available(world, machine) && !self.is_excused(world, machine) && !surplus && !has_just_booted {
             let (short, budget) = (self.missing(world, group, Some(machine)), self.budget(&world.groups[group]));
             assert!(
                 short <= budget.unavailable * world.weight(machine) || self.amnesia,

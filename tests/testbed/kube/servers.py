@@ -58,6 +58,11 @@ class ControlPlane:
             process.kill()
             process.wait()
 
+    def stop_scheduling(self) -> None:
+        """Leaves the cores to the API server."""
+        for program in ("kube-scheduler", "kube-controller-manager"):
+            self._processes[program].kill()
+
     def apply(self, manifest: Json) -> None:
         self.client.create(_collection(manifest), manifest)
 

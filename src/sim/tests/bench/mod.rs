@@ -186,6 +186,7 @@ async fn start_on_a_long_journal() {
     let (board, Counted { events, store, .. }) = run(&sim, &folder, 100_000).await;
     assert_eq!(board.roll.unwrap().status, Status::Running, "the roll ended before it had enough events");
     drop(store);
+
     let start = Instant::now();
     let (_, resumed) = run(&sim, &folder, 0).await;
     assert!(resumed.events > 0);
