@@ -84,6 +84,36 @@ pub fn decode(previous: &Link, bytes: &[u8]) -> Result<Record, DecodeError> {
     Ok(Record { link: Link { seq, hash: hash.to_owned() }, entry: body.entry, line: line.to_owned() })
 }
 
+/// On every core, since a long roll's start is mostly this. The error is that of the first bad line.
+pub fn decode_all(start: &Link, lines: &[impl AsRef<[u8]> + Sync]) -> Result<Vec<Record>, DecodeError> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let share = lines.len().div_ceil(cores).max(64);
+    let decode_from = |first: usize| {
+        // A line that names no hash fails in the part before this one.
+        let before = first
+            .checked_sub(1)
+            .map(|line| link_of(start.seq.saturating_add(first as u64), lines[line].as_ref()).unwrap_or_default());
+        let mut previous = before.unwrap_or_else(|| start.clone());
+        let part = lines[first..].iter().take(share);
+        part.map(|line| decode(&previous, line.as_ref()).inspect(|record| previous = record.link.clone()))
+            .collect::<Result<Vec<_>, _>>()
+    };
+    std::thread::scope(|scope| {
+        let others: Vec<_> =
+            (share..lines.len()).step_by(share).map(|first| scope.spawn(move || decode_from(first))).collect();
+        let mut records = decode_from(0)?;
+        for part in others {
+            records.extend(part.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+        }
+        Ok(records)
+    })
+}
+
+/// The place in the chain that a line claims.
+pub fn link_of(seq: u64, line: &[u8]) -> Option<Link> {
+    Some(Link { seq, hash: split(std::str::from_utf8(line).ok()?)?.1.to_owned() })
+}
+
 /// The hashed part of a line, and the hash that it claims.
 pub fn split(line: &str) -> Option<(&str, &str)> {
     line.strip_suffix("\"}")?.rsplit_once(HASH_FIELD).filter(|(_, hash)| hash.len() == HASH_LENGTH)

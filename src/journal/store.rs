@@ -80,26 +80,20 @@ impl Store {
     fn read_from(&self, first: u64) -> Result<Vec<Record>, JournalError> {
         let (folder, head) = (self.folder().path(), self.0.head.borrow());
         let damaged = |why: String| JournalError::damaged(folder, why);
-        let mut previous = Link::default();
-        if first > 1 {
-            let stored = self.0.db.get((first - 1).to_be_bytes()).map_err(|error| sled_error(folder, error))?;
-            let hash = stored.and_then(|line| Some(codec::split(std::str::from_utf8(&line).ok()?)?.1.to_owned()));
-            previous =
-                Link { seq: first - 1, hash: hash.ok_or_else(|| damaged(format!("event {} is missing", first - 1)))? };
-        }
-        let mut anchored = head.last == Link::default();
-        let mut records = Vec::new();
-        for line in self.0.db.range(first.to_be_bytes()..).values() {
-            let record = codec::decode(&previous, &line.map_err(|error| sled_error(folder, error))?).map_err(
-                |error| match error {
-                    DecodeError::Newer(format) => JournalError::Newer(format),
-                    DecodeError::Unsound(why) => damaged(why),
-                },
-            )?;
-            anchored |= record.link == head.last;
-            previous = record.link.clone();
-            records.push(record);
-        }
+        let before = self.0.db.get(first.saturating_sub(1).to_be_bytes()).map_err(|error| sled_error(folder, error))?;
+        let start = match before.and_then(|line| codec::link_of(first.saturating_sub(1), &line)) {
+            _ if first <= 1 => Link::default(),
+            link => link.ok_or_else(|| damaged(format!("event {} is missing", first - 1)))?,
+        };
+        let lines: Result<Vec<_>, _> = self.0.db.range(first.to_be_bytes()..).values().collect();
+        let records = codec::decode_all(&start, &lines.map_err(|error| sled_error(folder, error))?).map_err(
+            |error| match error {
+                DecodeError::Newer(format) => JournalError::Newer(format),
+                DecodeError::Unsound(why) => damaged(why),
+            },
+        )?;
+        let previous = records.last().map_or(&start, |record| &record.link);
+        let anchored = head.last == Link::default() || records.iter().rev().any(|record| record.link == head.last);
         if previous.seq < head.last.seq {
             return Err(damaged(format!(
                 "{} events were written, and only {} can be read",

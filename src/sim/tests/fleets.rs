@@ -4,11 +4,10 @@ use std::cell::Cell;
 
 use super::rolling::{completes_with, is_draining, workers};
 use super::trial::{End, Trial, on, sleep};
-use crate::roll::estimate::{Source, time_left};
-use crate::roll::fleet::{Lifecycle, Role};
+use crate::roll::fleet::Role;
 use crate::roll::marks::Mark;
 use crate::roll::state::Status;
-use crate::roll::strategy::{Amount, Rules, SurgeBy};
+use crate::roll::strategy::{Amount, SurgeBy};
 use crate::roll::time::Duration;
 use crate::roll::trouble::Cause;
 use crate::roll::world::TargetState;
@@ -166,89 +165,5 @@ fn api_servers_go_between_the_control_plane_and_the_workers() {
         let mut order: Vec<usize> = (0..8).collect();
         order.sort_by_key(|machine| world.machines[*machine].doomed);
         assert!(order.is_sorted_by_key(|machine| world.role(*machine)));
-    });
-}
-
-fn peak_in_standby(trial: &Trial) -> (impl Future<Output = ()>, std::rc::Rc<Cell<usize>>) {
-    let peak = std::rc::Rc::new(Cell::new(0));
-    let shared = peak.clone();
-    let watch = trial.until(move |world| {
-        let standing_by = world.machines.iter().filter(|machine| machine.lifecycle == Some(Lifecycle::Standby));
-        shared.set(shared.get().max(standing_by.count()));
-        false
-    });
-    (watch, peak)
-}
-
-fn three_groups() -> Blueprint {
-    let mut blueprint = workers(4);
-    blueprint.groups.extend(["b", "c"].map(|name| GroupSpec::new(name, Role::Node, 4)));
-    blueprint
-}
-
-#[test]
-fn a_group_may_have_its_own_budget() {
-    on(&three_groups(), async |trial| {
-        trial.strategy().groups = [("b".into(), Rules { max_surge: Amount::Count(3), ..Rules::default() })].into();
-        let (watch, peak) = peak_in_standby(trial);
-        completes_with(trial, watch).await;
-        assert_eq!(peak.get(), 3);
-    });
-}
-
-#[test]
-fn the_total_surge_holds_across_groups_and_the_plan_says_what_it_costs() {
-    on(&three_groups(), async |trial| {
-        trial.strategy().parallel_groups = 3;
-        trial.strategy().rules.max_surge = Amount::Count(2);
-        trial.strategy().max_total_surge = Some(3);
-        let plan = trial.plan().await.unwrap().0;
-        assert!(
-            plan.peak_surge == 3
-                && plan.notes.iter().any(|note| note.contains("would save") && note.contains("6 extra"))
-        );
-        let (watch, peak) = peak_in_standby(trial);
-        completes_with(trial, watch).await;
-        assert_eq!(peak.get(), 3);
-    });
-}
-
-#[test]
-fn the_total_unavailability_holds_across_groups() {
-    on(&three_groups(), async |trial| {
-        trial.strategy().parallel_groups = 3;
-        trial.strategy().rules.max_surge = Amount::Count(0);
-        trial.strategy().max_total_unavailable = Some(2);
-        let least = Cell::new(12);
-        let watch = trial.until(|world| {
-            let takes_pods = world.machines.iter().filter(|machine| machine.rank.is_some() && machine.doomed.is_none());
-            least.set(least.get().min(takes_pods.count()));
-            false
-        });
-        completes_with(trial, watch).await;
-        assert_eq!(least.get(), 10);
-    });
-}
-
-#[test]
-fn the_estimate_comes_from_the_nodes_and_then_from_the_roll_before() {
-    let mut blueprint = Blueprint::kops(6);
-    blueprint.groups.iter_mut().for_each(|group| (group.timings.join, group.timings.boot) = (200.0, 60.0));
-    on(&blueprint, async |trial| {
-        trial.strategy().rules.max_surge = Amount::Count(2);
-        for (version, source, tolerance) in [(2, Source::Nodes, 0.25), (3, Source::EarlierRolls, 0.1)] {
-            (0..6).for_each(|group| trial.set_version(group, version));
-            let (plan, halfway) = (trial.plan().await.unwrap().0, Cell::new(0));
-            assert_eq!(plan.groups[5].pace.source, source);
-            completes_with(trial, async {
-                sleep(1000.0).await;
-                halfway.set(1000 + time_left(&trial.roll(), trial.now()).as_secs());
-            })
-            .await;
-            let took = trial.roll().last_event.duration_since(trial.roll().started).as_secs_f64();
-            for estimate in [plan.estimated_seconds, halfway.get()] {
-                assert!((estimate as f64 / took - 1.0).abs() < tolerance, "{estimate} s for {took} s");
-            }
-        }
     });
 }

@@ -11,6 +11,7 @@ mod fleets;
 mod growth;
 mod hooks;
 mod network;
+mod pace;
 mod reads;
 mod referee;
 mod regressions;

@@ -44,6 +44,7 @@ pub struct FaultyNetwork {
     pub commands: RefCell<Vec<(Timestamp, Command)>>,
     /// Commands of this kind fail.
     pub failing: Cell<Option<Occasion>>,
+    pub cloud_reads: Cell<i64>,
     dead: Cell<bool>,
     died: Notify,
     rng: RefCell<fastrand::Rng>,
@@ -60,6 +61,7 @@ impl FaultyNetwork {
             tally: RefCell::default(),
             commands: RefCell::default(),
             failing: Cell::new(None),
+            cloud_reads: Cell::new(0),
             dead: Cell::new(false),
             died: Notify::new(),
             rng: RefCell::new(fastrand::Rng::with_seed(!seed)),
@@ -147,6 +149,10 @@ impl Network for FaultyNetwork {
             Service::Cloud => weather.cloud_lag * self.rng.borrow_mut().f64(),
             Service::Cluster => weather.watch_lag,
         })
+    }
+
+    fn note_cloud_read(&self) {
+        self.cloud_reads.update(|count| count + 1);
     }
 
     fn listings(&self) -> usize {
