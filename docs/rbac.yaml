@@ -30,6 +30,10 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumes]
     verbs: [list]
+  # Only the daemon writes Events on Nodes.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
   # Its UID tells this cluster from every other.
   - apiGroups: [""]
     resources: [namespaces]

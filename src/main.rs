@@ -3,6 +3,7 @@
 mod aws;
 mod cli;
 mod config;
+mod daemon;
 mod journal;
 mod kubernetes;
 mod ports;
@@ -12,5 +13,5 @@ mod shell;
 mod sim;
 
 fn main() -> std::process::ExitCode {
-    cli::main()
+    cli::main(daemon::run)
 }

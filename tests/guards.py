@@ -92,7 +92,7 @@ GUARDS = [
         Returns("roll/fleet", "from_iter", 'Self(entries.into_iter().fold(BTreeMap::new(), |mut all, entry: Instance| { let key = if all.contains_key(&entry.id) { format!("{}+", entry.id).into() } else { entry.id.clone() }; all.insert(key, entry); all }))'),
         regressions=("listed_twice", "listed_twice"),
     ),
-    guard("5: the attempt is journaled first", Swaps("runner/mod", "self.journal.append(&entries)", "if entries.iter().any(|entry| matches!(entry.event, Event::Attempted { .. })) { Ok(()) } else { self.journal.append(&entries) }")),
+    guard("5: the attempt is journaled first", Swaps("runner/mod", "self.journal.append(&entries).await", "if entries.iter().any(|entry| matches!(entry.event, Event::Attempted { .. })) { Ok(()) } else { self.journal.append(&entries).await }")),
     guard("5: look before repeating", Swaps("roll/decide/calls", "self.cloud_shows(attempt.at).map_err(|_| waiting())", "Ok(())")),
     guard("5: a live read before a destructive step", Returns("roll/decide/context", "confirmed", "check(&self.examiner()?)")),
     guard("5: a fresh AWS read before it too", Returns("roll/decide/context", "cloud_within")),

@@ -13,6 +13,7 @@ const MAY_IMPORT: &[(&str, &[&str])] = &[
     ("shell", &["roll", "ports"]),
     ("sim", &["roll", "ports"]),
     ("config", &["roll"]),
+    ("daemon", &["roll", "ports", "runner", "journal", "aws", "kubernetes", "config", "cli"]),
     ("cli", &["roll", "ports", "runner", "journal", "aws", "kubernetes", "shell", "sim", "config"]),
 ];
 

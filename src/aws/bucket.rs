@@ -34,8 +34,26 @@ impl Bucket {
         Some(Self { client: Client::from_conf(settings.region(region).build()), name: name.to_owned() })
     }
 
-    pub async fn keys(&self, prefix: &str) -> Result<Vec<String>, Failure> {
-        let pages = self.client.list_objects_v2().bucket(&self.name).prefix(prefix).into_paginator().send();
+    pub async fn folders(&self, prefix: &str) -> Result<Vec<String>, Failure> {
+        let pages =
+            self.client.list_objects_v2().bucket(&self.name).prefix(prefix).delimiter("/").into_paginator().send();
+        let pages = pages.try_collect().await.named("s3:ListBucket")?;
+        Ok(pages
+            .iter()
+            .flat_map(|page| page.common_prefixes())
+            .filter_map(|folder| folder.prefix().map(str::to_owned))
+            .collect())
+    }
+
+    pub async fn keys(&self, prefix: &str, after: Option<String>) -> Result<Vec<String>, Failure> {
+        let pages = self
+            .client
+            .list_objects_v2()
+            .bucket(&self.name)
+            .prefix(prefix)
+            .set_start_after(after)
+            .into_paginator()
+            .send();
         let pages = pages.try_collect().await.named("s3:ListBucket")?;
         Ok(pages.iter().flat_map(|page| page.contents()).filter_map(|object| object.key().map(str::to_owned)).collect())
     }

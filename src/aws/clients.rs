@@ -11,10 +11,15 @@ use aws_sdk_ec2::config::SharedCredentialsProvider;
 use aws_smithy_http_client::tls::Provider;
 use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
 
+use super::meter::CallCounts;
+
 #[derive(Clone, Debug, Default)]
 pub struct AwsSource {
     pub region: Option<String>,
     pub profile: Option<String>,
+    /// Assumed with the credentials that the rest lead to.
+    pub role_arn: Option<String>,
+    pub counts: CallCounts,
 }
 
 pub struct Services {
@@ -68,18 +73,36 @@ impl Clients {
             let provider = ProfileFileCredentialsProvider::builder().configure(&settings).profile_name(profile).build();
             config = config.into_builder().credentials_provider(SharedCredentialsProvider::new(provider)).build();
         }
+        if let Some(role) = &source.role_arn {
+            let provider = aws_config::sts::AssumeRoleProvider::builder(role)
+                .session_name("noderoll")
+                .configure(&config)
+                .build()
+                .await;
+            config = config.into_builder().credentials_provider(SharedCredentialsProvider::new(provider)).build();
+        }
         let once = config.to_builder().retry_config(RetryConfig::disabled()).build();
-        Some(Self { region, retrying: Services::new(&config), once: Services::new(&once), config })
+        Some(Self {
+            region,
+            retrying: Services::new(&config, &source.counts),
+            once: Services::new(&once, &source.counts),
+            config,
+        })
     }
 }
 
 impl Services {
-    fn new(config: &SdkConfig) -> Self {
+    fn new(config: &SdkConfig, counts: &CallCounts) -> Self {
+        macro_rules! client {
+            ($sdk:ident) => {
+                $sdk::Client::from_conf($sdk::config::Builder::from(config).interceptor(counts.clone()).build())
+            };
+        }
         Self {
-            autoscaling: aws_sdk_autoscaling::Client::new(config),
-            ec2: aws_sdk_ec2::Client::new(config),
-            classic: aws_sdk_elasticloadbalancing::Client::new(config),
-            elbv2: aws_sdk_elasticloadbalancingv2::Client::new(config),
+            autoscaling: client!(aws_sdk_autoscaling),
+            ec2: client!(aws_sdk_ec2),
+            classic: client!(aws_sdk_elasticloadbalancing),
+            elbv2: client!(aws_sdk_elasticloadbalancingv2),
         }
     }
 }

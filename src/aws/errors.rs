@@ -17,7 +17,8 @@ const BAD_CREDENTIALS: [&str; 9] = [
     "UnrecognizedClientException",
 ];
 const FORBIDDEN: [&str; 3] = ["AccessDenied", "AccessDeniedException", "UnauthorizedOperation"];
-const TRY_LATER: [&str; 7] = [
+const TRY_LATER: [&str; 8] = [
+    "RequestTimeout",
     "SlowDown",
     "RequestLimitExceeded",
     "RequestThrottled",

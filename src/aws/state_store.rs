@@ -16,7 +16,8 @@ pub async fn read_state_store(
     let (name, prefix) = folder.split_once('/').unwrap_or((folder, ""));
     let bucket =
         Bucket::locate(source, name).await.ok_or_else(|| ReadError::Unavailable("no AWS region is set".to_owned()))?;
-    let keys = [format!("{prefix}/config")].into_iter().chain(bucket.keys(&format!("{prefix}/instancegroup/")).await?);
+    let keys =
+        [format!("{prefix}/config")].into_iter().chain(bucket.keys(&format!("{prefix}/instancegroup/"), None).await?);
     let read = async |key: String| {
         Ok::<_, ReadError>(bucket.get(&key, limit).await?.map(|bytes| (format!("s3://{name}/{key}"), bytes)))
     };

@@ -5,8 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::kops::RollingUpdate;
-use crate::config::{self, AccessFlags, Flags, StrategyFlags};
-use crate::journal::Folder;
+use crate::config::{self, AccessFlags, Flags, StrategyFlags, cluster_name, journal_url};
 use crate::roll::ids::ClusterName;
 
 const EXIT_CODES: &str = "Exit codes: 0 done or nothing to do; 1 error; 2 usage or settings; 3 stopped and resumable, or aborted; \
@@ -20,6 +19,12 @@ pub struct Cli {
     /// Folder of the journals, one for each cluster [default: $NODEROLL_JOURNAL, or $XDG_STATE_HOME/noderoll]
     #[arg(long, global = true, value_name = "DIR", help_heading = "Global")]
     pub journal: Option<PathBuf>,
+    /// Keep the journal in S3 too, so that it outlives this machine [default: $NODEROLL_JOURNAL_URL]
+    #[arg(long, global = true, value_name = "URL", value_parser = journal_url, help_heading = "Global")]
+    pub journal_url: Option<String>,
+    /// Ask the daemon at this URL, with the token in $NODEROLL_TOKEN
+    #[arg(long, global = true, value_name = "URL", help_heading = "Global")]
+    pub server: Option<String>,
     /// Format of the log on stderr
     #[arg(long, global = true, value_enum, default_value_t, value_name = "FORMAT", help_heading = "Global")]
     pub log_format: Format,
@@ -53,7 +58,13 @@ pub enum Command {
     /// Show the latest roll, and what it waits for
     Status(ReadArgs),
     /// Show every event of every roll
-    History(ReadArgs),
+    History {
+        /// Write the latest roll's timeline to stdout, as one web page
+        #[arg(long, conflicts_with = "format")]
+        html: bool,
+        #[command(flatten)]
+        read: ReadArgs,
+    },
     /// Check the whole cluster as a roll does between steps
     Validate(ValidateArgs),
     /// Stop the roll where it is, until `resume`
@@ -65,6 +76,12 @@ pub enum Command {
     Journal(JournalCommand),
     /// Roll a simulated cluster. Needs no account and no network
     Demo,
+    /// Look after several clusters: report drift, roll in maintenance windows, serve an API and a page
+    Daemon(DaemonArgs),
+    /// Print a script that completes commands and flags in this shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into this folder
+    Man { folder: PathBuf },
     /// Print the JSON Schema of the settings file
     Schema,
 }
@@ -84,6 +101,16 @@ pub enum JournalCommand {
     },
     /// Keep a copy of a damaged journal, and rebuild it from what is sound
     Repair(WhichCluster),
+}
+
+#[derive(Args)]
+pub struct DaemonArgs {
+    /// The daemon's settings
+    #[arg(long, value_name = "FILE")]
+    pub config: PathBuf,
+    /// Only check the settings
+    #[arg(long)]
+    pub check: bool,
 }
 
 #[derive(Args)]
@@ -166,10 +193,4 @@ pub enum Format {
 
 fn variation(text: &str) -> Result<(String, StrategyFlags), String> {
     config::from_pairs(text).map(|flags| (text.to_owned(), flags))
-}
-
-pub fn cluster_name(text: &str) -> Result<ClusterName, &'static str> {
-    let advice =
-        "a cluster's name has letters, digits, dots, hyphens and underscores; give the name alone, not an ARN or a URL";
-    Folder::is_usable_name(text).then(|| text.into()).ok_or(advice)
 }

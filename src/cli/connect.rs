@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::failure::{Exit, Failure};
 use super::output::tell;
-use crate::aws::{Aws, AwsSource};
+use crate::aws::{Aws, AwsSource, CallCounts};
 use crate::config::AccessFlags;
 use crate::kubernetes::{KubeSource, Kubernetes};
 use crate::ports::{Clock, Cluster};
@@ -30,7 +30,7 @@ use crate::sim::{Demo, Sim};
 const PATIENCE: Duration = Duration::from_secs(3);
 const PATIENCE_WHEN_THROTTLED: Duration = Duration::from_secs(120);
 
-struct SystemClock;
+pub struct SystemClock;
 
 impl Clock for SystemClock {
     fn now(&self) -> Timestamp {
@@ -57,18 +57,28 @@ impl Link {
         remembers: &Access,
         cloud_only: bool,
     ) -> Result<Self, Failure> {
+        Self::counted(cluster, flags, remembers, cloud_only, CallCounts::default()).await
+    }
+
+    pub async fn counted(
+        cluster: &ClusterName,
+        flags: &AccessFlags,
+        remembers: &Access,
+        cloud_only: bool,
+        counts: CallCounts,
+    ) -> Result<Self, Failure> {
         let mut access = flags.or(remembers);
-        let source = AwsSource { region: access.region.clone(), profile: access.profile.clone() };
+        let source = AwsSource {
+            region: access.region.clone(),
+            profile: access.profile.clone(),
+            role_arn: access.role_arn.clone(),
+            counts,
+        };
         let aws = Aws::connect(source, cluster).await.ok_or_else(|| {
             Failure::usage("no AWS region is set; pass --region, or set AWS_REGION or the profile's region")
         })?;
         let aws = Rc::new(aws);
-        let source = KubeSource {
-            kubeconfig: flags.kubeconfig.clone().or(access.kubeconfig.as_ref().map(Into::into)),
-            server: access.api_server.clone(),
-            context: flags.context.clone(),
-            preferred_context: remembers.context.clone(),
-        };
+        let source = kube_source(flags, remembers);
         let kubernetes =
             if cloud_only { None } else { Some(Rc::new(Kubernetes::connect(source).await.map_err(Failure::usage)?)) };
         access.region = Some(aws.region());
@@ -90,15 +100,18 @@ impl Link {
         let sim = demo.start(time).map_err(|error| {
             Failure::error(format!("cannot read the simulated cluster: {error}; delete the demo's journal folder"))
         })?;
-        let ports = simulated_ports(&sim);
-        Ok(Self {
+        Ok(Self::to_simulator(cluster, &sim))
+    }
+
+    pub fn to_simulator(cluster: &ClusterName, sim: &Rc<Sim>) -> Self {
+        Self {
             cluster: cluster.clone(),
-            ports,
+            ports: simulated_ports(sim),
             access: Access::default(),
             own_host: OwnHost::default(),
             aws: None,
             kubernetes: None,
-        })
+        }
     }
 
     pub async fn read_cloud(&self, scope: &CloudScope) -> Result<CloudView, Failure> {
@@ -180,6 +193,15 @@ impl Link {
             _ => "Check the kubeconfig and the network. If the API is down for good, --cloudonly rolls without it",
         };
         Failure::error(format!("cannot read Kubernetes through {}: {error}. {advice}", self.context()))
+    }
+}
+
+pub fn kube_source(flags: &AccessFlags, remembers: &Access) -> KubeSource {
+    KubeSource {
+        kubeconfig: flags.kubeconfig.clone().or(remembers.kubeconfig.as_ref().map(Into::into)),
+        server: flags.or(remembers).api_server,
+        context: flags.context.clone(),
+        preferred_context: remembers.context.clone(),
     }
 }
 

@@ -12,21 +12,25 @@ use super::socket::{Request, Response};
 use super::{render, settings};
 use crate::config::Settings;
 use crate::journal::{Folder, Lock, Store};
-use crate::ports::Journal;
-use crate::roll::event::{Entry, Event};
+use crate::roll::event::Event;
 use crate::roll::report::Report;
 use crate::roll::state::{Roll, Status};
 use crate::roll::time::Timestamp;
+use crate::runner::DECISION_LASTS;
 
 pub async fn pause(journals: &Journals, which: &WhichCluster) -> Result<Exit, Failure> {
     let folder = journals.existing(which).await?;
     if let Reached::Journal(lock) = journals::reach(&folder, &Request::Pause { by: operator() }).await? {
-        let (mut store, mut roll) = open(lock)?;
+        let (mut store, mut roll) = open(lock).await?;
         if roll.status.is_final() {
             tell(&format!("There is nothing to pause: the latest roll is {}.", roll.status));
             return Ok(Exit::Done);
         }
-        record(&mut store, &mut roll, Event::Paused { by: operator() })?;
+        journals::record(&mut store, &mut roll, Event::Paused { by: operator() }, Timestamp::now()).await?;
+        // A runner on another machine may still send what it recorded just before.
+        if folder.is_shared() && roll.ledger.in_flight().next().is_some() {
+            tokio::time::sleep(DECISION_LASTS.unsigned_abs()).await;
+        }
     }
     let report = journals::report(&folder).await?.ok_or_else(|| journals::no_roll(&folder))?;
     tell(&render::next_step(&report));
@@ -38,7 +42,7 @@ pub async fn abort(journals: &Journals, args: &TakeUpArgs) -> Result<Exit, Failu
     let folder = journals.existing(&args.which).await?;
     let settings = signals.or_stop(settings::to_take_up(&folder.cluster, args)).await?;
     let (lock, delegated) = signals.or_stop(leave_it_to_any_runner(&folder, &settings)).await?;
-    let (mut store, mut roll) = open(lock)?;
+    let (mut store, mut roll) = open(lock).await?;
     let has_work = match roll.status {
         Status::Completed => false,
         Status::Aborted => !delegated && (!roll.given_up.is_empty() || roll.outstanding() != roll.left_behind),
@@ -47,7 +51,8 @@ pub async fn abort(journals: &Journals, args: &TakeUpArgs) -> Result<Exit, Failu
     let report = if has_work {
         // Recorded before any cluster is reached, so that it holds even if none can be.
         let strategy = settings.strategy(&roll.standing_strategy())?;
-        record(&mut store, &mut roll, Event::AbortRequested { by: operator(), strategy: strategy.clone() })?;
+        let request = Event::AbortRequested { by: operator(), strategy: strategy.clone() };
+        signals.or_stop(journals::record(&mut store, &mut roll, request, Timestamp::now())).await?;
         take_up(store, roll, signals, args.output.format, strategy, &settings.access()).await.map_err(|failure| {
             Failure {
                 message: format!(
@@ -92,14 +97,8 @@ async fn leave_it_to_any_runner(folder: &Folder, settings: &Settings) -> Result<
     }
 }
 
-fn open(lock: Lock) -> Result<(Store, Roll), Failure> {
-    let (store, roll) = Store::open(lock)?;
+async fn open(lock: Lock) -> Result<(Store, Roll), Failure> {
+    let (store, roll) = journals::open(lock).await?;
     let roll = roll.ok_or_else(|| journals::no_roll(store.folder()))?;
     Ok((store, roll))
-}
-
-fn record(store: &mut Store, roll: &mut Roll, event: Event) -> Result<(), Failure> {
-    let at = Timestamp::now().max(roll.last_event);
-    roll.apply(&event, at).map_err(|illegal| Failure::error(illegal.why))?;
-    store.append(&[Entry { at, roll: roll.id.clone(), event }]).map_err(Failure::error)
 }

@@ -1,12 +1,17 @@
 //! How a command ends.
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 use crate::config::SettingsError;
 use crate::journal::JournalError;
+use crate::ports::AppendError;
 use crate::roll::describe::printable;
 use crate::roll::selection::SelectionError;
 use crate::runner::RunError;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
 pub enum Exit {
     Done = 0,
     Error = 1,
@@ -16,10 +21,11 @@ pub enum Exit {
     Busy = 5,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Failure {
+    #[serde(rename = "kind")]
     pub exit: Exit,
-    /// Names the cause and the next step. Safe to print.
+    /// Names the cause and the next step.
     pub message: String,
 }
 
@@ -53,6 +59,9 @@ impl From<RunError> for Failure {
     fn from(error: RunError) -> Self {
         match error {
             RunError::Displaced(_) => Self::new(Exit::Busy, format!("{error}; wait for it to end, or stop it there")),
+            RunError::Journal(AppendError::Overtaken) => {
+                Self::new(Exit::Busy, format!("{error}, so this one has stopped; see `noderoll status`"))
+            }
             RunError::Journal(_) => {
                 Self::error(format!("{error}. Nothing was done that is not recorded; `noderoll resume` goes on"))
             }

@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 
-use super::args::{Format, ReadArgs, ValidateArgs};
+use super::args::{Format, ValidateArgs};
 use super::connect::Link;
 use super::failure::{Exit, Failure};
-use super::journals::{self, Journals};
+use super::journals;
 use super::output::{print, print_lines};
 use super::render::{self, Page};
 use crate::roll::describe::printable;
@@ -13,6 +13,7 @@ use crate::roll::event::{Access, Entry, Event};
 use crate::roll::fleet::ControlPlane;
 use crate::roll::health::{Examiner, Sight, etcd_components, shortfall};
 use crate::roll::ids::ClusterName;
+use crate::roll::report::Report;
 use crate::roll::selection::Selection;
 use crate::roll::world::CloudScope;
 
@@ -60,15 +61,12 @@ pub async fn validate(args: &ValidateArgs) -> Result<Exit, Failure> {
     Ok(if verdict.valid { Exit::Done } else { Exit::Error })
 }
 
-pub async fn status(journals: &Journals, args: &ReadArgs) -> Result<Exit, Failure> {
-    let folder = journals.existing(&args.which).await?;
-    let report = journals::report(&folder).await?.ok_or_else(|| journals::no_roll(&folder))?;
-    print(args.output.format, &report, render::status).map(|()| Exit::Done)
+pub fn status(report: &Report, format: Format) -> Result<Exit, Failure> {
+    print(format, report, render::status).map(|()| Exit::Done)
 }
 
-pub async fn history(journals: &Journals, args: &ReadArgs) -> Result<Exit, Failure> {
-    let lines = journals::history(&journals.existing(&args.which).await?).await?;
-    if args.output.format == Format::Json {
+pub fn history(lines: Vec<String>, format: Format) -> Result<Exit, Failure> {
+    if format == Format::Json {
         return print_lines(lines).map(|()| Exit::Done);
     }
     let in_words = |line: &String| {

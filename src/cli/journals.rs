@@ -1,17 +1,24 @@
 //! Finding a cluster's journal, and getting at it whether or not a runner has it.
 
 use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use super::args::WhichCluster;
 use super::failure::{Exit, Failure};
 use super::planning::Paces;
 use super::socket::{self, Request, Response};
-use crate::journal::{Folder, Lock, Store};
+use crate::aws::{AwsSource, JournalObjects};
+use crate::config::journal_url;
+use crate::journal::{Folder, JournalError, Lock, Store};
+use crate::ports::{AppendError, Journal};
 use crate::roll::describe::list;
 use crate::roll::estimate;
+use crate::roll::event::{Entry, Event};
 use crate::roll::ids::ClusterName;
 use crate::roll::report::Report;
+use crate::roll::state::Roll;
 use crate::roll::time::Timestamp;
 use crate::sim::Demo;
 
@@ -19,9 +26,17 @@ use crate::sim::Demo;
 const PATIENCE: Duration = Duration::from_secs(90);
 const PATIENCE_FOR_STATUS: Duration = Duration::from_secs(15);
 
+#[derive(Clone)]
 pub struct Journals {
     root: Option<PathBuf>,
+    url: Option<String>,
 }
+
+/// Where the systemd unit keeps its journals.
+const SYSTEM_ROOT: &str = "/var/lib/noderoll";
+
+/// Whose credentials reach the shared journal.
+pub static PROFILE: OnceLock<String> = OnceLock::new();
 
 pub enum Reached {
     Journal(Lock),
@@ -29,26 +44,44 @@ pub enum Reached {
 }
 
 impl Journals {
-    pub fn new(flag: Option<PathBuf>) -> Self {
+    pub fn new(flag: Option<PathBuf>, url: Option<String>) -> Result<Self, Failure> {
         let state = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
         let default = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
         let variable = std::env::var_os("NODEROLL_JOURNAL").filter(|path| !path.is_empty()).map(PathBuf::from);
-        Self { root: flag.or(variable).or(default.map(|state| state.join("noderoll"))) }
+        let own = default.map(|state| state.join("noderoll"));
+        let system = Some(PathBuf::from(SYSTEM_ROOT))
+            .filter(|root| root.read_dir().is_ok() && own.as_ref().is_none_or(|own| !own.exists()));
+        let shared = std::env::var("NODEROLL_JOURNAL_URL").ok().filter(|text| url.is_none() && !text.is_empty());
+        let shared = shared
+            .map(|text| journal_url(&text))
+            .transpose()
+            .map_err(|why| Failure::usage(format!("NODEROLL_JOURNAL_URL: {why}")))?;
+        Ok(Self { root: flag.or(variable).or(system).or(own), url: url.or(shared) })
     }
 
-    fn root(&self) -> Result<&PathBuf, Failure> {
+    pub fn is_shared(&self) -> bool {
+        self.url.is_some()
+    }
+
+    pub fn root(&self) -> Result<&PathBuf, Failure> {
         self.root
             .as_ref()
             .ok_or_else(|| Failure::usage("there is no home folder to keep the journal in; pass --journal"))
     }
 
     pub fn of(&self, cluster: &ClusterName) -> Result<Folder, Failure> {
-        Ok(Folder::of(self.root()?, cluster))
+        let mut folder = Folder::of(self.root()?, cluster);
+        folder.url = self.url.clone();
+        Ok(folder)
     }
 
     /// The named cluster's journal. Unnamed: the only one, or the only one with an unfinished roll.
     pub async fn existing(&self, which: &WhichCluster) -> Result<Folder, Failure> {
         let (root, mut all) = (self.root()?.display(), Folder::all(self.root()?));
+        if let (Some(url), None) = (&self.url, &which.cluster) {
+            let names = JournalObjects::clusters(&source(), url).await.map_err(|error| unshared(url, error))?;
+            all = names.iter().filter_map(|name| self.of(&ClusterName::parse(name)?).ok()).collect();
+        }
         let names = list(all.iter().map(|folder| &folder.cluster));
         let others = if all.is_empty() { String::new() } else { format!(" (it has: {names})") };
         let none = |what: String| {
@@ -73,6 +106,39 @@ impl Journals {
         match (&unfinished[..], &all[..]) {
             ([only], _) | ([], [only]) => Ok(only.clone()),
             _ => Err(Failure::usage(format!("several clusters fit; name one of: {names}"))),
+        }
+    }
+}
+
+fn source() -> AwsSource {
+    AwsSource { profile: PROFILE.get().cloned(), ..AwsSource::default() }
+}
+
+fn unshared(url: &str, cause: impl ToString) -> JournalError {
+    JournalError::Shared { url: url.to_owned(), cause: cause.to_string() }
+}
+
+/// With everything that the shared journal has, if there is one.
+pub async fn open(lock: Lock) -> Result<(Store, Option<Roll>), Failure> {
+    let (store, roll) = Store::open(lock)?;
+    let folder = store.folder();
+    let Some(url) = folder.url.clone().or(folder.shared_url()) else { return Ok((store, roll)) };
+    let objects =
+        JournalObjects::open(&source(), &url, &folder.cluster).await.map_err(|error| unshared(&url, error))?;
+    let roll = store.share(&url, Rc::new(objects)).await?;
+    Ok((store, roll))
+}
+
+/// Appends an operator's event where no runner has the journal. A runner on another machine loses the
+/// shared journal by it, and stops.
+pub async fn record(store: &mut Store, roll: &mut Roll, event: Event, now: Timestamp) -> Result<Entry, Failure> {
+    loop {
+        let mut changed = roll.clone();
+        let entry = Entry { at: now.max(roll.last_event), roll: roll.id.clone(), event: event.clone() };
+        changed.apply(&entry.event, entry.at).map_err(|illegal| Failure::error(illegal.why))?;
+        match store.append(std::slice::from_ref(&entry)).await {
+            Err(AppendError::Overtaken) => *roll = store.catch_up().await?.ok_or_else(unexpected)?,
+            result => return result.map(|()| *roll = changed).map(|()| entry).map_err(Failure::error),
         }
     }
 }
@@ -122,10 +188,14 @@ pub async fn lock(folder: &Folder) -> Result<Lock, Failure> {
     }
 }
 
+pub async fn take(folder: &Folder) -> Result<(Store, Option<Roll>), Failure> {
+    open(lock(folder).await?).await
+}
+
 /// The latest roll, if there has been one.
 pub async fn report(folder: &Folder) -> Result<Option<Report>, Failure> {
     match reach(folder, &Request::Status).await? {
-        Reached::Journal(lock) => Ok(Store::open(lock)?.1.map(|roll| Report::new(&roll, None, Timestamp::now()))),
+        Reached::Journal(lock) => Ok(open(lock).await?.1.map(|roll| Report::new(&roll, None, Timestamp::now()))),
         Reached::Runner(Response::Status { report, .. }) => Ok(report.map(|report| *report)),
         Reached::Runner(_) => Err(unexpected()),
     }
@@ -133,7 +203,7 @@ pub async fn report(folder: &Folder) -> Result<Option<Report>, Failure> {
 
 pub async fn paces(folder: &Folder) -> Result<Paces, Failure> {
     match reach(folder, &Request::Paces).await? {
-        Reached::Journal(lock) => Ok(Store::open(lock)?.1.as_ref().map(estimate::paces).unwrap_or_default()),
+        Reached::Journal(lock) => Ok(open(lock).await?.1.as_ref().map(estimate::paces).unwrap_or_default()),
         Reached::Runner(Response::Paces(paces)) => Ok(paces),
         Reached::Runner(_) => Err(unexpected()),
     }
@@ -142,7 +212,7 @@ pub async fn paces(folder: &Folder) -> Result<Paces, Failure> {
 /// Every event, checked, as it is stored.
 pub async fn history(folder: &Folder) -> Result<Vec<String>, Failure> {
     match reach(folder, &Request::History).await? {
-        Reached::Journal(lock) => Ok(Store::open(lock)?.0.history()?),
+        Reached::Journal(lock) => Ok(open(lock).await?.0.history()?),
         Reached::Runner(Response::History(lines)) => Ok(lines),
         Reached::Runner(_) => Err(unexpected()),
     }

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use clap::builder::BoolishValueParser;
 use clap::{Args, Subcommand};
 
-use super::args::{FileFlags, Format, cluster_name};
+use super::args::{FileFlags, Format};
 use super::failure::{Exit, Failure};
 use super::journals::{self, Journals};
 use super::output::tell;
@@ -13,7 +13,7 @@ use super::planning::Request;
 use super::render::Page;
 use super::session::Signals;
 use super::{rolling, settings};
-use crate::config::Flags;
+use crate::config::{Flags, cluster_name};
 use crate::roll::event::Access;
 use crate::roll::ids::ClusterName;
 use crate::roll::plan::Plan;

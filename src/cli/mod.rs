@@ -1,47 +1,62 @@
-//! The command line: the only place that names concrete adapters.
+//! The command line, and the wiring of adapters that it shares with the daemon.
 
-mod args;
-mod connect;
+pub mod args;
+pub mod connect;
 mod control;
-mod failure;
+pub mod failure;
+pub mod http;
 mod inspect;
-mod journals;
+pub mod journals;
 mod kops;
 mod live;
-mod output;
-mod planning;
+mod manual;
+pub mod output;
+pub mod page;
+pub mod planning;
 mod rehearse;
+mod remote;
 mod render;
-mod rolling;
-mod session;
+pub mod rolling;
+pub mod session;
 mod settings;
-mod socket;
+pub mod socket;
 mod upkeep;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches};
 use rustix::fs::Mode;
+use serde_json::{Map, Value};
 
-use self::args::{Cli, Command};
+use self::args::{Cli, Command, FileFlags, Format, WhichCluster};
 use self::failure::{Exit, Failure};
 use self::journals::Journals;
 use self::planning::Request;
+use self::remote::Place;
+use self::socket::Verb;
+use crate::config;
 
-pub fn main() -> ExitCode {
-    let cli = Cli::parse_from(kops::with_command_first(std::env::args_os().collect()));
-    // sled creates its files with whatever the mask allows.
-    rustix::process::umask(Mode::RWXG | Mode::RWXO);
+/// `daemon` runs the command of that name.
+pub fn main(daemon: impl AsyncFnOnce(Cli) -> Result<Exit, Failure>) -> ExitCode {
+    let matches = Cli::command().get_matches_from(kops::with_command_first(std::env::args_os().collect()));
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let given = matches.subcommand().map(|(_, matches)| config::as_request(matches)).unwrap_or_default();
+    let is_daemon = matches!(cli.command, Command::Daemon(_));
+    // sled creates its files with whatever the mask allows. Man pages are for everyone.
+    if !matches!(cli.command, Command::Man { .. }) {
+        rustix::process::umask(Mode::RWXG | Mode::RWXO);
+    }
     output::start_logging(
         cli.log_format,
         matches!(&cli.command, Command::RollingUpdate(command) if command.is_verbose()),
+        is_daemon,
     );
     let result = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
         .map_err(|error| Failure::error(format!("cannot start: {error}")))
         .and_then(|runtime| {
-            let result = runtime.block_on(run(cli));
+            let result = runtime.block_on(async { if is_daemon { daemon(cli).await } else { run(cli, given).await } });
             // A credential plugin or a name lookup may still be running, and must not delay the exit.
             runtime.shutdown_background();
             result
@@ -53,8 +68,43 @@ pub fn main() -> ExitCode {
     ExitCode::from(exit as u8)
 }
 
-async fn run(cli: Cli) -> Result<Exit, Failure> {
-    let journals = Journals::new(cli.journal);
+/// What a daemon would be asked, if it has the cluster.
+fn errand(command: &Command) -> Option<(Verb, WhichCluster, Format, Option<&FileFlags>)> {
+    let named = |which: &WhichCluster| WhichCluster { cluster: which.cluster.clone() };
+    match command {
+        Command::Roll { plan, yes: true } => Some((
+            Verb::Roll,
+            WhichCluster { cluster: Some(plan.cluster.clone()) },
+            plan.output.format,
+            Some(&plan.files),
+        )),
+        Command::Resume(args) => Some((Verb::Resume, named(&args.which), args.output.format, Some(&args.files))),
+        Command::Abort(args) => Some((Verb::Abort, named(&args.which), args.output.format, Some(&args.files))),
+        Command::Pause(which) => Some((Verb::Pause, named(which), Format::Text, None)),
+        _ => None,
+    }
+}
+
+/// `given` holds the settings that the command line gave.
+async fn run(cli: Cli, given: Map<String, Value>) -> Result<Exit, Failure> {
+    given.get("profile").and_then(Value::as_str).map(|profile| journals::PROFILE.get_or_init(|| profile.to_owned()));
+    let (journals, server) = (Journals::new(cli.journal, cli.journal_url)?, cli.server.as_deref());
+    if let Some((verb, which, format, files)) = errand(&cli.command) {
+        match Place::find(&journals, server, &which).await {
+            Ok(place) if place.has_daemon().await => {
+                if files.is_some_and(|files| !files.files.is_empty() || files.state.is_some()) {
+                    return Err(Failure::usage(
+                        "a daemon has this cluster, and reads no file of yours; pass flags, or change its settings",
+                    ));
+                }
+                return place.delegate(verb, Value::Object(given).to_string(), format).await;
+            }
+            Err(failure) if server.is_some() => return Err(failure),
+            _ => {}
+        }
+    } else if server.is_some() && !matches!(cli.command, Command::Status(_) | Command::History { .. }) {
+        return Err(Failure::usage("--server goes with status, history, pause, resume, abort and roll --yes"));
+    }
     match cli.command {
         Command::Plan(args) => {
             let request = Request::of(&args).await?;
@@ -68,13 +118,24 @@ async fn run(cli: Cli) -> Result<Exit, Failure> {
             let folder = journals.existing(&args.which).await?;
             rolling::resume(&folder, &settings::to_take_up(&folder.cluster, &args).await?, args.output.format).await
         }
-        Command::Schema => output::print_lines([format!("{:#}", crate::config::schema())]).map(|()| Exit::Done),
-        Command::Status(args) => inspect::status(&journals, &args).await,
-        Command::History(args) => inspect::history(&journals, &args).await,
+        Command::Status(args) => {
+            inspect::status(&Place::find(&journals, server, &args.which).await?.report().await?, args.output.format)
+        }
+        Command::History { html: true, read } => {
+            let report = Place::find(&journals, server, &read.which).await?.report().await?;
+            output::print_lines([page::page(Some(&report))]).map(|()| Exit::Done)
+        }
+        Command::History { html: false, read } => {
+            inspect::history(Place::find(&journals, server, &read.which).await?.history().await?, read.output.format)
+        }
         Command::Validate(args) => inspect::validate(&args).await,
         Command::Pause(args) => control::pause(&journals, &args).await,
         Command::Abort(args) => control::abort(&journals, &args).await,
         Command::Journal(command) => upkeep::run(&journals, command).await,
         Command::Demo => rolling::demo(&journals).await,
+        Command::Schema => output::print_lines([format!("{:#}", config::schema())]).map(|()| Exit::Done),
+        Command::Completions { shell } => manual::completions(shell),
+        Command::Man { folder } => manual::man_pages(&folder),
+        Command::Daemon(_) => Err(Failure::error("the daemon is not run from here")),
     }
 }

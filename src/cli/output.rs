@@ -47,7 +47,7 @@ impl Write for Stderr {
     }
 }
 
-pub fn start_logging(format: Format, verbose: bool) {
+pub fn start_logging(format: Format, verbose: bool, is_daemon: bool) {
     LOG_FORMAT.get_or_init(|| format);
     // Only our own lines, whatever the level: the SDK's debug output includes credentials.
     let level = std::env::var("NODEROLL_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(if verbose {
@@ -56,7 +56,7 @@ pub fn start_logging(format: Format, verbose: bool) {
         tracing::Level::INFO
     });
     let quiet_entries =
-        if has_live_view() && level == tracing::Level::INFO { ",noderoll::runner::log=warn" } else { "" };
+        if has_live_view() && !is_daemon && level == tracing::Level::INFO { ",noderoll::runner::log=warn" } else { "" };
     let logger = tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::new(format!("noderoll={level}{quiet_entries}")))
         .with_target(false)

@@ -66,7 +66,7 @@ impl Request {
     }
 
     pub async fn plan(&self, journals: &Journals) -> Result<Plan, Failure> {
-        Ok(draw_up(&self.connect().await?, &self.settings, &self.paces(journals).await, false).await?.plan)
+        Ok(draw_up(&self.connect().await?, &self.settings, &self.paces(journals).await, operator(), false).await?.plan)
     }
 
     pub fn show(&self, plan: &Plan) -> Result<Exit, Failure> {
@@ -76,7 +76,13 @@ impl Request {
 }
 
 /// `in_detail` also reads the load balancers that no group lists.
-pub async fn draw_up(link: &Link, settings: &Settings, paces: &Paces, in_detail: bool) -> Result<Draft, Failure> {
+pub async fn draw_up(
+    link: &Link,
+    settings: &Settings,
+    paces: &Paces,
+    by: String,
+    in_detail: bool,
+) -> Result<Draft, Failure> {
     let (selection, strategy) = (&settings.selection(), &settings.strategy(&Strategy::default())?);
     let fleet = link.read_cloud(&CloudScope::default()).await?.fleet;
     selection.check(&fleet)?;
@@ -119,6 +125,6 @@ pub async fn draw_up(link: &Link, settings: &Settings, paces: &Paces, in_detail:
     let ignored = &settings.ignored_checks();
     Preflight { cloud: &cloud, cloud_facts: &cloud_facts, view, cluster_facts: &facts, strategy, ignored }
         .check(&mut plan);
-    let opening = planner.opening(&plan, operator(), link.access.clone());
+    let opening = planner.opening(&plan, by, link.access.clone());
     Ok(Draft { plan, opening, cloud, sighting: sighting.and_then(Result::ok), facts })
 }

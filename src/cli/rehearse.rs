@@ -73,8 +73,9 @@ struct Timing<'a> {
 
 struct NoJournal;
 
+#[async_trait::async_trait(?Send)]
 impl Journal for NoJournal {
-    fn append(&mut self, _: &[Entry]) -> Result<(), AppendError> {
+    async fn append(&mut self, _: &[Entry]) -> Result<(), AppendError> {
         Ok(())
     }
 }
@@ -91,7 +92,9 @@ pub async fn run(
         settings.flags.strategy = flags.clone();
         strategies.push((name.clone(), settings.strategy(&given)?));
     }
-    let draft = draw_up(&request.connect().await?, &request.settings, &request.paces(journals).await, true).await?;
+    let draft =
+        draw_up(&request.connect().await?, &request.settings, &request.paces(journals).await, String::new(), true)
+            .await?;
     let plan = &draft.plan;
     let timings = plan.groups.iter().filter(|group| group.stale > 0).map(|group| Timing {
         group: &group.name,

@@ -3,7 +3,6 @@
 use comfy_table::Table;
 
 use crate::roll::describe::printable;
-use crate::roll::event::State;
 use crate::roll::fleet::ControlPlane;
 use crate::roll::ids::GroupName;
 use crate::roll::plan::Plan;
@@ -111,7 +110,7 @@ pub fn plan(plan: &Plan) -> String {
 }
 
 pub fn progress(report: &Report) -> String {
-    let done = report.updates.iter().filter(|update| update.state == State::Done).count();
+    let done = report.done();
     let left = report.seconds_left.map(|seconds| format!(", about {} left", spell(Duration::from_secs(seconds))));
     format!("{done} of {} done{}", report.updates.len(), left.unwrap_or_default())
 }
@@ -129,7 +128,8 @@ fn waiting(report: &Report, update: &UpdateReport) -> Option<String> {
 
 pub fn status(report: &Report) -> String {
     let mut page = Page::default();
-    let idle = if report.status.is_active() && report.runner.is_none() { " but with no runner" } else { "" };
+    let idle =
+        if report.status.is_active() && report.runner.is_none() { " but with no runner on this machine" } else { "" };
     page.line(format!("Roll {} of {}: {}{idle}, {}.", report.roll, report.cluster, report.status, progress(report)));
     page.line(format!("Started {:.0} by {}.", report.started, report.started_by));
     report.runner.iter().for_each(|runner| page.line(format!("Run by {runner}.")));
@@ -168,7 +168,9 @@ pub fn next_step(report: &Report) -> String {
         (format!("`noderoll resume {}`", report.cluster), format!("`noderoll abort {}`", report.cluster));
     match (report.status, &report.halt) {
         (Status::Running | Status::Aborting, _) if report.runner.is_some() => {}
-        (Status::Running, _) => page.line(format!("No runner is at work. Go on with {resume}, or undo with {abort}.")),
+        (Status::Running, _) => {
+            page.line(format!("No runner is at work here. Go on with {resume}, or undo with {abort}."))
+        }
         (Status::Aborting, _) => page.line(format!("The abort is unfinished. Finish it with {abort}.")),
         (Status::Halted, Some(halt)) => {
             page.line(format!("Halted: {}.", halt.message.trim_end_matches('.')));

@@ -15,7 +15,7 @@ use crate::journal::{Folder, Store};
 use crate::roll::describe::{list, printable};
 use crate::roll::estimate;
 use crate::roll::event::Event;
-use crate::roll::plan::resumption;
+use crate::roll::plan::{Plan, resumption};
 use crate::roll::report::Report;
 use crate::roll::selection::Selection;
 use crate::roll::state::{Roll, Status};
@@ -47,8 +47,7 @@ pub async fn dry_run(journals: &Journals, request: &Request) -> Result<Exit, Fai
 pub async fn roll(journals: &Journals, request: &Request) -> Result<Exit, Failure> {
     let Request { cluster, settings, format, .. } = request;
     let (folder, mut signals, format) = (journals.of(cluster)?, Signals::catch()?, *format);
-    let opened =
-        if folder.exists() { Some(Store::open(signals.or_stop(journals::lock(&folder)).await?)?) } else { None };
+    let opened = if folder.exists() { Some(signals.or_stop(journals::take(&folder)).await?) } else { None };
     let paces = opened.as_ref().and_then(|(_, roll)| roll.as_ref()).map(estimate::paces).unwrap_or_default();
     if let Some((store, Some(roll))) =
         opened.filter(|(_, roll)| roll.as_ref().is_some_and(|roll| !roll.status.is_final()))
@@ -69,42 +68,48 @@ pub async fn roll(journals: &Journals, request: &Request) -> Result<Exit, Failur
     }
 
     let link = signals.or_stop(request.connect()).await?;
-    let (plan, opening) =
-        signals.or_stop(draw_up(&link, settings, &paces, false)).await.map(|draft| (draft.plan, draft.opening))?;
+    let (plan, opening) = signals
+        .or_stop(draw_up(&link, settings, &paces, operator(), false))
+        .await
+        .map(|draft| (draft.plan, draft.opening))?;
     let proceeds = plan.blockers.is_empty() && plan.has_work();
     // With -o json, stdout holds one document: the plan, or else how the roll ended.
     if !proceeds || format == Format::Text {
         request.show(&plan)?;
     }
-    if let Some(blocker) = plan.blockers.first() {
-        let checks = list(plan.blockers.iter().map(|blocker| blocker.check).collect::<BTreeSet<_>>()).replace(' ', "");
-        let message = format!(
-            "preflight refused the roll, and nothing was changed. {blocker}. To roll all the same, pass --ignore-preflight {checks}"
-        );
-        return Err(Failure::new(Exit::Refused, message));
-    } else if !proceeds {
+    refuse_blockers(&plan)?;
+    if !proceeds {
         return Ok(Exit::Done);
     }
     if format == Format::Json {
         plan.warnings.iter().for_each(|warning| tracing::warn!("{}", printable(&warning.to_string())));
     }
     warn_if_cloud_only(link.ports.cluster.is_none());
-    let (store, roll) = Store::open(signals.or_stop(journals::lock(&folder)).await?)?;
+    let (store, roll) = signals.or_stop(journals::take(&folder)).await?;
     if let Some(other) = roll.as_ref().filter(|roll| !roll.status.is_final()) {
         return Err(Failure::new(
             Exit::Busy,
             format!("roll {} began while this one was planned; see `noderoll status {}`", other.id, cluster),
         ));
     }
-    Session { store, roll, id: new_roll_id(), signals, format }
+    Session { store, roll, id: new_roll_id(Timestamp::now()), signals, format }
         .run(async { Ok((link, opening)) })
         .await
         .map(|report| exit_of(&report))
 }
 
+pub fn refuse_blockers(plan: &Plan) -> Result<(), Failure> {
+    let Some(blocker) = plan.blockers.first() else { return Ok(()) };
+    let checks = list(plan.blockers.iter().map(|blocker| blocker.check).collect::<BTreeSet<_>>()).replace(' ', "");
+    let message = format!(
+        "preflight refused the roll, and nothing was changed. {blocker}. To roll all the same, pass --ignore-preflight {checks}"
+    );
+    Err(Failure::new(Exit::Refused, message))
+}
+
 pub async fn resume(folder: &Folder, settings: &Settings, format: Format) -> Result<Exit, Failure> {
     let mut signals = Signals::catch()?;
-    let (store, roll) = Store::open(signals.or_stop(journals::lock(folder)).await?)?;
+    let (store, roll) = signals.or_stop(journals::take(folder)).await?;
     let roll = roll.ok_or_else(|| journals::no_roll(folder))?;
     if roll.status.is_final() {
         let report = Report::new(&roll, None, roll.last_event);
@@ -154,7 +159,13 @@ async fn prepare_to_resume(
     } else {
         Link::real(&charter.cluster, access, &charter.access, strategy.cloud_only).await?
     };
-    let fleet = link.read_cloud(&CloudScope::default()).await?.fleet;
+    let opening = check_and_resume(&link, &roll, operator(), strategy).await?;
+    Ok((link, opening))
+}
+
+/// The events that take the roll up, if the link leads to the cluster in which it began.
+pub async fn check_and_resume(link: &Link, roll: &Roll, by: String, strategy: Strategy) -> Result<Vec<Event>, Failure> {
+    let (charter, fleet) = (&roll.charter, link.read_cloud(&CloudScope::default()).await?.fleet);
     // A namesake in another account has none of the instances, and would look like a finished roll.
     let planned: BTreeSet<_> = charter.groups.values().map(|group| home_of(&group.arn)).collect();
     if let Some(home) = planned.first().filter(|_| !fleet.groups().any(|group| planned.contains(&home_of(&group.arn))))
@@ -171,7 +182,7 @@ async fn prepare_to_resume(
     {
         link.check_match(&fleet, &view)?;
     }
-    Ok((link, vec![resumption(&roll, &fleet, operator(), strategy)]))
+    Ok(vec![resumption(roll, &fleet, by, strategy)])
 }
 
 /// The region and account of an ARN.
@@ -180,7 +191,7 @@ fn home_of(arn: &str) -> String {
 }
 
 /// A job that restarts repeats its command, and that must not count as an operator's decision.
-fn awaits_a_decision(roll: &Roll) -> bool {
+pub fn awaits_a_decision(roll: &Roll) -> bool {
     roll.status == Status::Paused
         || roll.halt.as_ref().is_some_and(|halt| matches!(halt.cause, Cause::CapacityLowered | Cause::StaleReplacement))
 }
@@ -194,7 +205,8 @@ fn warn_if_cloud_only(cloud_only: bool) {
 }
 
 pub async fn demo(journals: &Journals) -> Result<Exit, Failure> {
-    let (folder, signals, format) = (journals.of(&DEMO_CLUSTER.into())?, Signals::catch()?, Format::Text);
+    let (folder, signals, format) =
+        (Folder::of(journals.root()?, &DEMO_CLUSTER.into()), Signals::catch()?, Format::Text);
     let demo = Demo::in_folder(folder.path());
     if folder.exists() && !demo.exists() {
         return Err(Failure::usage(format!(
@@ -219,10 +231,10 @@ pub async fn demo(journals: &Journals) -> Result<Exit, Failure> {
     let prepare = async {
         let link = Link::simulated(&folder.cluster, &demo, None)?;
         tell("Stop it with Ctrl-C or kill -9 whenever you like, then try `noderoll status` and `noderoll resume`.\n");
-        let draft = draw_up(&link, &Settings::default(), &Paces::new(), false).await?;
+        let draft = draw_up(&link, &Settings::default(), &Paces::new(), operator(), false).await?;
         print(format, &draft.plan, render::plan).map(|()| (link, draft.opening))
     };
-    Session { store: Store::open(lock)?.0, roll: None, id: new_roll_id(), signals, format }
+    Session { store: Store::open(lock)?.0, roll: None, id: new_roll_id(Timestamp::now()), signals, format }
         .run(prepare)
         .await
         .map(|report| exit_of(&report))

@@ -47,7 +47,12 @@ async fn state_store(cluster: &ClusterName, store: &str, settings: &Settings) ->
         }
         Some(("s3", bucket)) => {
             let access = settings.access();
-            let source = AwsSource { region: access.region, profile: access.profile };
+            let source = AwsSource {
+                region: access.region,
+                profile: access.profile,
+                role_arn: access.role_arn,
+                ..AwsSource::default()
+            };
             let read = read_state_store(&source, &format!("{bucket}/{cluster}"), LARGEST_FILE).await;
             read.map_err(|error| Failure::error(format!("cannot read the state store {store}: {error}")))?
         }

@@ -5,11 +5,14 @@ use std::path::Path;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 
+use super::failure::Failure;
 use super::planning::Paces;
+use crate::roll::ids::RollId;
 use crate::roll::report::Report;
 use crate::roll::strategy::Strategy;
 
@@ -25,14 +28,54 @@ pub enum Request {
     Status,
     History,
     Paces,
-    Pause { by: String },
-    Abort { by: String, strategy: Box<Strategy> },
+    Pause {
+        by: String,
+    },
+    Abort {
+        by: String,
+        strategy: Box<Strategy>,
+    },
+    /// Only a daemon takes these.
+    Errand(Errand),
+}
+
+/// What an operator asks of a daemon.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Errand {
+    pub verb: Verb,
+    pub by: String,
+    /// JSON, with the keys of a settings file.
+    pub settings: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verb {
+    Roll,
+    Pause,
+    Resume,
+    Abort,
+}
+
+impl Verb {
+    pub const ALL: [Self; 4] = [Self::Roll, Self::Pause, Self::Resume, Self::Abort];
+
+    pub fn name(self) -> &'static str {
+        ["roll", "pause", "resume", "abort"][self as usize]
+    }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Accepted {
+    /// Absent if there was nothing to do.
+    pub roll: Option<RollId>,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Response {
-    Status { runner: String, report: Option<Box<Report>>, strategy: Option<Box<Strategy>> },
+    Status { runner: String, report: Option<Box<Report>>, strategy: Option<Box<Strategy>>, is_daemon: bool },
+    Errand(Result<Accepted, Failure>),
     History(Vec<String>),
     Paces(Paces),
     Obeyed,

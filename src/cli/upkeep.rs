@@ -56,6 +56,14 @@ async fn repair(folder: &Folder) -> Result<(), Failure> {
     let lock = journals::lock(folder).await?;
     let copy = journal::Salvage::gather(&lock, Timestamp::now())?;
     match Store::open(lock).and_then(|(store, _)| store.history()) {
+        Err(JournalError::Damaged { .. }) if folder.is_shared() => {
+            journals::lock(folder).await?.erase()?;
+            let events = journals::history(folder).await?.len();
+            tell(&format!(
+                "The local copy was damaged, and is fetched again from the shared journal: {events} events."
+            ));
+            return Ok(());
+        }
         Err(JournalError::Damaged { .. }) => {}
         other => {
             copy.discard();

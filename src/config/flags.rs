@@ -148,6 +148,9 @@ pub struct AccessFlags {
     /// AWS profile
     #[arg(long)]
     pub profile: Option<String>,
+    /// An IAM role to assume
+    #[arg(long, value_name = "ARN")]
+    pub role_arn: Option<String>,
     /// Kubeconfig file [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,

@@ -1,5 +1,6 @@
 //! Flags, noderoll's own settings file, and kOps's and upgrade-manager's manifests, all into one `Settings`.
 
+pub mod daemon;
 mod document;
 mod flags;
 mod kops;
@@ -9,11 +10,13 @@ mod settings;
 mod tests;
 mod upgrade_manager;
 mod values;
+mod window;
 
 pub use self::document::{LARGEST_FILE, read_file};
 pub use self::flags::{AccessFlags, Flags, StrategyFlags};
-pub use self::own::{from_pairs, schema};
+pub use self::own::{as_request, from_pairs, from_request, request_schema, schema};
 pub use self::settings::Settings;
+pub use self::values::{cluster_name, journal_url};
 
 /// Names the file and line, or the flags, and what to change.
 #[derive(Debug, thiserror::Error)]

@@ -3,11 +3,11 @@
 use std::error::Error;
 use std::path::Path;
 
-use clap::{Arg, ArgAction, Command, CommandFactory, Parser};
+use clap::{Arg, ArgAction, ArgMatches, Command, CommandFactory, Parser};
 use serde_json::{Map, Value as Json, json};
 
 use super::SettingsError;
-use super::document::{Entry, Value};
+use super::document::{self, Entry, Value};
 use super::flags::{Flags, RuleFlags};
 use super::settings::Settings;
 
@@ -93,6 +93,43 @@ pub fn add(
     Ok(())
 }
 
+/// What could make a daemon run a command or reach another cluster.
+fn is_local_only(flag: &Arg) -> bool {
+    flag.get_help_heading() == Some("Access") || flag.get_value_names().is_some_and(|names| names[0] == "COMMAND")
+}
+
+/// The settings of a request to a daemon, as a JSON object with the keys of a settings file.
+pub fn from_request(body: &[u8]) -> Result<Flags, SettingsError> {
+    let (name, command) = ("the request", Flags::command());
+    let documents = document::parse(name, body)?;
+    let [document] = &documents[..] else {
+        return if documents.is_empty() {
+            Ok(Flags::default())
+        } else {
+            Err(SettingsError("send one JSON object".to_owned()))
+        };
+    };
+    let map = Entry::root(name, document);
+    match map
+        .pairs()?
+        .iter()
+        .find(|pair| command.get_arguments().any(|flag| key_of(flag) == pair.key && is_local_only(flag)))
+    {
+        Some(pair) => Err(SettingsError(format!("only the daemon's own settings file can set {}", pair.key))),
+        None => flags(&map, &[]),
+    }
+}
+
+/// The settings that a command line gave, in the form of such a request.
+pub fn as_request(matches: &ArgMatches) -> Map<String, Json> {
+    let given = |flag: &Arg| {
+        let values = matches.try_get_raw(flag.get_id().as_str()).ok()??;
+        let values: Vec<Json> = values.map(|value| json!(value.to_string_lossy())).collect();
+        Some((key_of(flag), if takes_several(flag) { json!(values) } else { values.last()?.clone() }))
+    };
+    Flags::command().get_arguments().filter_map(given).collect()
+}
+
 /// Reads `max-surge=3,parallel-groups=2`.
 pub fn from_pairs(text: &str) -> Result<super::StrategyFlags, String> {
     #[derive(Parser)]
@@ -116,6 +153,14 @@ pub fn schema() -> Json {
         "type": "object",
         "additionalProperties": object(&RuleFlags::command()),
     });
+    schema
+}
+
+pub fn request_schema() -> Json {
+    let (command, mut schema) = (Flags::command(), object(&Flags::command()));
+    for flag in command.get_arguments().filter(|flag| is_local_only(flag)) {
+        schema["properties"].as_object_mut().map(|properties| properties.remove(&key_of(flag)));
+    }
     schema
 }
 

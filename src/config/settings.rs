@@ -87,6 +87,12 @@ impl Settings {
         }
     }
 
+    /// For a request that brings its own selection.
+    pub fn without_selection(mut self) -> Self {
+        self.files.iter_mut().for_each(|file| file.selection = Default::default());
+        self
+    }
+
     /// The strongest layer that has it.
     fn find<'a, T>(&'a self, setting: impl Fn(&'a Flags) -> Option<T>) -> Option<T> {
         self.files.iter().chain([&self.flags]).rev().find_map(setting)
@@ -147,6 +153,7 @@ impl Settings {
         AccessFlags {
             region: self.find(|flags| flags.access.region.clone()),
             profile: self.find(|flags| flags.access.profile.clone()),
+            role_arn: self.find(|flags| flags.access.role_arn.clone()),
             kubeconfig: self.find(|flags| flags.access.kubeconfig.clone()),
             context: self.find(|flags| flags.access.context.clone()),
             api_server: self.find(|flags| flags.access.api_server.clone()),
@@ -222,6 +229,7 @@ impl AccessFlags {
         Access {
             region: self.region.clone().or(remembers.region.clone()),
             profile: self.profile.clone().or(remembers.profile.clone()),
+            role_arn: self.role_arn.clone().or(remembers.role_arn.clone()),
             kubeconfig: self.kubeconfig.as_deref().and_then(absolute).or(remembers.kubeconfig.clone()),
             context: self.context.clone().or(remembers.context.clone()),
             api_server: self.api_server.clone().or(remembers.api_server.clone()),

@@ -6,6 +6,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use crate::roll::describe::list;
 use crate::roll::fleet::Role;
+use crate::roll::ids::ClusterName;
 use crate::roll::preflight::Check;
 use crate::roll::time::Duration;
 
@@ -18,6 +19,18 @@ pub fn label(text: &str) -> Result<Option<(String, String)>, &'static str> {
         Some((key, value)) if !key.trim().is_empty() => Ok(Some((key.trim().to_owned(), value.trim().to_owned()))),
         _ => Err("give a label as KEY=VALUE"),
     }
+}
+
+pub fn cluster_name(text: &str) -> Result<ClusterName, &'static str> {
+    let advice =
+        "a cluster's name has letters, digits, dots, hyphens and underscores; give the name alone, not an ARN or a URL";
+    ClusterName::parse(text).ok_or(advice)
+}
+
+pub fn journal_url(text: &str) -> Result<String, &'static str> {
+    let url = text.trim().trim_end_matches('/');
+    let is_usable = url.strip_prefix("s3://").is_some_and(|path| path.starts_with(|c: char| c.is_ascii_alphanumeric()));
+    is_usable.then(|| url.to_owned()).ok_or("give s3://BUCKET or s3://BUCKET/PREFIX")
 }
 
 pub fn server(text: &str) -> Result<String, &'static str> {

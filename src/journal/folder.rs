@@ -10,11 +10,14 @@ use crate::roll::ids::ClusterName;
 pub(super) const EVENTS: &str = "events";
 /// The events as they were when damage was first found.
 pub(super) const AS_FOUND: &str = "as-found";
+const SHARED: &str = "shared";
 
 #[derive(Clone, Debug)]
 pub struct Folder {
     pub cluster: ClusterName,
     path: PathBuf,
+    /// The shared journal that was asked for.
+    pub url: Option<String>,
 }
 
 /// Held until dropped, or until the process dies.
@@ -24,26 +27,16 @@ pub struct Lock {
 }
 
 impl Folder {
-    /// The name must be one that `is_usable_name` accepts.
+    /// The name must be one that `ClusterName::parse` accepts.
     pub fn of(root: &Path, cluster: &ClusterName) -> Self {
-        Self { cluster: cluster.clone(), path: root.join(&**cluster) }
-    }
-
-    /// Every name that kOps or EKS allows, and none that could lead out of the root.
-    pub fn is_usable_name(name: &str) -> bool {
-        name.len() <= 253
-            && name.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+        Self { cluster: cluster.clone(), path: root.join(&**cluster), url: None }
     }
 
     pub fn all(root: &Path) -> Vec<Self> {
         let names =
             fs::read_dir(root).into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().into_string().ok());
-        let mut folders: Vec<Self> = names
-            .filter(|name| Self::is_usable_name(name))
-            .map(|name| Self::of(root, &name.into()))
-            .filter(Self::exists)
-            .collect();
+        let mut folders: Vec<Self> =
+            names.filter_map(|name| Some(Self::of(root, &ClusterName::parse(&name)?))).filter(Self::exists).collect();
         folders.sort_by(|a, b| a.cluster.cmp(&b.cluster));
         folders
     }
@@ -53,11 +46,33 @@ impl Folder {
     }
 
     pub fn exists(&self) -> bool {
+        self.url.is_some() || self.is_on_disk()
+    }
+
+    pub fn is_on_disk(&self) -> bool {
         // A folder that cannot be looked into may well hold a journal.
         [head::FILE, EVENTS].iter().any(|name| match fs::symlink_metadata(self.path.join(name)) {
             Ok(_) => true,
             Err(error) => error.kind() == std::io::ErrorKind::PermissionDenied,
         })
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.url.is_some() || self.shared_url().is_some()
+    }
+
+    /// The shared journal of which this is a copy. Appending here alone would fork it.
+    pub fn shared_url(&self) -> Option<String> {
+        fs::read_to_string(self.path.join(SHARED)).ok()
+    }
+
+    pub(super) fn remember_shared_url(&self, url: &str) -> Result<(), JournalError> {
+        if self.shared_url().as_deref() == Some(url) {
+            return Ok(());
+        }
+        let (staged, path) = (self.path.join("shared.new"), self.path.join(SHARED));
+        let written = fs::write(&staged, url).and_then(|()| File::open(&staged)?.sync_all());
+        written.and_then(|()| fs::rename(staged, path)).map_err(|error| JournalError::io(&self.path, error))
     }
 
     /// Creates the folder if need be. `None` if another process has the lock.

@@ -5,6 +5,7 @@ mod folder;
 mod head;
 mod rebuild;
 mod salvage;
+mod shared;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -26,6 +27,8 @@ pub enum JournalError {
     Io { folder: PathBuf, cause: String },
     #[error("{0}")]
     Import(String),
+    #[error("cannot use the shared journal {url}: {cause}")]
+    Shared { url: String, cause: String },
 }
 
 impl JournalError {

@@ -80,7 +80,7 @@ impl Salvage {
 
 pub fn import(lock: &Lock, records: &[Record]) -> Result<(), JournalError> {
     let folder = &lock.folder;
-    if folder.exists() && Head::read(folder.path())?.is_none_or(|head| head.last.seq > 0) {
+    if folder.is_on_disk() && Head::read(folder.path())?.is_none_or(|head| head.last.seq > 0) {
         let path = folder.path().display();
         return Err(JournalError::Import(format!(
             "{path} already holds a journal; move it away, or import under another --journal"

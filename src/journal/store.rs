@@ -7,22 +7,26 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
+use async_trait::async_trait;
+
 use super::JournalError;
 use super::codec::{self, DecodeError, Link, Record};
 use super::folder::{AS_FOUND, EVENTS, Folder, Lock, copy_tree};
 use super::head::{self, Head};
-use crate::ports::{AppendError, Journal};
+use super::shared::SharedCopy;
+use crate::ports::{AppendError, Journal, Objects};
 use crate::roll::event::{Entry, Event};
 use crate::roll::state::Roll;
 
 /// Clones share one open journal, which stays locked until the last is dropped.
 #[derive(Clone)]
-pub struct Store(Rc<Shared>);
+pub struct Store(Rc<Open>);
 
-struct Shared {
+struct Open {
     db: sled::Db,
     head: RefCell<Head>,
     synced: RefCell<BTreeSet<PathBuf>>,
+    shared: RefCell<Option<Rc<SharedCopy>>>,
     lock: Lock,
 }
 
@@ -54,7 +58,13 @@ impl Store {
 
     fn open_against(head: Head, lock: Lock) -> Result<(Self, Option<Roll>), JournalError> {
         let db = open_sled(lock.folder.path(), EVENTS)?;
-        let store = Self(Rc::new(Shared { db, head: RefCell::new(head.clone()), synced: RefCell::default(), lock }));
+        let store = Self(Rc::new(Open {
+            shared: RefCell::default(),
+            db,
+            head: RefCell::new(head.clone()),
+            synced: RefCell::default(),
+            lock,
+        }));
         let records = store.read_from(head.roll_start)?;
         let roll = store.fold(&records)?;
         // Events past the head were stored whole, by a process that died before it moved the head.
@@ -106,22 +116,57 @@ impl Store {
         Ok(records)
     }
 
-    fn write(&self, entries: &[Entry]) -> Result<(), JournalError> {
+    pub(super) fn last(&self) -> Link {
+        self.0.head.borrow().last.clone()
+    }
+
+    pub(super) fn roll_start(&self) -> u64 {
+        self.0.head.borrow().roll_start
+    }
+
+    fn latest_roll(&self) -> Result<Option<Roll>, JournalError> {
+        self.fold(&self.read_from(self.roll_start())?)
+    }
+
+    /// From now on every append goes there first. Returns the latest roll.
+    pub async fn share(&self, url: &str, objects: Rc<dyn Objects>) -> Result<Option<Roll>, JournalError> {
+        let copy = Rc::new(SharedCopy::new(url, objects));
+        copy.join(self).await?;
+        self.0.shared.replace(Some(copy));
+        self.latest_roll()
+    }
+
+    /// Fetches what other processes have appended to the shared journal. Returns the latest roll, if there was anything.
+    pub async fn catch_up(&self) -> Result<Option<Roll>, JournalError> {
+        let Some(copy) = self.0.shared.borrow().clone() else { return Ok(None) };
+        if copy.catch_up(self).await? { self.latest_roll() } else { Ok(None) }
+    }
+
+    pub(super) fn write(&self, records: &[Record]) -> Result<(), JournalError> {
         let (folder, head) = (self.folder().path(), self.0.head.borrow().clone());
-        let records = chain(head.last.clone(), entries).map_err(|error| JournalError::io(folder, error))?;
-        store_records(&self.0.db, folder, &records)?;
+        store_records(&self.0.db, folder, records)?;
         sync_changes(&folder.join(EVENTS), &mut self.0.synced.borrow_mut())
             .map_err(|error| JournalError::io(folder, error))?;
-        let head = moved(head, &records);
+        let head = moved(head, records);
         head.overwrite(folder).map_err(|error| JournalError::io(folder, error))?;
         *self.0.head.borrow_mut() = head;
         Ok(())
     }
 }
 
+#[async_trait(?Send)]
 impl Journal for Store {
-    fn append(&mut self, entries: &[Entry]) -> Result<(), AppendError> {
-        self.write(entries).map_err(|error| AppendError(error.to_string()))
+    async fn append(&mut self, entries: &[Entry]) -> Result<(), AppendError> {
+        let records = chain(self.last(), entries).map_err(|error| AppendError::Failed(error.to_string()))?;
+        let shared = self.0.shared.borrow().clone();
+        if let Some(copy) = shared {
+            copy.publish(
+                records.first().map_or(0, |record| record.link.seq),
+                records.iter().map(|record| &*record.line),
+            )
+            .await?;
+        }
+        self.write(&records).map_err(|error| AppendError::Failed(error.to_string()))
     }
 }
 

@@ -4,10 +4,13 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use kube::api::ListParams;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
-use kube::{Client, Config};
+use kube::{Api, Client, Config, Resource};
+use serde::de::DeserializeOwned;
 use tokio::task::JoinHandle;
 
+use super::PAGE_SIZE;
 use super::errors::Failure;
 use crate::ports::with_causes;
 use crate::roll::describe::list;
@@ -57,6 +60,22 @@ impl Connection {
             self.reload();
         }
         result
+    }
+
+    /// A page at a time, so that no whole list is ever held.
+    pub async fn list<K>(&self, fields: &str, mut each: impl FnMut(K)) -> Result<(), Failure>
+    where
+        K: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug,
+    {
+        let mut params = ListParams::default().fields(fields).limit(PAGE_SIZE);
+        loop {
+            let page = self.call(async |client| Api::<K>::all(client).list(&params).await).await?;
+            page.items.into_iter().for_each(&mut each);
+            match page.metadata.continue_.filter(|token| !token.is_empty()) {
+                Some(token) => params = params.continue_token(&token),
+                None => return Ok(()),
+            }
+        }
     }
 
     /// kube refreshes no client certificate, and no token that names no expiry.

@@ -18,8 +18,8 @@ fn leases(client: kube::Client) -> Api<LeaseObject> {
     Api::namespaced(client, NAMESPACE)
 }
 
-pub async fn read(connection: &Connection) -> Result<Option<Lease>, Failure> {
-    let object = connection.call(async |client| leases(client).get_opt(NAME).await).await?;
+pub async fn read(connection: &Connection, name: &str) -> Result<Option<Lease>, Failure> {
+    let object = connection.call(async |client| leases(client).get_opt(name).await).await?;
     Ok(object.map(|LeaseObject { metadata, spec }| Lease {
         holder: Holder {
             roll: spec.and_then(|spec| spec.holder_identity).unwrap_or_default().into(),
@@ -29,15 +29,20 @@ pub async fn read(connection: &Connection) -> Result<Option<Lease>, Failure> {
     }))
 }
 
-pub async fn swap(connection: &Connection, seen: Option<&Lease>, holder: Option<&Holder>) -> Result<bool, Failure> {
+pub async fn swap(
+    connection: &Connection,
+    name: &str,
+    seen: Option<&Lease>,
+    holder: Option<&Holder>,
+) -> Result<bool, Failure> {
     let resource_version = seen.map(|lease| lease.version.clone());
-    let write = async |client| match holder.map(|holder| object(holder, resource_version.clone())) {
-        Some(lease) if seen.is_some() => leases(client).replace(NAME, &PostParams::default(), &lease).await.map(drop),
+    let write = async |client| match holder.map(|holder| object(name, holder, resource_version.clone())) {
+        Some(lease) if seen.is_some() => leases(client).replace(name, &PostParams::default(), &lease).await.map(drop),
         Some(lease) => leases(client).create(&PostParams::default(), &lease).await.map(drop),
         None => {
             let params = DeleteParams::default()
                 .preconditions(Preconditions { resource_version: resource_version.clone(), uid: None });
-            leases(client).delete(NAME, &params).await.map(drop)
+            leases(client).delete(name, &params).await.map(drop)
         }
     };
     match connection.call(write).await {
@@ -46,10 +51,10 @@ pub async fn swap(connection: &Connection, seen: Option<&Lease>, holder: Option<
     }
 }
 
-fn object(holder: &Holder, resource_version: Option<String>) -> LeaseObject {
+fn object(name: &str, holder: &Holder, resource_version: Option<String>) -> LeaseObject {
     LeaseObject {
         metadata: ObjectMeta {
-            name: Some(NAME.to_owned()),
+            name: Some(name.to_owned()),
             annotations: Some([(RUNNER.to_owned(), holder.runner.clone())].into()),
             resource_version,
             ..ObjectMeta::default()

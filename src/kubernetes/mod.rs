@@ -2,12 +2,14 @@
 
 mod cache;
 mod connection;
+mod direct;
 mod errors;
 mod eviction;
 mod lease;
 mod marks;
 mod objects;
 mod preflight;
+pub mod rolling_upgrade;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,16 +17,15 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::Namespace;
-use kube::api::ListParams;
-use kube::{Api, Resource};
-use serde::de::DeserializeOwned;
+use kube::Api;
 
 use self::cache::Cache;
 use self::connection::Connection;
 pub use self::connection::KubeSource;
+pub use self::direct::Direct;
 use self::errors::Failure;
 use self::objects::{SlimNode, SlimPod, minor_version};
-use crate::ports::{Cluster, EffectError, Holder, Lease, MarkChange};
+use crate::ports::{Cluster, EffectError, Holder, Lease, Leases, MarkChange};
 use crate::roll::action::Eviction;
 use crate::roll::cluster::{ClusterView, Node, NodeRef, PodRef};
 use crate::roll::ids::{InstanceId, NodeName, RollId};
@@ -54,21 +55,6 @@ impl Kubernetes {
         self.cache.synced().await
     }
 
-    async fn list<K>(&self, fields: &str, mut each: impl FnMut(K)) -> Result<(), Failure>
-    where
-        K: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug,
-    {
-        let mut params = ListParams::default().fields(fields).limit(PAGE_SIZE);
-        loop {
-            let page = self.connection.call(async |client| Api::<K>::all(client).list(&params).await).await?;
-            page.items.into_iter().for_each(&mut each);
-            match page.metadata.continue_.filter(|token| !token.is_empty()) {
-                Some(token) => params = params.continue_token(&token),
-                None => return Ok(()),
-            }
-        }
-    }
-
     async fn node_named(&self, instance: &InstanceId, name: Option<&NodeName>) -> Result<Option<Node>, Failure> {
         let Some(name) = name else { return Ok(None) };
         let node = self.connection.call(async |client| Api::<SlimNode>::all(client).get_opt(name).await).await?;
@@ -93,11 +79,12 @@ impl Kubernetes {
                     view.put_node(node);
                 }
             };
-            self.list("", keep).await?;
+            self.connection.list("", keep).await?;
         }
         let pods_on = async |node: &Node| {
             let mut pods = Vec::new();
-            self.list(&format!("spec.nodeName={}", node.name), |pod: SlimPod| pods.push(pod.into()))
+            self.connection
+                .list(&format!("spec.nodeName={}", node.name), |pod: SlimPod| pods.push(pod.into()))
                 .await
                 .map(|()| pods)
         };
@@ -162,12 +149,15 @@ impl Cluster for Kubernetes {
     async fn evict(&self, pod: &PodRef) -> Result<Eviction, EffectError> {
         eviction::evict(&self.connection, pod).await
     }
+}
 
+#[async_trait(?Send)]
+impl Leases for Kubernetes {
     async fn read_lease(&self) -> Result<Option<Lease>, ReadError> {
-        Ok(lease::read(&self.connection).await?)
+        Ok(lease::read(&self.connection, lease::NAME).await?)
     }
 
     async fn swap_lease(&self, seen: Option<&Lease>, holder: Option<&Holder>) -> Result<bool, ReadError> {
-        Ok(lease::swap(&self.connection, seen, holder).await?)
+        Ok(lease::swap(&self.connection, lease::NAME, seen, holder).await?)
     }
 }

@@ -83,10 +83,10 @@ impl Kubernetes {
             let selector = budget.spec.and_then(|spec| spec.selector?.try_into().ok());
             budgets.entry(namespace).or_default().extend(selector.map(|selector| Budget { key, selector }));
         };
-        self.list("", keep_budget).await?;
+        self.connection.list("", keep_budget).await?;
 
         let mut zones = BTreeMap::new();
-        let volumes = self.list("", |volume: PersistentVolume| zones.extend(claim_and_zone(volume))).await;
+        let volumes = self.connection.list("", |volume: PersistentVolume| zones.extend(claim_and_zone(volume))).await;
         facts.unread.extend(volumes.err().map(|failure| failure.to_string()));
 
         let keep_pod = |pod: SlimPod| {
@@ -104,7 +104,7 @@ impl Kubernetes {
                 facts.pods.push(PodFacts { pod: pod.id, node, budgets, has_controller, has_empty_dir, zone });
             }
         };
-        self.list("", keep_pod).await
+        self.connection.list("", keep_pod).await
     }
 }
 

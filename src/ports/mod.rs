@@ -24,7 +24,7 @@ pub trait Cloud {
 }
 
 #[async_trait(?Send)]
-pub trait Cluster {
+pub trait Cluster: Leases {
     /// The watch cache, unless it is incomplete or cut off.
     fn cache(&self) -> Result<Arc<ClusterView>, ReadError>;
 
@@ -39,7 +39,11 @@ pub trait Cluster {
     async fn change_marks(&self, roll: &RollId, node: &NodeRef, change: MarkChange<'_>) -> Result<(), EffectError>;
 
     async fn evict(&self, pod: &PodRef) -> Result<Eviction, EffectError>;
+}
 
+/// One Lease in the cluster.
+#[async_trait(?Send)]
+pub trait Leases {
     async fn read_lease(&self) -> Result<Option<Lease>, ReadError>;
 
     /// Writes the Lease, or deletes it if there is no holder. False if it is no longer as `seen`.
@@ -52,9 +56,22 @@ pub trait Shell {
     async fn run(&self, roll: &RollId, command: &Command) -> Result<(), String>;
 }
 
+#[async_trait(?Send)]
 pub trait Journal {
-    /// All of the entries are on disk when this returns `Ok`.
-    fn append(&mut self, entries: &[Entry]) -> Result<(), AppendError>;
+    /// All of the entries are durable when this returns `Ok`. It may wait long for that.
+    async fn append(&mut self, entries: &[Entry]) -> Result<(), AppendError>;
+}
+
+/// A folder of objects that are each written once, as in S3.
+#[async_trait(?Send)]
+pub trait Objects {
+    /// False if there is one of that name. It is never retried behind the caller's back.
+    async fn create(&self, name: &str, bytes: &[u8]) -> Result<bool, EffectError>;
+
+    async fn get(&self, name: &str) -> Result<Option<Vec<u8>>, ReadError>;
+
+    /// In order.
+    async fn names_after(&self, name: &str) -> Result<Vec<String>, ReadError>;
 }
 
 /// The wall clock, which may jump either way. Timers are tokio's, which the simulator makes virtual.
@@ -115,8 +132,12 @@ impl From<EffectError> for Outcome {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct AppendError(pub String);
+pub enum AppendError {
+    #[error("{0}")]
+    Failed(String),
+    #[error("another process has appended to the shared journal")]
+    Overtaken,
+}
 
 /// An error with its causes, each said once.
 pub fn with_causes(error: &dyn std::error::Error) -> String {

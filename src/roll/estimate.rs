@@ -92,7 +92,11 @@ impl Pace {
     fn of_updates<'a>(roll: &Roll, updates: impl Iterator<Item = &'a Update>) -> Option<Self> {
         let timed = |update: &Update| {
             let terminated = roll.ledger.attempt(&Call::Terminate(update.instance.clone()))?.at;
-            let (start, draining, gone) = (update.start.as_ref()?.at, update.draining_since?, update.gone_since?);
+            let (start, draining, gone) = (
+                update.start.as_ref()?.at,
+                update.entered(State::Terminating)?,
+                update.entered(State::AwaitingReplacement)?,
+            );
             let is_member = roll.groups.get(&update.group)?.role == Role::ControlPlane;
             let settling = if is_member { roll.strategy.settle } else { Duration::ZERO };
             let boot = if update.replaces_first() {

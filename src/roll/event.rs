@@ -188,6 +188,7 @@ pub struct Charter {
 pub struct Access {
     pub region: Option<String>,
     pub profile: Option<String>,
+    pub role_arn: Option<String>,
     pub kubeconfig: Option<String>,
     pub context: Option<String>,
     pub api_server: Option<String>,
@@ -218,6 +219,11 @@ pub enum State {
     AwaitingReplacement,
     Validating,
     Done,
+}
+
+impl State {
+    pub const ALL: [Self; 5] =
+        [Self::Pending, Self::Terminating, Self::AwaitingReplacement, Self::Validating, Self::Done];
 }
 
 impl fmt::Display for State {

@@ -79,3 +79,13 @@ name!(
     /// The UID of a Kubernetes object. Names are reused; UIDs are not.
     Uid
 );
+
+impl ClusterName {
+    /// Takes every name that kOps or EKS allows, and none that could lead out of a folder.
+    pub fn parse(name: &str) -> Option<Self> {
+        let is_usable = name.len() <= 253
+            && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+        is_usable.then(|| name.into())
+    }
+}

@@ -2,18 +2,19 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::decide::Waiting;
 use super::estimate::time_left;
 use super::event::{Ending, State};
 use super::fleet::Role;
-use super::ids::{ClusterName, GroupName, InstanceId, RollId};
+use super::ids::{ClusterName, GroupName, InstanceId, NodeName, RollId};
 use super::state::{Roll, Status, Update};
 use super::time::Timestamp;
 use super::trouble::{Cause, Subject};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Report {
     pub cluster: ClusterName,
     pub roll: RollId,
@@ -24,6 +25,7 @@ pub struct Report {
     pub started_by: String,
     /// The moment that the report describes.
     pub as_of: Timestamp,
+    pub last_event: Timestamp,
     pub halt: Option<HaltReport>,
     pub paused_by: Option<String>,
     /// Absent unless a runner is rolling.
@@ -38,14 +40,14 @@ pub struct Report {
     pub gave_up: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct HaltReport {
     pub cause: Cause,
     pub message: String,
     pub remedy: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct GroupReport {
     pub name: GroupName,
     pub instance_group: String,
@@ -54,7 +56,7 @@ pub struct GroupReport {
     pub total: usize,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct UpdateReport {
     pub instance: InstanceId,
     pub group: GroupName,
@@ -65,12 +67,25 @@ pub struct UpdateReport {
     pub waiting_for: Option<String>,
     pub waiting_since: Option<Timestamp>,
     pub deadline: Option<Timestamp>,
+    pub node: Option<NodeName>,
+    /// The states that it has been in since it began.
+    pub timeline: Vec<Span>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Span {
+    pub state: State,
+    pub since: Timestamp,
 }
 
 /// A runner's name and what it is waiting for.
 pub type Live<'a> = (&'a str, &'a BTreeMap<Subject, Waiting>);
 
 impl Report {
+    pub fn done(&self) -> usize {
+        self.groups.iter().map(|group| group.done).sum()
+    }
+
     /// With no runner, the waits are the last that the journal recorded.
     pub fn new(roll: &Roll, live: Option<Live<'_>>, now: Timestamp) -> Self {
         let journaled = journaled_waits(roll);
@@ -99,6 +114,7 @@ impl Report {
             started: roll.started,
             started_by: roll.charter.by.clone(),
             as_of: now.max(roll.last_event),
+            last_event: roll.last_event,
             halt: roll.halt.as_ref().map(|halt| HaltReport {
                 cause: halt.cause,
                 message: halt.message.clone(),
@@ -142,5 +158,7 @@ fn update_report(roll: &Roll, update: &Update, waits: &BTreeMap<Subject, Waiting
         waiting_for: open.then(|| wait.map_or(otherwise, |wait| &wait.reason).to_owned()),
         waiting_since: wait.map(|wait| wait.since),
         deadline: wait.and_then(|wait| wait.deadline),
+        node: update.start.as_ref().and_then(|start| start.baseline.node.clone()),
+        timeline: update.steps.iter().map(|&(state, since)| Span { state, since }).collect(),
     }
 }

@@ -45,6 +45,8 @@ pub struct World<'a> {
     pub inspections: &'a BTreeMap<InstanceId, Timed<Result<Inspection, ReadError>>>,
     /// The machine this process runs on.
     pub own_host: &'a OwnHost,
+    /// Why no further update is to begin. The roll pauses once those in flight are done.
+    pub hold: Option<&'a str>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use super::RunError;
 use super::steady::SteadyClock;
-use crate::ports::{Cluster, Holder, LEASE_DURATION, Lease};
+use crate::ports::{Holder, LEASE_DURATION, Lease, Leases};
 use crate::roll::time::{Duration, Timestamp};
 use crate::roll::world::ReadError;
 
@@ -20,7 +20,7 @@ pub enum Standing {
 }
 
 pub struct Leaseholder {
-    cluster: Rc<dyn Cluster>,
+    cluster: Rc<dyn Leases>,
     clock: Rc<SteadyClock>,
     me: Holder,
     has_held: Cell<bool>,
@@ -29,7 +29,7 @@ pub struct Leaseholder {
 }
 
 impl Leaseholder {
-    pub fn new(cluster: Rc<dyn Cluster>, clock: Rc<SteadyClock>, me: Holder) -> Self {
+    pub fn new(cluster: Rc<dyn Leases>, clock: Rc<SteadyClock>, me: Holder) -> Self {
         Self { cluster, clock, me, has_held: Cell::new(false), watched: RefCell::new(None) }
     }
 
@@ -75,6 +75,7 @@ impl Leaseholder {
         let mut watched = self.watched.borrow_mut();
         let (first_seen, since) = watched.get_or_insert_with(|| (lease.clone(), now));
         if first_seen != lease {
+            (*first_seen, *since) = (lease.clone(), now);
             Some(Standing::Lost(holder))
         } else {
             (now.duration_since(*since) < LEASE_DURATION).then_some(Standing::Contested(holder))

@@ -15,23 +15,26 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::sync::{mpsc, oneshot};
 
-use self::lease::Leaseholder;
+pub use self::lease::{Leaseholder, Standing};
 use self::observer::{Observer, Reading};
-use self::steady::SteadyClock;
+pub use self::steady::SteadyClock;
 use crate::ports::{AppendError, Clock, Cloud, Cluster, Holder, Journal, Shell};
-use crate::roll::action::{Action, Call};
-use crate::roll::decide::{Memory, Waiting, decide};
+use crate::roll::action::{Action, Call, Outcome};
+use crate::roll::decide::{Decision, Memory, Waiting, decide};
 use crate::roll::event::{Entry, Event};
 use crate::roll::ids::RollId;
 use crate::roll::report::Report;
 use crate::roll::state::{IllegalEvent, Roll};
 use crate::roll::time::{Duration, Timestamp, after};
 use crate::roll::trouble::Subject;
-use crate::roll::world::{Needs, OwnHost};
+use crate::roll::world::OwnHost;
 
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 /// A burst of watch events makes one tick.
 const SHORTEST_SLEEP: Duration = Duration::from_millis(100);
+
+/// An action that could not be sent within this time of its decision is decided again.
+pub const DECISION_LASTS: Duration = Duration::from_secs(5);
 
 pub struct Ports {
     pub cloud: Rc<dyn Cloud>,
@@ -46,6 +49,8 @@ pub struct Ports {
 pub struct Board {
     pub roll: Option<Roll>,
     pub waits: BTreeMap<Subject, Waiting>,
+    /// Set from outside: why no further update is to begin.
+    pub hold: Option<String>,
 }
 
 impl Board {
@@ -73,11 +78,6 @@ pub enum RunError {
     LeaseDenied(String),
 }
 
-enum Finished {
-    Call(Box<Event>),
-    Read(Box<Reading>),
-}
-
 pub struct Runner<'a> {
     ports: &'a Ports,
     journal: &'a mut dyn Journal,
@@ -87,9 +87,10 @@ pub struct Runner<'a> {
     lease: Option<Rc<Leaseholder>>,
     observer: Observer,
     memory: Memory,
-    tasks: FuturesUnordered<LocalBoxFuture<'static, Finished>>,
-    /// A user's command is not among these: stopping does not wait for it, but kills it.
-    calls_in_flight: usize,
+    reads: FuturesUnordered<LocalBoxFuture<'static, Reading>>,
+    calls: FuturesUnordered<LocalBoxFuture<'static, Event>>,
+    /// Stopping waits for calls, but kills the user's commands.
+    commands: FuturesUnordered<LocalBoxFuture<'static, Event>>,
     /// Replies that are yet to be journaled.
     settled: Vec<Event>,
     replies: Vec<oneshot::Sender<Result<(), String>>>,
@@ -117,8 +118,9 @@ impl<'a> Runner<'a> {
             clock,
             lease,
             memory: Memory::default(),
-            tasks: FuturesUnordered::new(),
-            calls_in_flight: 0,
+            reads: FuturesUnordered::new(),
+            calls: FuturesUnordered::new(),
+            commands: FuturesUnordered::new(),
             settled: Vec::new(),
             replies: Vec::new(),
             interrupted: false,
@@ -146,7 +148,7 @@ impl<'a> Runner<'a> {
         orders: &mut mpsc::UnboundedReceiver<Order>,
     ) -> Result<(), RunError> {
         let result = self.roll_on(opening, orders).await;
-        self.tasks.clear();
+        (self.reads, self.calls, self.commands) = Default::default();
         if let Some(lease) = &self.lease {
             lease.release().await;
         }
@@ -161,120 +163,144 @@ impl<'a> Runner<'a> {
         opening: Vec<Event>,
         orders: &mut mpsc::UnboundedReceiver<Order>,
     ) -> Result<(), RunError> {
-        self.commit(opening)?;
+        self.commit(opening).await?;
         loop {
             while let Ok(order) = orders.try_recv() {
-                self.obey(order)?;
+                self.obey(order).await?;
             }
             if self.interrupted {
                 return Ok(());
             }
             let ticked = self.clock.now();
-            let mut wake_at = self.tick(ticked)?;
-            if !self.is_active() && self.calls_in_flight == 0 {
+            let wake_at = self.tick(ticked).await?;
+            if !self.is_active() && self.calls.is_empty() && self.settled.is_empty() {
                 return Ok(());
             }
-            let (mut watching, mut beat_at) = (self.ports.cluster.as_ref(), self.beat());
-            loop {
-                tokio::select! {
-                    biased;
-                    Some(order) = orders.recv() => self.obey(order)?,
-                    Some(finished) = self.tasks.next() => {
-                        if !self.absorb(finished)? {
-                            beat_at = self.beat();
-                            continue;
-                        }
-                    }
-                    Some(()) = OptionFuture::from(watching.map(|cluster| cluster.changed())) => {
-                        (watching, wake_at) = (None, wake_at.min(after(ticked, SHORTEST_SLEEP)));
-                        continue;
-                    }
-                    () = self.clock.sleep_until(wake_at.min(beat_at)) => {
-                        if beat_at < wake_at {
-                            beat_at = self.beat();
-                            continue;
-                        }
-                    }
-                }
-                break;
+            if let Some(order) = self.rest(ticked, wake_at, orders).await? {
+                self.obey(order).await?;
             }
-            while let Some(Some(finished)) = self.tasks.next().now_or_never() {
-                self.absorb(finished)?;
-            }
+            self.take_replies()?;
         }
     }
 
+    /// Returns when there may be something to decide. The heartbeat goes on meanwhile.
+    async fn rest(
+        &mut self,
+        ticked: Timestamp,
+        mut wake_at: Timestamp,
+        orders: &mut mpsc::UnboundedReceiver<Order>,
+    ) -> Result<Option<Order>, RunError> {
+        let mut watching = self.ports.cluster.as_ref();
+        loop {
+            let beat_at = self.observer.start_heartbeat(self.clock.now()).map(|read| self.reads.push(read)).err();
+            let beat_at = beat_at.unwrap_or(Timestamp::MAX);
+            tokio::select! {
+                biased;
+                Some(order) = orders.recv() => return Ok(Some(order)),
+                Some(reply) = self.calls.next() => self.settled.push(reply),
+                Some(reply) = self.commands.next() => self.settled.push(reply),
+                Some(reading) = self.reads.next() => {
+                    if !self.observer.absorb(reading).map_err(RunError::Displaced)? {
+                        continue;
+                    }
+                }
+                Some(()) = OptionFuture::from(watching.map(|cluster| cluster.changed())) => {
+                    (watching, wake_at) = (None, wake_at.min(after(ticked, SHORTEST_SLEEP)));
+                    continue;
+                }
+                () = self.clock.sleep_until(wake_at.min(beat_at)) => {
+                    if beat_at < wake_at {
+                        continue;
+                    }
+                }
+            }
+            return Ok(None);
+        }
+    }
+
+    /// Those that have come by now, so that they share a tick.
+    fn take_replies(&mut self) -> Result<(), RunError> {
+        while let Some(Some(reply)) = self.calls.next().now_or_never() {
+            self.settled.push(reply);
+        }
+        while let Some(Some(reading)) = self.reads.next().now_or_never() {
+            self.observer.absorb(reading).map_err(RunError::Displaced)?;
+        }
+        Ok(())
+    }
+
     /// Returns when to tick next, at the latest.
-    fn tick(&mut self, now: Timestamp) -> Result<Timestamp, RunError> {
+    async fn tick(&mut self, now: Timestamp) -> Result<Timestamp, RunError> {
+        let (decision, last_event) = self.decide(now)?;
+        let wake_at = if decision.events.is_empty() {
+            decision.wake_at.unwrap_or(Timestamp::MAX).min(after(now, LONGEST_SLEEP))
+        } else {
+            now
+        };
+        // Nothing is sent before its attempt is durable.
+        let entries = self.append(decision.events, now).await?;
+        let actions = entries
+            .into_iter()
+            .filter_map(|entry| if let Event::Attempted { action } = entry.event { Some(action) } else { None });
+        if self.clock.now().duration_since(now) > DECISION_LASTS {
+            self.start_over(actions.map(|action| action.call()).collect());
+            return Ok(now);
+        }
+        for action in actions {
+            let in_flight = if matches!(action, Action::Command(_)) { &self.commands } else { &self.calls };
+            in_flight.push(act::send(self.ports, self.roll.clone(), action).boxed_local());
+        }
+        if !self.is_active() {
+            return Ok(wake_at);
+        }
+        let (reads, next_read) = self.observer.start_reads(decision.needs, last_event, now);
+        self.reads.extend(reads);
+        Ok(wake_at.min(next_read))
+    }
+
+    /// Folds the replies that have come, and decides. The decision's events begin with those replies.
+    fn decide(&mut self, now: Timestamp) -> Result<(Decision, Timestamp), RunError> {
         if self.clock.has_slept() {
             self.observer.forget(now);
             self.memory = Memory::default();
         }
-        let mut events = std::mem::take(&mut self.settled);
-        let mut board = self.board.borrow_mut();
-        let Board { roll: Some(roll), waits } = &mut *board else { return Ok(now) };
-        events.iter().try_for_each(|event| roll.apply(event, now))?;
-        let (mut needs, mut wake_at) = (Needs::default(), after(now, LONGEST_SLEEP));
+        let Board { roll: Some(roll), waits, hold } = &mut *self.board.borrow_mut() else {
+            return Ok((Decision::default(), now));
+        };
+        self.settled.iter().try_for_each(|event| roll.apply(event, now))?;
+        let mut decision = Decision::default();
         if roll.status.is_active() {
-            let world = self.observer.world(now);
-            let decision = tracing::trace_span!("decide").in_scope(|| decide(roll, &world, &mut self.memory, now))?;
-            wake_at =
-                if decision.events.is_empty() { decision.wake_at.map_or(wake_at, |at| at.min(wake_at)) } else { now };
-            (needs, *waits) = (decision.needs, decision.waits);
-            events.extend(decision.events);
+            let world = self.observer.world(hold.as_deref(), now);
+            decision = tracing::trace_span!("decide").in_scope(|| decide(roll, &world, &mut self.memory, now))?;
+            *waits = std::mem::take(&mut decision.waits);
         }
-        let (active, last_event) = (roll.status.is_active(), roll.last_event);
-        drop(board);
-
-        // Nothing is sent before its attempt is durable.
-        for entry in self.append(events, now)? {
-            if let Event::Attempted { action } = entry.event {
-                self.calls_in_flight += usize::from(!matches!(action, Action::Command(_)));
-                self.tasks.push(
-                    act::send(self.ports, self.roll.clone(), action)
-                        .map(|event| Finished::Call(Box::new(event)))
-                        .boxed_local(),
-                );
-            }
-        }
-        if active {
-            let (reads, next_read) = self.observer.start_reads(needs, last_event, now);
-            self.tasks.extend(
-                reads.into_iter().map(|read| read.map(|reading| Finished::Read(Box::new(reading))).boxed_local()),
-            );
-            wake_at = wake_at.min(next_read);
-        }
-        Ok(wake_at)
+        decision.events.splice(..0, self.settled.drain(..));
+        Ok((decision, roll.last_event))
     }
 
-    /// Starts a heartbeat if one is due, and otherwise says when it will be.
-    fn beat(&mut self) -> Timestamp {
-        match self.observer.start_heartbeat(self.clock.now()) {
-            Ok(read) => {
-                self.tasks.push(read.map(|reading| Finished::Read(Box::new(reading))).boxed_local());
-                Timestamp::MAX
-            }
-            Err(due) => due,
-        }
+    /// The journal was away or the process was frozen. The world may have moved on, and another runner
+    /// may have taken over, so nothing decided before is sent and every read is made again.
+    fn start_over(&mut self, unsent: Vec<Call>) {
+        self.calls.clear();
+        self.observer.forget(self.clock.now());
+        let board = self.board.borrow();
+        let in_flight = board.roll.iter().flat_map(|roll| roll.ledger.in_flight());
+        let cause = "the runner was held up".to_owned();
+        self.settled.extend(in_flight.filter(|call| unsent.contains(call) || !matches!(call, Call::Command(..))).map(
+            |call| {
+                let cause = cause.clone();
+                let outcome =
+                    if unsent.contains(call) { Outcome::NotApplied { cause } } else { Outcome::Unknown { cause } };
+                Event::Settled { call: call.clone(), outcome, evictions: BTreeMap::new() }
+            },
+        ));
     }
 
-    /// False if there is nothing new to decide on.
-    fn absorb(&mut self, finished: Finished) -> Result<bool, RunError> {
-        match finished {
-            Finished::Call(event) => {
-                self.calls_in_flight -= usize::from(!matches!(*event, Event::Settled { call: Call::Command(..), .. }));
-                self.settled.push(*event);
-                Ok(true)
-            }
-            Finished::Read(reading) => self.observer.absorb(*reading).map_err(RunError::Displaced),
-        }
-    }
-
-    fn obey(&mut self, order: Order) -> Result<(), RunError> {
+    async fn obey(&mut self, order: Order) -> Result<(), RunError> {
         let settled = std::mem::take(&mut self.settled);
-        self.commit(settled)?;
+        self.commit(settled).await?;
         self.interrupted |= order.event == Event::Interrupted;
-        let answer = match self.commit(vec![order.event]) {
+        let answer = match self.commit(vec![order.event]).await {
             Err(RunError::Illegal(refusal)) => Err(refusal.why.to_owned()),
             result => Ok(result?),
         };
@@ -287,7 +313,7 @@ impl<'a> Runner<'a> {
     }
 
     /// Folds first: an illegal event on disk would break every later start.
-    fn commit(&mut self, events: Vec<Event>) -> Result<(), RunError> {
+    async fn commit(&mut self, events: Vec<Event>) -> Result<(), RunError> {
         let now = self.clock.now();
         for event in &events {
             Roll::advance(
@@ -295,14 +321,14 @@ impl<'a> Runner<'a> {
                 &Entry { at: now, roll: self.roll.clone(), event: event.clone() },
             )?;
         }
-        self.append(events, now).map(drop)
+        self.append(events, now).await.map(drop)
     }
 
-    fn append(&mut self, events: Vec<Event>, at: Timestamp) -> Result<Vec<Entry>, RunError> {
+    async fn append(&mut self, events: Vec<Event>, at: Timestamp) -> Result<Vec<Entry>, RunError> {
         let entries: Vec<Entry> =
             events.into_iter().map(|event| Entry { at, roll: self.roll.clone(), event }).collect();
         if !entries.is_empty() {
-            self.journal.append(&entries)?;
+            self.journal.append(&entries).await?;
             entries.iter().for_each(log::entry);
         }
         Ok(entries)

@@ -102,7 +102,7 @@ impl Observer {
         }
     }
 
-    pub fn world(&self, now: Timestamp) -> World<'_> {
+    pub fn world<'a>(&'a self, hold: Option<&'a str>, now: Timestamp) -> World<'a> {
         let cluster = match (&self.cluster, &self.api) {
             (Some((cluster, _)), Ok(api)) if now.duration_since(api.asked) <= HEARTBEAT_LASTS => {
                 cluster.cache().map(|view| (view, &api.value))
@@ -116,6 +116,7 @@ impl Observer {
             cluster,
             inspections: &self.inspections,
             own_host: &self.own_host,
+            hold,
         }
     }
 

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::feed::Watch;
 use super::world::{Effect, World};
-use crate::ports::{Clock, Cloud, Cluster, EffectError, Holder, Lease, MarkChange, Shell};
+use crate::ports::{Clock, Cloud, Cluster, EffectError, Holder, Lease, Leases, MarkChange, Shell};
 use crate::roll::action::{CloudAction, Command, Eviction};
 use crate::roll::cluster::{ClusterView, NodeRef, PodRef};
 use crate::roll::ids::RollId;
@@ -168,7 +168,10 @@ impl Cluster for Sim {
     async fn evict(&self, pod: &PodRef) -> Result<Eviction, EffectError> {
         self.send(Service::Cluster, Effect::Evict(pod.clone())).await
     }
+}
 
+#[async_trait(?Send)]
+impl Leases for Sim {
     async fn read_lease(&self) -> Result<Option<Lease>, ReadError> {
         self.reach(Service::Cluster).map(|()| self.world().lease.clone())
     }

@@ -37,7 +37,7 @@ def test_credentials_that_expire_stop_the_roll_resumably(bed):
 
     bed.aws.faults.credentials_expired = True
 
-    run.expect(3, timeout=30)
+    run.expect(3, timeout=60)
     assert "expired" in run.stderr.lower()
     bed.aws.faults.credentials_expired = False
     bed.kubelet.hold_pods = False

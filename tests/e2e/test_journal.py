@@ -45,7 +45,7 @@ def test_damage_is_reported_before_any_action_and_repaired(bed, damage):
     assert (bed.timeline.of("write"), bed.audit.evictions()) == writes
 
     bed.noderoll("journal", "repair", CLUSTER)
-    assert len(list(bed.noderoll.journal.rglob("db"))) == 2, "the damaged copy is kept"
+    assert list(bed.noderoll.journal.glob("*/damaged-*/events/db")), "the damaged copy is kept"
     bed.noderoll("journal", "verify", CLUSTER)
     bed.roll().expect(0)
     checks.assert_rolled(bed, before, workers)
@@ -114,7 +114,9 @@ def test_a_disk_that_fills_up_stops_the_roll_before_it_acts(bed):
     before = checks.settings(bed)
     stop_in_a_drain(bed)
     writes = len(bed.timeline.of("write"))
-    # Every write to the journal's next head now fails as on a full disk.
+    # A head without its padding is written anew, which now fails as on a full disk.
+    head = bed.noderoll.journal / CLUSTER / "head.json"
+    head.write_text(head.read_text().strip())
     staged = bed.noderoll.journal / CLUSTER / "head.new"
     staged.symlink_to("/dev/full")
 

@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use futures::executor::block_on;
+
 use super::{SAMPLE, Scratch};
 use crate::journal::store::open_sled;
 use crate::journal::{JournalError, Salvage, Store};
@@ -91,9 +93,9 @@ fn a_crash_between_the_events_and_the_head_loses_nothing() {
     let (before, after) = SAMPLE.split_at(second_roll());
     let scratch = Scratch::holding(before);
     let old_head = fs::read(scratch.file("head.json")).unwrap();
-    Store::open(scratch.lock()).unwrap().0.append(&after[..5]).unwrap();
+    block_on(Store::open(scratch.lock()).unwrap().0.append(&after[..5])).unwrap();
     fs::write(scratch.file("head.json"), old_head).unwrap();
-    Store::open(scratch.lock()).unwrap().0.append(&after[5..]).unwrap();
+    block_on(Store::open(scratch.lock()).unwrap().0.append(&after[5..])).unwrap();
     assert_eq!(scratch.history().unwrap(), *SAMPLE);
 }
 
@@ -136,7 +138,7 @@ fn a_full_disk_fails_the_append_and_says_so() {
     // A head of another length is written anew, and so needs space.
     fs::write(scratch.file("head.json"), fs::read_to_string(scratch.file("head.json")).unwrap().trim()).unwrap();
     std::os::unix::fs::symlink("/dev/full", scratch.file("head.new")).unwrap();
-    let error = Store::open(scratch.lock()).unwrap().0.append(&SAMPLE[5..6]).unwrap_err().to_string();
+    let error = block_on(Store::open(scratch.lock()).unwrap().0.append(&SAMPLE[5..6])).unwrap_err().to_string();
     assert!(error.contains("No space left") && error.contains("free some space"), "{error}");
     assert!(scratch.history().unwrap().starts_with(&SAMPLE[..5]));
 }

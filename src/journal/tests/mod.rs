@@ -1,6 +1,7 @@
 mod codec;
 mod damage;
 mod formats;
+mod shared;
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -28,7 +29,7 @@ impl Scratch {
     fn holding(entries: &[Entry]) -> Self {
         let scratch = Self::new();
         let (mut store, _) = Store::open(scratch.lock()).unwrap();
-        entries.chunks(7).for_each(|batch| store.append(batch).unwrap());
+        entries.chunks(7).for_each(|batch| futures::executor::block_on(store.append(batch)).unwrap());
         scratch
     }
 

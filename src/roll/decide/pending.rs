@@ -68,6 +68,16 @@ fn shows_it_put_back(context: &Context<'_, '_>, update: &Update) -> Flow<()> {
 pub fn begin(context: &Context<'_, '_>, update: &Update) -> Flow {
     let (roll, group) = (context.roll, context.group(&update.group)?);
     let Some(instance) = group.instances.get(&update.instance) else { return Ok(Step::Idle) };
+    if let Some(why) = context.world.hold {
+        // A broken instance may be what the updates in flight are waiting for.
+        if roll.groups.values().all(|run| run.begun.is_empty()) {
+            return Ok(Step::record(Event::Paused { by: why.to_owned() }));
+        } else if context.examiner().is_ok_and(|examiner| is_serving(&examiner, group, instance))
+            || context.world.cluster.is_err()
+        {
+            return Ok(Step::wait(WaitKind::Turn, why));
+        }
+    }
     shows_it_put_back(context, update)?;
     let method = choose_method(context, group, instance)?;
     pass_checkpoints(roll)?;

@@ -54,11 +54,12 @@ pub fn step(context: &Context<'_, '_>, update: &Update) -> Flow {
     ))
 }
 
-/// The role will not end with the shutdowns that are under way.
+/// The role will neither hold nor end with the shutdowns that are under way.
 fn has_other_work(roll: &Roll, group: &Group) -> bool {
-    roll.groups_of(group.role).any(|(name, run)| {
-        run.open.len() > run.begun.len() || roll.in_flight(name).any(|update| !roll.is_winding_down(update))
-    })
+    roll.strategy.pause_after.is_empty()
+        && roll.groups_of(group.role).any(|(name, run)| {
+            run.open.len() > run.begun.len() || roll.in_flight(name).any(|update| !roll.is_winding_down(update))
+        })
 }
 
 fn take_down(context: &Context<'_, '_>, group: &Group, update: &Update, instance: &Instance) -> Flow {

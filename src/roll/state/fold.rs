@@ -73,6 +73,7 @@ impl Roll {
             status: Status::Running,
             halt: None,
             paused_by: None,
+            set_going_by: charter.by.clone(),
             started: at,
             last_event: at,
             identity: None,
@@ -120,8 +121,11 @@ impl Roll {
                 (self.status, self.paused_by) = (Status::Paused, Some(by.clone()));
                 Ok(())
             }
-            Event::Resumed { strategy, targets, .. } => {
+            Event::Resumed { strategy, targets, by } => {
                 require(!self.status.is_final(), "the roll has ended")?;
+                if !self.status.is_active() {
+                    self.set_going_by = by.clone();
+                }
                 self.strategy = strategy.clone();
                 self.resume(targets, at);
                 Ok(())
@@ -228,6 +232,7 @@ impl Roll {
                 let update = self.update_mut(instance)?;
                 require(update.start.is_none(), "the update has already begun")?;
                 update.start = Some(Start { at, method: *method, baseline: baseline.clone() });
+                update.steps.push((State::Pending, at));
                 let group = update.group.clone();
                 let run = self.group_mut(&group)?;
                 (run.touched, run.adopts_stale) = (true, false);
@@ -285,10 +290,9 @@ impl Roll {
         require(update.state == from && update.may_move(to, ending), "the state machine has no such transition")?;
         (update.state, update.since, update.ending) = (to, at, ending);
         let group = update.group.clone();
-        if to == State::Terminating {
-            update.draining_since = Some(at);
-        } else if to == State::AwaitingReplacement {
-            (update.gone, update.gone_since) = (true, update.gone_since.or(Some(at)));
+        update.steps.push((to, at));
+        if to == State::AwaitingReplacement {
+            update.gone = true;
             self.ledger.bury(instance);
         }
         if to == State::Done {

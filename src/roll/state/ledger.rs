@@ -67,6 +67,10 @@ impl Ledger {
         self.attempt(call).is_some_and(|attempt| attempt.in_doubt || attempt.outcome.is_none() || attempt.succeeded())
     }
 
+    pub fn in_flight(&self) -> impl Iterator<Item = &Call> {
+        self.in_flight.iter()
+    }
+
     pub fn calls_in_flight(&self) -> usize {
         self.in_flight.len()
     }

@@ -7,6 +7,7 @@ mod update;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::fold::IllegalEvent;
@@ -22,7 +23,7 @@ use super::strategy::{Budget, Rules, Strategy};
 use super::time::Timestamp;
 use super::trouble::{Halt, Subject, WaitKind};
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum Status {
     Running,
     Paused,
@@ -33,6 +34,9 @@ pub enum Status {
 }
 
 impl Status {
+    pub const ALL: [Self; 6] =
+        [Self::Running, Self::Paused, Self::Halted, Self::Aborting, Self::Aborted, Self::Completed];
+
     /// A runner has work to do.
     pub fn is_active(self) -> bool {
         matches!(self, Self::Running | Self::Aborting)
@@ -59,6 +63,8 @@ pub struct Roll {
     pub halt: Option<Halt>,
     /// Who or what paused the roll.
     pub paused_by: Option<String>,
+    /// Who started it, or last took it out of a pause or a halt.
+    pub set_going_by: String,
     pub started: Timestamp,
     pub last_event: Timestamp,
     pub identity: Option<Uid>,

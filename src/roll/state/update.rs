@@ -20,8 +20,8 @@ pub struct Update {
     /// When it entered its state.
     pub since: Timestamp,
     pub start: Option<Start>,
-    pub draining_since: Option<Timestamp>,
-    pub gone_since: Option<Timestamp>,
+    /// Each state that it has entered since it began, and when.
+    pub steps: Vec<(State, Timestamp)>,
     pub replacement: Option<InstanceId>,
     /// Replacements that died since the operator last resumed.
     pub losses: u32,
@@ -54,8 +54,7 @@ impl Update {
             state: State::Pending,
             since: at,
             start: None,
-            draining_since: None,
-            gone_since: None,
+            steps: Vec::new(),
             replacement: None,
             losses: 0,
             ever_lost: false,
@@ -67,6 +66,10 @@ impl Update {
             gone: false,
             ending: None,
         }
+    }
+
+    pub fn entered(&self, state: State) -> Option<Timestamp> {
+        self.steps.iter().find(|step| step.0 == state).map(|step| step.1)
     }
 
     pub fn method(&self) -> Option<Method> {

@@ -7,6 +7,9 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use fastrand::Rng;
+use futures::StreamExt;
+use futures::channel::mpsc::UnboundedSender;
+use futures::future::LocalBoxFuture;
 
 use super::network::Weather;
 use super::trial::{End, Trial, on, sleep};
@@ -169,6 +172,11 @@ fn draw_settings(trial: &Trial, blueprint: &Blueprint, rng: &mut Rng) {
         lost_requests: sometimes("seeds with lost requests", 0.3),
         ..Weather::default()
     });
+    trial
+        .network
+        .sharing
+        .is_on
+        .set(sometimes("seeds with a shared journal, where each crash also loses the disk", 1.0) > 0.0);
 }
 
 /// Faults strike until the calm. The operator keeps resuming, and after the calm the roll must end.
@@ -187,9 +195,15 @@ async fn endure(trial: &Trial, blueprint: &Blueprint, mut rng: Rng) {
         calm.set(Some(trial.now()));
         std::future::pending().await
     };
+    let (frozen, thawing) = futures::channel::mpsc::unbounded();
+    let thawing = thawing.for_each_concurrent(None, async |(seconds, process): Frozen<'_>| {
+        sleep(seconds).await;
+        process.await;
+        calm.update(|calm| calm.map(|_| trial.now()));
+    });
     let status = tokio::select! {
         biased;
-        status = operate(trial, &calm, rng) => status,
+        (status, ()) = futures::future::join(operate(trial, &calm, frozen, rng), thawing) => status,
         status = storm => status,
     };
     trial.heal();
@@ -206,8 +220,16 @@ async fn endure(trial: &Trial, blueprint: &Blueprint, mut rng: Rng) {
     }
 }
 
-async fn operate(trial: &Trial, calm: &Cell<Option<Timestamp>>, mut rng: Rng) -> Status {
-    let mut consents = 0;
+/// A process, and how many seconds it stays frozen.
+type Frozen<'a> = (f64, LocalBoxFuture<'a, End>);
+
+async fn operate<'a>(
+    trial: &'a Trial,
+    calm: &Cell<Option<Timestamp>>,
+    frozen: UnboundedSender<Frozen<'a>>,
+    mut rng: Rng,
+) -> Status {
+    let (mut consents, is_shared) = (0, trial.network.sharing.is_on.get());
     loop {
         let before = trial.latest();
         if let Some(roll) = before.as_ref().filter(|roll| roll.status.is_final()) {
@@ -219,9 +241,13 @@ async fn operate(trial: &Trial, calm: &Cell<Option<Timestamp>>, mut rng: Rng) ->
         // Deadlines from the storm stand after a crash, so only a run that renews them must succeed.
         let renewed = before.is_none_or(|roll| !roll.status.is_active());
         let excuseless = renewed && calm.get().is_some_and(|since| after(since, Duration::from_mins(1)) < trial.now());
-        match trial.run().await {
+        let end = trial.run_or_freeze().await.unwrap_or_else(|process| {
+            frozen.unbounded_send((rng.f64() * rng.choice([4.0, 30.0, 300.0]).unwrap(), process)).unwrap();
+            End::Displaced
+        });
+        match end {
             End::NothingToDo => return Status::Completed,
-            End::Displaced => panic!("displaced, with no other runner"),
+            End::Displaced => assert!(is_shared, "displaced, with no other runner"),
             _ if trial.latest().is_some_and(|roll| roll.status == Status::Completed) => continue,
             End::Stopped(Status::Aborted) if trial.roll().given_up.is_empty() => continue,
             End::Stopped(Status::Aborted) => {
@@ -239,7 +265,7 @@ async fn operate(trial: &Trial, calm: &Cell<Option<Timestamp>>, mut rng: Rng) ->
                     halt.message
                 );
             }
-            End::Killed if calm.get().is_none() && rng.u8(..6) == 0 => {
+            End::Killed if calm.get().is_none() && !is_shared && rng.u8(..6) == 0 => {
                 sleep(15.0).await;
                 let events = trial.events().len();
                 let whole = rng.bool();

@@ -110,6 +110,7 @@ impl Trial {
     /// Ends every fault. Even instances of a bad image join at last.
     pub fn heal(&self) {
         self.network.weather.replace_with(|weather| Weather { clock_skew: weather.clock_skew, ..Weather::default() });
+        self.network.freezes.set(false);
         let mut world = self.world();
         for group in &mut world.groups {
             group.out_of_capacity = false;
@@ -138,7 +139,7 @@ impl Trial {
         let is_new = newest >= self.network.referee.borrow().originals;
         let count = |fault| self.network.count(fault);
         let weather = || self.network.weather.borrow_mut();
-        match rng.u8(..22) {
+        match rng.u8(..if self.network.sharing.is_on.get() { 30 } else { 22 }) {
             0 => {
                 count("spot loss");
                 self.world().power_off(machine);
@@ -230,6 +231,24 @@ impl Trial {
             21 if self.latest().is_some_and(|roll| !roll.status.is_final()) => {
                 count("abort");
                 self.abort().await;
+            }
+            22 | 23 => {
+                count("runner frozen at any moment");
+                self.network.frozen.notify_waiters();
+            }
+            24..=26 => {
+                count("runner frozen between an attempt and its act");
+                self.network.freezes.set(true);
+            }
+            27 | 28 => {
+                count("S3 outage");
+                self.network.sharing.is_away.set(true);
+                sleep(lasts).await;
+                self.network.sharing.is_away.set(false);
+            }
+            29 => {
+                count("pause from another machine");
+                self.record(Event::Paused { by: "another machine".into() });
             }
             _ => {}
         }

@@ -10,13 +10,15 @@ mod faults;
 mod fleets;
 mod growth;
 mod hooks;
+mod journal;
 mod network;
 mod pace;
 mod reads;
 mod referee;
 mod regressions;
 mod rolling;
+mod takeover;
 mod trial;
 mod trouble;
 
-pub use self::trial::sample_journal;
+pub use self::trial::{plain_cluster, sample_journal};

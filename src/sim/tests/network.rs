@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 use tokio::sync::Notify;
 
+use super::journal::Sharing;
 use super::referee::Referee;
 use super::trial::sleep;
 use crate::ports::EffectError;
@@ -36,6 +37,11 @@ pub struct FaultyNetwork {
     pub referee: RefCell<Referee>,
     /// What is durable.
     pub journal: RefCell<Vec<Entry>>,
+    pub sharing: Sharing,
+    /// Stops the latest process, as SIGSTOP does.
+    pub frozen: Notify,
+    /// The next attempt is frozen between its record and its act.
+    pub freezes: Cell<bool>,
     pub crash_points_passed: Cell<u32>,
     pub crash_at: Cell<Option<u32>>,
     /// How often each fault has fired.
@@ -56,6 +62,9 @@ impl FaultyNetwork {
             weather: RefCell::default(),
             referee: RefCell::new(Referee::new(world)),
             journal: RefCell::default(),
+            sharing: Sharing::default(),
+            frozen: Notify::new(),
+            freezes: Cell::new(false),
             crash_points_passed: Cell::new(0),
             crash_at: Cell::new(None),
             tally: RefCell::default(),
@@ -86,6 +95,10 @@ impl FaultyNetwork {
             self.kill();
         }
         !self.is_dead()
+    }
+
+    pub fn freezes_at_an_attempt(&self, entries: &[Entry]) -> bool {
+        entries.iter().any(|entry| matches!(entry.event, Event::Attempted { .. })) && self.freezes.take()
     }
 
     pub fn kill(&self) {

@@ -5,10 +5,12 @@ use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::rc::Rc;
 
 use futures::FutureExt;
+use futures::future::LocalBoxFuture;
 use tokio::sync::{mpsc, oneshot};
 
+use super::journal::MemoryJournal;
 use super::network::FaultyNetwork;
-use crate::ports::{AppendError, Clock, Cloud, Cluster, Holder, Journal};
+use crate::ports::{AppendError, Clock, Cloud, Cluster, Holder};
 use crate::roll::estimate::paces;
 use crate::roll::event::{Access, Entry, Event};
 use crate::roll::fleet::Role;
@@ -21,17 +23,16 @@ use crate::roll::time::{Duration, Timestamp};
 use crate::roll::trouble::{Cause, Halt};
 use crate::roll::world::{CloudScope, OwnHost};
 use crate::runner::{Board, Order, Ports, RunError, Runner};
+use crate::sim::Meter;
 use crate::sim::blueprint::Blueprint;
 use crate::sim::ports::Sim;
 use crate::sim::world::World;
-
-/// A roll that writes more than this is going round in circles.
-const MOST_EVENTS: usize = 20_000;
 
 #[derive(Debug, PartialEq)]
 pub enum End {
     Stopped(Status),
     Killed,
+    /// By the Lease or by the shared journal.
     Displaced,
     /// It could not read enough to begin.
     Blind,
@@ -76,20 +77,6 @@ pub fn on<T>(blueprint: &Blueprint, test: impl AsyncFnOnce(&Trial) -> T) -> T {
 
 pub async fn sleep(seconds: f64) {
     tokio::time::sleep(std::time::Duration::from_secs_f64(seconds)).await;
-}
-
-struct MemoryJournal<'a>(&'a FaultyNetwork);
-
-impl Journal for MemoryJournal<'_> {
-    fn append(&mut self, entries: &[Entry]) -> Result<(), AppendError> {
-        // A crash before the sync loses the whole batch.
-        if !self.0.passes_crash_point() {
-            return Err(AppendError("killed".into()));
-        }
-        self.0.journal.borrow_mut().extend_from_slice(entries);
-        assert!(self.0.journal.borrow().len() < MOST_EVENTS, "the journal grows without end");
-        if self.0.passes_crash_point() { Ok(()) } else { Err(AppendError("killed".into())) }
-    }
 }
 
 impl Trial {
@@ -173,13 +160,27 @@ impl Trial {
             () = self.network.death() => End::Killed,
             end = self.process(orders, &mut inbox) => if self.network.is_dead() { End::Killed } else { end },
         };
-        self.orders.take();
+        drop(inbox);
+        self.orders.borrow_mut().take_if(|orders| orders.is_closed());
         end
+    }
+
+    /// Runs a process until it ends or is frozen. Awaiting a frozen one wakes it.
+    pub async fn run_or_freeze(&self) -> Result<End, LocalBoxFuture<'_, End>> {
+        let mut process = self.run().boxed_local();
+        tokio::select! {
+            biased;
+            () = self.network.frozen.notified() => {}
+            end = &mut process => return Ok(end),
+        }
+        self.orders.take();
+        Err(process)
     }
 
     async fn process(&self, orders: mpsc::UnboundedSender<Order>, inbox: &mut mpsc::UnboundedReceiver<Order>) -> End {
         self.orders.replace(Some(orders));
         let (latest, strategy, process) = (self.latest(), self.strategy().clone(), self.processes.get());
+        let mut journal = MemoryJournal { network: &self.network, known: self.network.journal.borrow().len() };
         let (id, opening) = match latest.as_ref().filter(|roll| !roll.status.is_final()) {
             Some(roll) => {
                 let Ok(cloud) = self.sim.read(&CloudScope::default()).await else { return End::Blind };
@@ -194,8 +195,7 @@ impl Trial {
         self.network.referee.borrow_mut().paused = false;
         let cluster = (!strategy.cloud_only).then(|| self.sim.clone() as Rc<dyn Cluster>);
         let ports = Ports { cloud: self.sim.clone(), cluster, shell: self.sim.clone(), clock: self.sim.clone() };
-        let (board, mut journal) =
-            (RefCell::new(Board { roll: latest, ..Board::default() }), MemoryJournal(&self.network));
+        let board = RefCell::new(Board { roll: latest, ..Board::default() });
         let own_host = self.own_host.borrow().clone();
         let runner = Runner::new(
             &ports,
@@ -210,14 +210,19 @@ impl Trial {
         };
         match result {
             Ok(()) => {
+                let replayed = Roll::replay(self.network.journal.borrow().iter().take(journal.known)).unwrap();
                 assert_eq!(
                     board.borrow().roll,
-                    self.latest(),
+                    replayed,
                     "replaying the journal gives another state than running it did"
                 );
-                End::Stopped(self.roll().status)
+                if journal.known == self.network.journal.borrow().len() {
+                    End::Stopped(self.roll().status)
+                } else {
+                    End::Displaced
+                }
             }
-            Err(RunError::Displaced(_)) => End::Displaced,
+            Err(RunError::Displaced(_) | RunError::Journal(AppendError::Overtaken)) => End::Displaced,
             Err(RunError::LeaseDenied(_)) => End::Blind,
             Err(RunError::Journal(_)) => End::Killed,
             Err(RunError::Illegal(illegal)) => panic!("{illegal}"),
@@ -259,6 +264,11 @@ impl Trial {
             }
             sleep(0.01).await;
         }
+        self.record(event);
+    }
+
+    /// As a process with no socket to the runner does.
+    pub fn record(&self, event: Event) {
         let Some(mut roll) = self.latest() else { return };
         let at = self.sim.now().max(roll.last_event);
         if roll.apply(&event, at).is_ok() {
@@ -301,6 +311,15 @@ impl Trial {
             .filter(|machine| world.machines[*machine].doomed.is_some())
             .collect()
     }
+}
+
+/// For tests that bring their own journal: a small kOps cluster, up to date, with no faults and no referee.
+pub fn plain_cluster(now: Timestamp) -> Rc<Sim> {
+    let mut blueprint = Blueprint::kops(4);
+    blueprint.groups.iter_mut().for_each(|group| group.up_to_date = group.size);
+    let mut world = World::new(&blueprint, now);
+    world.feed.forgets = true;
+    Rc::new(Sim::new(world, Rc::new(Meter::default())))
 }
 
 /// A short history with most kinds of event: a halt, an abort, and then a whole roll with a crash.

@@ -1,8 +1,9 @@
 """moto's own S3, on a port of its own."""
 
+import io
 import logging
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import boto3
@@ -13,6 +14,12 @@ from werkzeug.serving import make_server
 from testbed.aws.model import REGION
 
 BUCKET = "state-store"
+CODES = {
+    403: "AccessDenied",
+    409: "ConditionalRequestConflict",
+    500: "InternalError",
+    503: "SlowDown",
+}
 
 
 class S3:
@@ -21,6 +28,11 @@ class S3:
         s3_backends.reset()
         # The method and path of each request.
         self.requests: list[tuple[str, str]] = []
+        # What goes wrong with the next PUTs: a status to answer with, and whether it lands anyway.
+        self.failures: list[tuple[int, bool]] = []
+        self.is_away = False
+        # Called with each object that is written, before the reply.
+        self.on_write: Callable[[bytes], object] = lambda _: None
         self._app = create_backend_app("s3")
         self._lock = threading.Lock()
         self._server = make_server("127.0.0.1", 0, self._serve, threaded=True)
@@ -35,7 +47,23 @@ class S3:
         # moto checks a condition and then writes, where S3 does both at once.
         with self._lock:
             self.requests.append((request["REQUEST_METHOD"], request["PATH_INFO"]))
-            return list(self._app(request, respond))
+            body = request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0))
+            request["wsgi.input"] = io.BytesIO(body)
+            writes = request["REQUEST_METHOD"] == "PUT"
+            if self.is_away or (writes and self.failures):
+                status, lands = (503, False) if self.is_away else self.failures.pop(0)
+                if lands:
+                    list(self._app(request, lambda *_: None))
+                respond(f"{status} Failed", [("Content-Type", "application/xml")])
+                return [f"<Error><Code>{CODES[status]}</Code></Error>".encode()]
+            reply = list(self._app(request, respond))
+            if writes:
+                self.on_write(body)
+            return reply
+
+    def names(self) -> list[str]:
+        pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=BUCKET)
+        return [item["Key"] for page in pages for item in page.get("Contents", [])]
 
     def put(self, key: str, text: str) -> None:
         self.client.put_object(Bucket=BUCKET, Key=key, Body=text.encode())

@@ -10,7 +10,7 @@ POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
     "omitStages": ["RequestReceived"],
-    "rules": [{"level": "Metadata", "users": ["system:serviceaccount:kube-system:noderoll"]}],
+    "rules": [{"level": "Metadata", "userGroups": ["system:serviceaccounts"]}],
 }
 
 

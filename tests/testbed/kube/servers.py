@@ -63,6 +63,13 @@ class ControlPlane:
         for program in ("kube-scheduler", "kube-controller-manager"):
             self._processes[program].kill()
 
+    def helm(self, *arguments: str) -> str:
+        env = {"HOME": str(self._folder), "KUBECONFIG": str(self._folder / "kubeconfig")}
+        command = [str(self._programs / "helm"), *arguments]
+        done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout + done.stderr
+
     def apply(self, manifest: Json) -> None:
         self.client.create(_collection(manifest), manifest)
 
@@ -70,7 +77,10 @@ class ControlPlane:
         """Applies the documented roles, and returns a token of their service account."""
         for manifest in yaml.safe_load_all(roles.read_text()):
             self.apply(manifest)
-        path = "/api/v1/namespaces/kube-system/serviceaccounts/noderoll/token"
+        return self.token_in("kube-system")
+
+    def token_in(self, namespace: str) -> str:
+        path = f"/api/v1/namespaces/{namespace}/serviceaccounts/noderoll/token"
         granted = self.client.create(path, {"spec": {"expirationSeconds": 24 * 3600}})
         return str(granted["status"]["token"])
 
@@ -97,7 +107,9 @@ class ControlPlane:
             client.delete(f"/apis/apps/v1/namespaces/{namespace}/replicasets")
             client.delete(f"/apis/apps/v1/namespaces/{namespace}/daemonsets")
             client.delete(f"/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets")
-        client.delete("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/noderoll")
+        for lease in ("noderoll", "noderoll-leader"):
+            client.delete(f"/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/{lease}")
+        client.delete("/api/v1/namespaces/default/events")
         client.delete("/api/v1/nodes")
         # A controller that has not yet heard of the deletions may still make a pod.
         while client.items("/api/v1/pods"):

@@ -93,13 +93,14 @@ struct Counted {
     seconds: f64,
 }
 
+#[async_trait::async_trait(?Send)]
 impl Journal for Counted {
-    fn append(&mut self, entries: &[Entry]) -> Result<(), AppendError> {
+    async fn append(&mut self, entries: &[Entry]) -> Result<(), AppendError> {
         let start = Instant::now();
-        self.store.append(entries)?;
+        self.store.append(entries).await?;
         (self.events, self.seconds) = (self.events + entries.len(), self.seconds + start.elapsed().as_secs_f64());
         let acts = entries.iter().any(|entry| matches!(entry.event, Event::Attempted { .. }));
-        if acts && self.events >= self.limit { Err(AppendError("enough".into())) } else { Ok(()) }
+        if acts && self.events >= self.limit { Err(AppendError::Failed("enough".into())) } else { Ok(()) }
     }
 }
 

@@ -1,4 +1,4 @@
-"""Installs etcd and the Kubernetes servers from conda-forge into the folder given."""
+"""Installs packages from conda-forge. Usage: install_programs.py FOLDER PACKAGE..."""
 
 import asyncio
 import sys
@@ -7,16 +7,14 @@ from pathlib import Path
 
 import rattler
 
-PACKAGES = ["kubernetes-server 1.34.*", "etcd >=3.4,<4"]
 
-
-async def install(prefix: Path) -> None:
+async def install(prefix: Path, wanted: list[str]) -> None:
     # Downloads go beside the prefix, so that installing links files instead of copying them.
     prefix.mkdir(parents=True)
     with tempfile.TemporaryDirectory(dir=prefix) as downloads:
         records = await rattler.solve(
             ["conda-forge"],
-            PACKAGES,
+            wanted,
             gateway=rattler.Gateway(cache_dir=Path(downloads, "index")),
             virtual_packages=rattler.VirtualPackage.detect(),
         )
@@ -25,4 +23,4 @@ async def install(prefix: Path) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(install(Path(sys.argv[1])))
+    asyncio.run(install(Path(sys.argv[1]), sys.argv[2:]))

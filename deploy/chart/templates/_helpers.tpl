@@ -1,0 +1,48 @@
+{{- define "noderoll.labels" -}}
+app.kubernetes.io/name: noderoll
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "noderoll.metadata" -}}
+name: {{ .Release.Name | quote }}
+namespace: {{ .Release.Namespace | quote }}
+labels: {{- include "noderoll.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "noderoll.settings" -}}
+{{- $_ := required "set cluster.name" .Values.cluster.name }}
+{{- $_ := required "set cluster.region" .Values.cluster.region }}
+{{- $cluster := deepCopy .Values.cluster }}
+{{- if .Values.rollingUpgrades.enabled }}
+{{- $_ := set $cluster "rollingUpgrades" (omit .Values.rollingUpgrades "enabled") }}
+{{- end }}
+{{- $url := required "set journalUrl to s3://BUCKET/PREFIX" .Values.journalUrl }}
+{{- $fixed := dict "listen" "0.0.0.0:8480" "leaderElection" true "journalUrl" $url "clusters" (list $cluster) }}
+{{- merge $fixed .Values.daemon | toYaml }}
+{{- end }}
+
+{{/* A role and its binding. With no namespace, they are the cluster's. */}}
+{{- define "noderoll.grant" -}}
+{{- $kind := ternary "Role" "ClusterRole" (not (empty .namespace)) }}
+{{- $name := printf "%s-%s" .release.Name .name }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  name: {{ $name | quote }}
+  {{- with .namespace }}
+  namespace: {{ . | quote }}
+  {{- end }}
+rules: {{- toYaml .rules | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: {{ $name | quote }}
+  {{- with .namespace }}
+  namespace: {{ . | quote }}
+  {{- end }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name | quote }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ .release.Name | quote }}, namespace: {{ .release.Namespace | quote }}}
+{{- end }}

@@ -1,0 +1,38 @@
+# The image that you built from the Dockerfile, with its tag. Required.
+image: ""
+# s3://BUCKET/PREFIX. Required: a pod's disk dies with the node that it replaces.
+journalUrl: ""
+
+# One entry of the daemon's `clusters`, with any of its keys.
+cluster:
+  # As in the groups' tags. Required.
+  name: ""
+  # Required.
+  region: ""
+  auto: false
+
+# More of the daemon's settings, such as webhooks or driftInterval.
+daemon: {}
+
+rollingUpgrades:
+  enabled: true
+  # Empty serves every namespace.
+  namespace: ""
+  # Whoever can create a RollingUpgrade could then run commands with the daemon's credentials.
+  allowScripts: false
+
+# A Secret whose key `token` is the API's token. With none, each replica makes its own.
+tokenSecret: ""
+
+serviceAccount:
+  # For IRSA, eks.amazonaws.com/role-arn. Pod Identity needs none.
+  annotations: {}
+
+replicas: 2
+env: []
+resources:
+  requests: {cpu: 50m, memory: 128Mi}
+imagePullSecrets: []
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []

@@ -1,0 +1,160 @@
+//! The commands that a daemon carries out: through its socket on this machine, or over HTTP.
+
+use std::time::Duration;
+
+use hyper::body::Bytes;
+use serde::de::DeserializeOwned;
+
+use super::args::{Format, WhichCluster};
+use super::failure::{Exit, Failure};
+use super::journals::{self, Journals};
+use super::output::tell;
+use super::session::{Signals, conclude, exit_of, operator};
+use super::socket::{self, Accepted, Errand, Request, Response, Verb};
+use super::{http, live, render};
+use crate::journal::Folder;
+use crate::roll::describe::list;
+use crate::roll::ids::ClusterName;
+use crate::roll::report::Report;
+use crate::roll::state::Status;
+
+/// A roll is answered once it is planned, and a pause once the calls in flight have ended.
+const PATIENCE: Duration = Duration::from_secs(180);
+/// How long following a roll outlasts a daemon that restarts.
+const POLLS_MISSED: u32 = 120;
+
+/// Where a cluster's roll is to be found.
+pub enum Place {
+    Folder(Folder),
+    Server { url: String, cluster: ClusterName },
+}
+
+async fn call(url: &str, path: &str, body: Option<String>) -> Result<Bytes, Failure> {
+    let mut request =
+        ::http::Request::builder().method(if body.is_some() { "POST" } else { "GET" }).uri(format!("{url}/v1/{path}"));
+    if let Ok(token) = std::env::var("NODEROLL_TOKEN") {
+        request = request.header("authorization", format!("Bearer {}", token.trim()));
+    }
+    let by: String = operator().chars().filter(|c| c.is_ascii_graphic() || *c == ' ').collect();
+    let request = request
+        .header("content-type", "application/json")
+        .header("noderoll-operator", by)
+        .body(body.unwrap_or_default());
+    let request = request.map_err(|_| {
+        Failure::usage("--server must be a URL such as http://127.0.0.1:8480, and NODEROLL_TOKEN plain text")
+    })?;
+    let (status, bytes) = http::send(request, PATIENCE)
+        .await
+        .map_err(|cause| Failure::error(format!("cannot reach the daemon at --server: {cause}")))?;
+    match serde_json::from_slice::<Failure>(&bytes) {
+        _ if status.is_success() => Ok(bytes),
+        Ok(failure) => Err(Failure::new(failure.exit, failure.message)),
+        Err(_) => {
+            Err(Failure::error(format!("--server answered {status}, which no noderoll daemon does; check the URL")))
+        }
+    }
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Failure> {
+    serde_json::from_slice(bytes).map_err(|_| journals::unexpected())
+}
+
+impl Place {
+    pub async fn find(journals: &Journals, server: Option<&str>, which: &WhichCluster) -> Result<Self, Failure> {
+        let Some(url) = server.map(|url| url.trim_end_matches('/').to_owned()) else {
+            return journals.existing(which).await.map(Self::Folder);
+        };
+        if let Some(cluster) = which.cluster.clone() {
+            return Ok(Self::Server { url, cluster });
+        }
+        let clusters: Vec<serde_json::Value> = decode(&call(&url, "clusters", None).await?)?;
+        let names: Vec<_> =
+            clusters.iter().filter_map(|cluster| ClusterName::parse(cluster["name"].as_str()?)).collect();
+        match &names[..] {
+            [only] => Ok(Self::Server { url, cluster: only.clone() }),
+            _ => Err(Failure::usage(format!("several clusters fit; name one of: {}", list(names)))),
+        }
+    }
+
+    pub async fn has_daemon(&self) -> bool {
+        let Self::Folder(folder) = self else { return true };
+        let answer = tokio::time::timeout(Duration::from_secs(5), socket::ask(folder.path(), &Request::Status)).await;
+        matches!(answer, Ok(Ok(Response::Status { is_daemon: true, .. })))
+    }
+
+    pub async fn report(&self) -> Result<Report, Failure> {
+        match self {
+            Self::Folder(folder) => journals::report(folder).await?.ok_or_else(|| journals::no_roll(folder)),
+            Self::Server { url, cluster } => decode(&call(url, &format!("clusters/{cluster}/status"), None).await?),
+        }
+    }
+
+    pub async fn history(&self) -> Result<Vec<String>, Failure> {
+        match self {
+            Self::Folder(folder) => journals::history(folder).await,
+            Self::Server { url, cluster } => {
+                let bytes = call(url, &format!("clusters/{cluster}/history"), None).await?;
+                Ok(String::from_utf8_lossy(&bytes).lines().map(str::to_owned).collect())
+            }
+        }
+    }
+
+    async fn ask(&self, verb: Verb, settings: String) -> Result<Accepted, Failure> {
+        match self {
+            Self::Server { url, cluster } => {
+                decode(&call(url, &format!("clusters/{cluster}/{}", verb.name()), Some(settings)).await?)
+            }
+            Self::Folder(folder) => {
+                match socket::ask(folder.path(), &Request::Errand(Errand { verb, by: operator(), settings })).await {
+                    Ok(Response::Errand(answer)) => {
+                        answer.map_err(|failure| Failure::new(failure.exit, failure.message))
+                    }
+                    _ => Err(Failure::error("the daemon stopped before it answered; see `noderoll status`")),
+                }
+            }
+        }
+    }
+
+    /// Has the daemon do it, and ends as the command would have by itself.
+    pub async fn delegate(&self, verb: Verb, settings: String, format: Format) -> Result<Exit, Failure> {
+        let mut signals = Signals::catch()?;
+        if signals.or_stop(self.ask(verb, settings)).await?.roll.is_none() {
+            tell(&format!("There is nothing to {}.", verb.name()));
+            return Ok(Exit::Done);
+        } else if verb == Verb::Pause {
+            tell(&render::next_step(&self.report().await?));
+            return Ok(Exit::Done);
+        }
+        tell("The daemon is at work. Ctrl-C only stops watching.");
+        let latest = std::cell::RefCell::new(None);
+        let report = tokio::select! {
+            report = self.follow(&latest) => report,
+            () = live::show(|| latest.borrow().clone()) => Err(journals::unexpected()),
+            () = signals.next() => Err(Failure::new(Exit::Stopped, "stopped watching; the daemon goes on")),
+        };
+        live::finish(report.as_ref().ok());
+        let report = report?;
+        conclude(format, &report)?;
+        let is_undone = verb == Verb::Abort
+            && report.status == Status::Aborted
+            && report.marks.is_empty()
+            && report.gave_up.is_empty();
+        Ok(if is_undone { Exit::Done } else { exit_of(&report) })
+    }
+
+    async fn follow(&self, latest: &std::cell::RefCell<Option<Report>>) -> Result<Report, Failure> {
+        let mut missed = 0;
+        loop {
+            match self.report().await {
+                Ok(report) if !report.status.is_active() && report.runner.is_none() => return Ok(report),
+                Ok(report) if report.runner.is_some() || missed < POLLS_MISSED => {
+                    missed = if report.runner.is_some() { 0 } else { missed + 1 };
+                    latest.replace(Some(report));
+                }
+                Err(_) if missed < POLLS_MISSED => missed += 1,
+                given_up => return given_up,
+            }
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+    }
+}

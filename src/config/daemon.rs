@@ -1,0 +1,179 @@
+//! The daemon's settings file.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use jiff::tz::TimeZone;
+
+use super::document::{self, Entry};
+use super::settings::Settings;
+use super::values::{cluster_name, journal_url, timeout};
+use super::window::Window;
+use super::{SettingsError, own};
+use crate::roll::ids::ClusterName;
+use crate::roll::strategy::Strategy;
+use crate::roll::time::{Duration, Timestamp};
+
+const KEYS: [&str; 9] = [
+    "listen",
+    "tokenFile",
+    "requireToken",
+    "journal",
+    "journalUrl",
+    "driftInterval",
+    "leaderElection",
+    "webhooks",
+    "clusters",
+];
+const CLUSTER_KEYS: [&str; 4] = ["name", "auto", "windows", "rollingUpgrades"];
+
+pub struct DaemonSettings {
+    pub listen: SocketAddr,
+    pub token_file: Option<PathBuf>,
+    pub require_token: bool,
+    pub journal: Option<PathBuf>,
+    pub journal_url: Option<String>,
+    pub leader_election: bool,
+    pub webhooks: Vec<Webhook>,
+    pub clusters: Vec<ClusterSettings>,
+}
+
+#[derive(Clone)]
+pub struct ClusterSettings {
+    pub name: ClusterName,
+    pub auto: bool,
+    /// With none, it is always open.
+    pub windows: Vec<Window>,
+    pub drift_interval: Duration,
+    pub upgrades: Option<Upgrades>,
+    pub settings: Settings,
+}
+
+#[derive(Clone)]
+pub struct Upgrades {
+    pub namespace: Option<String>,
+    pub allow_scripts: bool,
+}
+
+#[derive(Clone)]
+pub struct Webhook {
+    /// A secret, as Slack's are.
+    pub url: http::Uri,
+    pub is_slack: bool,
+}
+
+impl ClusterSettings {
+    /// `now` or earlier while a window is open.
+    pub fn next_opening(&self, now: Timestamp) -> Timestamp {
+        let openings = self.windows.iter().map(|window| window.opening(now).unwrap_or(Timestamp::MAX));
+        openings.min().unwrap_or(now)
+    }
+}
+
+fn only(map: &Entry<'_>, keys: &[&str]) -> Result<(), SettingsError> {
+    let pairs = map.pairs()?;
+    pairs
+        .iter()
+        .find(|pair| !keys.contains(&pair.key) && !pair.key.starts_with("x-"))
+        .map_or(Ok(()), |pair| Err(pair.unknown(keys)))
+}
+
+fn each<T>(
+    map: &Entry<'_>,
+    key: &str,
+    read: impl Fn(&Entry<'_>) -> Result<T, SettingsError>,
+) -> Result<Vec<T>, SettingsError> {
+    map.get(key)?.iter().flat_map(Entry::items).map(|item| read(&item)).collect()
+}
+
+/// `variable` reads the environment.
+pub fn parse(
+    path: &Path,
+    bytes: &[u8],
+    variable: &dyn Fn(&str) -> Option<String>,
+) -> Result<DaemonSettings, SettingsError> {
+    let (name, folder) = (path.display().to_string(), path.parent().unwrap_or(Path::new("")));
+    let documents = document::parse(&name, bytes)?;
+    let [document] = &documents[..] else {
+        return Err(SettingsError(format!("{name} must hold one document, with `clusters`")));
+    };
+    let root = Entry::root(&name, document);
+    only(&root, &KEYS)?;
+    let drift_interval = root.parse("driftInterval", timeout)?.unwrap_or(Duration::from_mins(1));
+    let address = |text: &str| {
+        text.replace("localhost", "127.0.0.1").parse().map_err(|_| "give an address and a port, such as 127.0.0.1:8480")
+    };
+    let settings = DaemonSettings {
+        listen: root.parse("listen", address)?.unwrap_or(SocketAddr::from(([127, 0, 0, 1], 8480))),
+        token_file: root.string("tokenFile")?.map(|path| folder.join(path)),
+        require_token: root.boolean("requireToken")?.unwrap_or(false),
+        journal: root.string("journal")?.map(|path| folder.join(path)),
+        journal_url: root.parse("journalUrl", journal_url)?,
+        leader_election: root.boolean("leaderElection")?.unwrap_or(false),
+        webhooks: each(&root, "webhooks", |entry| webhook(entry, variable))?,
+        clusters: each(&root, "clusters", |entry| cluster(entry, folder, drift_interval))?,
+    };
+    let names: Vec<_> = settings.clusters.iter().map(|cluster| &cluster.name).collect();
+    if let Some((_, name)) = names.iter().enumerate().find(|(index, name)| names[..*index].contains(name)) {
+        return Err(root.error(format!("the cluster {name} is listed twice; a journal is named after its cluster, so each needs a daemon of its own")));
+    }
+    if names.is_empty() { Err(root.error("`clusters` lists no cluster")) } else { Ok(settings) }
+}
+
+fn cluster(entry: &Entry<'_>, folder: &Path, drift_interval: Duration) -> Result<ClusterSettings, SettingsError> {
+    let mut settings = Settings::default();
+    own::add(&mut settings, entry, Some(folder), &CLUSTER_KEYS)?;
+    settings.strategy(&Strategy::default()).map_err(|error| entry.error(error))?;
+    let auto = entry.boolean("auto")?.unwrap_or(false);
+    if auto && settings.selection().force {
+        return Err(entry.error("`auto` with `force` would roll for ever; use maxAge"));
+    }
+    // An empty list might be a template's mistake, and would mean "at any time".
+    if entry.pairs()?.iter().any(|pair| pair.key == "windows" && pair.items().is_empty()) {
+        return Err(entry.error("`windows` lists none; remove it to roll at any time"));
+    }
+    Ok(ClusterSettings {
+        name: entry.parse("name", cluster_name)?.ok_or_else(|| entry.error("a cluster needs a `name`"))?,
+        auto,
+        windows: each(entry, "windows", window)?,
+        drift_interval,
+        upgrades: entry.get("rollingUpgrades")?.as_ref().map(upgrades).transpose()?,
+        settings,
+    })
+}
+
+fn window(entry: &Entry<'_>) -> Result<Window, SettingsError> {
+    only(entry, &["cron", "duration", "timeZone"])?;
+    let zone = |name: &str| TimeZone::get(name).map_err(|_| "give an IANA name, such as Europe/Berlin");
+    let length = |text: &str| {
+        timeout(text)
+            .and_then(|span| if span <= Duration::from_hours(24 * 31) { Ok(span) } else { Err("give 744h at most") })
+    };
+    match (entry.parse("cron", Window::cron)?, entry.parse("duration", length)?, entry.parse("timeZone", zone)?) {
+        (Some(cron), Some(duration), zone) => {
+            let window = Window { cron, duration, zone: zone.unwrap_or(TimeZone::UTC) };
+            window.opening(Timestamp::UNIX_EPOCH).map(|_| window).ok_or_else(|| entry.error("this window never opens"))
+        }
+        _ => Err(entry.error("a window needs `cron` and `duration`")),
+    }
+}
+
+fn upgrades(entry: &Entry<'_>) -> Result<Upgrades, SettingsError> {
+    only(entry, &["namespace", "allowScripts"])?;
+    let namespace = entry.string("namespace")?.filter(|name| !name.is_empty());
+    Ok(Upgrades { namespace, allow_scripts: entry.boolean("allowScripts")?.unwrap_or(false) })
+}
+
+fn webhook(entry: &Entry<'_>, variable: &dyn Fn(&str) -> Option<String>) -> Result<Webhook, SettingsError> {
+    only(entry, &["url", "urlEnv", "format"])?;
+    let from_variable = entry.parse("urlEnv", |name| variable(name).ok_or("that variable is not set"))?;
+    let url = entry.string("url")?.or(from_variable).and_then(|url| url.trim().parse::<http::Uri>().ok());
+    let url = url.filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
+    let format = |text: &str| {
+        ["json", "slack"].iter().position(|known| known.eq_ignore_ascii_case(text)).ok_or("give json or slack")
+    };
+    Ok(Webhook {
+        url: url.ok_or_else(|| entry.error("a webhook needs `url` or `urlEnv`, with an http or https URL"))?,
+        is_slack: entry.parse("format", format)? == Some(1),
+    })
+}

@@ -1,0 +1,197 @@
+//! The HTTP routes, and who may use them.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{Path, Request as HttpRequest, State};
+use axum::http::{HeaderMap, Method, StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::sse::{self, KeepAlive, Sse};
+use axum::response::{Html, IntoResponse, Response as HttpResponse};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use tokio::sync::oneshot;
+
+use super::openapi;
+use super::state::{Hub, Post, View};
+use crate::cli::failure::{Exit, Failure};
+use crate::cli::page::page;
+use crate::cli::socket::{Errand, Request, Response, Verb};
+use crate::roll::describe::printable;
+
+const LARGEST_BODY: usize = 64 << 10;
+const BODY_PATIENCE: Duration = Duration::from_secs(10);
+const STREAMS: usize = 64;
+
+type Answer<T = HttpResponse> = Result<T, (StatusCode, Json<Failure>)>;
+
+fn refusal(status: StatusCode, exit: Exit, message: impl ToString) -> (StatusCode, Json<Failure>) {
+    (status, Json(Failure::new(exit, message)))
+}
+
+pub fn router(hub: Arc<Hub>) -> Router {
+    let v1 = Router::new()
+        .route("/openapi.json", get(async || Json(openapi::description())))
+        .route("/events", get(events))
+        .route("/clusters", get(clusters))
+        .route("/clusters/{name}", get(cluster))
+        .route("/clusters/{name}/status", get(status))
+        .route("/clusters/{name}/history", get(history))
+        .route("/clusters/{name}/{verb}", post(errand))
+        .layer(middleware::from_fn_with_state(hub.clone(), admit));
+    Router::new()
+        .route("/", get(async || ([(header::X_FRAME_OPTIONS, "DENY")], Html(page(None)))))
+        .route("/healthz", get(health))
+        .route("/readyz", get(readiness))
+        .route("/metrics", get(metrics))
+        .nest("/v1", v1)
+        .with_state(hub)
+}
+
+/// A request that a proxy passed on, or that a browser made for another site's name, is not from loopback.
+fn is_local(headers: &HeaderMap) -> bool {
+    let host = headers.get(header::HOST).and_then(|host| host.to_str().ok()?.parse::<http::uri::Authority>().ok());
+    let is_loopback = |name: &str| {
+        name == "localhost"
+            || name.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback())
+    };
+    host.is_some_and(|host| is_loopback(host.host()))
+        && ["forwarded", "x-forwarded-for", "x-real-ip"].iter().all(|name| !headers.contains_key(*name))
+}
+
+async fn admit(State(hub): State<Arc<Hub>>, request: HttpRequest, next: Next) -> HttpResponse {
+    let offered = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    let has_token =
+        offered.is_some_and(|(scheme, token)| scheme.eq_ignore_ascii_case("bearer") && hub.is_token(token.trim()));
+    if has_token || (request.method() == Method::GET && hub.lets_anyone_read() && is_local(request.headers())) {
+        return (
+            [(header::X_CONTENT_TYPE_OPTIONS, "nosniff"), (header::CACHE_CONTROL, "no-store")],
+            next.run(request).await,
+        )
+            .into_response();
+    }
+    let message =
+        "this needs the daemon's token as `Authorization: Bearer`; the command line takes it from NODEROLL_TOKEN";
+    ([(header::WWW_AUTHENTICATE, "Bearer")], refusal(StatusCode::UNAUTHORIZED, Exit::Error, message)).into_response()
+}
+
+/// A keeper's thread that has died would otherwise go unnoticed.
+async fn health(State(hub): State<Arc<Hub>>) -> (StatusCode, &'static str) {
+    if hub.posts().iter().any(|post| post.requests.is_closed()) {
+        (StatusCode::INTERNAL_SERVER_ERROR, "a cluster's keeper has stopped\n")
+    } else {
+        (StatusCode::OK, "ok\n")
+    }
+}
+
+async fn readiness(State(hub): State<Arc<Hub>>) -> (StatusCode, &'static str) {
+    if hub.posts().iter().all(|post| post.view.borrow().is_ready) {
+        (StatusCode::OK, "ok\n")
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, "starting\n")
+    }
+}
+
+async fn metrics(State(hub): State<Arc<Hub>>) -> impl IntoResponse {
+    (
+        [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
+        hub.metrics.text(&hub.posts()),
+    )
+}
+
+fn find(hub: &Hub, name: &str) -> Answer<Arc<Post>> {
+    hub.post(name)
+        .ok_or_else(|| refusal(StatusCode::NOT_FOUND, Exit::Error, format!("the daemon has no cluster {name}")))
+}
+
+async fn clusters(State(hub): State<Arc<Hub>>) -> Json<Vec<View>> {
+    Json(hub.posts().iter().map(|post| post.view.borrow().clone()).collect())
+}
+
+async fn cluster(State(hub): State<Arc<Hub>>, Path(name): Path<String>) -> Answer<Json<View>> {
+    Ok(Json(find(&hub, &name)?.view.borrow().clone()))
+}
+
+async fn status(State(hub): State<Arc<Hub>>, Path(name): Path<String>) -> Answer {
+    let snapshot = find(&hub, &name)?.view.borrow().report.clone();
+    let snapshot = snapshot
+        .ok_or_else(|| refusal(StatusCode::NOT_FOUND, Exit::Error, format!("the daemon knows of no roll of {name}")))?;
+    Ok(([(header::CONTENT_TYPE, "application/json")], snapshot.json()).into_response())
+}
+
+async fn ask(post: &Post, request: Request) -> Answer<Response> {
+    let (reply, answer) = oneshot::channel();
+    let busy = || {
+        refusal(
+            StatusCode::SERVICE_UNAVAILABLE,
+            Exit::Error,
+            "the cluster's keeper is busy or starting over; ask again",
+        )
+    };
+    post.requests.try_send((request, reply)).map_err(|_| busy())?;
+    match answer.await.map_err(|_| busy())? {
+        Response::Refused(why) => Err(refusal(StatusCode::INTERNAL_SERVER_ERROR, Exit::Error, why)),
+        Response::Errand(Err(failure)) => {
+            let status = match failure.exit {
+                Exit::Usage => StatusCode::BAD_REQUEST,
+                Exit::Refused => StatusCode::UNPROCESSABLE_ENTITY,
+                Exit::Busy => StatusCode::CONFLICT,
+                Exit::Done | Exit::Error | Exit::Stopped => StatusCode::BAD_GATEWAY,
+            };
+            Err((status, Json(failure)))
+        }
+        response => Ok(response),
+    }
+}
+
+async fn history(State(hub): State<Arc<Hub>>, Path(name): Path<String>) -> Answer {
+    let lines = if let Response::History(lines) = ask(&*find(&hub, &name)?, Request::History).await? {
+        lines
+    } else {
+        Vec::new()
+    };
+    Ok((
+        [(header::CONTENT_TYPE, "application/x-ndjson")],
+        lines.into_iter().map(|line| line + "\n").collect::<String>(),
+    )
+        .into_response())
+}
+
+async fn errand(
+    State(hub): State<Arc<Hub>>,
+    Path((name, verb)): Path<(String, String)>,
+    request: HttpRequest,
+) -> Answer {
+    let verb = Verb::ALL.into_iter().find(|known| known.name() == verb);
+    let verb = verb
+        .ok_or_else(|| refusal(StatusCode::NOT_FOUND, Exit::Usage, "a cluster takes roll, pause, resume and abort"))?;
+    let claimed = request.headers().get("noderoll-operator").and_then(|name| name.to_str().ok());
+    let by = printable(&format!("{:.100} over HTTP", claimed.unwrap_or("someone")));
+    let body = tokio::time::timeout(BODY_PATIENCE, axum::body::to_bytes(request.into_body(), LARGEST_BODY)).await;
+    let body = body.map_err(|_| refusal(StatusCode::REQUEST_TIMEOUT, Exit::Usage, "the body took too long"))?;
+    let body = body.map_err(|_| {
+        refusal(StatusCode::PAYLOAD_TOO_LARGE, Exit::Usage, "the body must be whole, and 64 KiB at most")
+    })?;
+    let errand = Errand { verb, by, settings: String::from_utf8_lossy(&body).into_owned() };
+    match ask(&*find(&hub, &name)?, Request::Errand(errand)).await? {
+        Response::Errand(Ok(accepted)) => Ok(Json(accepted).into_response()),
+        _ => Err(refusal(StatusCode::INTERNAL_SERVER_ERROR, Exit::Error, "the keeper answered another question")),
+    }
+}
+
+/// A reader that falls behind is cut off, so that it knows that it has missed events.
+async fn events(State(hub): State<Arc<Hub>>) -> Answer {
+    if hub.events.receiver_count() >= STREAMS {
+        return Err(refusal(
+            StatusCode::SERVICE_UNAVAILABLE,
+            Exit::Error,
+            format!("{STREAMS} event streams are open already"),
+        ));
+    }
+    let lines = futures::stream::unfold(hub.events.subscribe(), async |mut events| {
+        let line = events.recv().await.ok()?;
+        Some((Ok::<_, Infallible>(sse::Event::default().data(&*line)), events))
+    });
+    Ok(Sse::new(lines).keep_alive(KeepAlive::default()).into_response())
+}

@@ -1,0 +1,181 @@
+//! `noderoll daemon`: a keeper for each cluster, each on a thread of its own, and one HTTP server.
+
+mod api;
+mod drift;
+mod election;
+mod keeper;
+mod metrics;
+mod notices;
+mod openapi;
+mod reach;
+mod rolls;
+mod server;
+mod state;
+#[cfg(test)]
+mod tests;
+mod upgrades;
+mod witness;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{oneshot, watch};
+use tracing::Instrument;
+
+use self::keeper::Keeper;
+use self::reach::RealReach;
+use self::state::{Hub, Post};
+use crate::cli::args::{Cli, Command};
+use crate::cli::failure::{Exit, Failure};
+use crate::cli::journals::Journals;
+use crate::cli::output::print_lines;
+use crate::cli::session::{STOP_PATIENCE, Signals};
+use crate::config::daemon::{self, ClusterSettings, DaemonSettings};
+use crate::config::read_file;
+use crate::roll::describe::list;
+use crate::roll::ids::ClusterName;
+
+const SHORTEST_TOKEN: usize = 16;
+
+/// A keeper's thread. It stops when `settings` is dropped.
+struct Running {
+    settings: watch::Sender<Arc<ClusterSettings>>,
+    ended: oneshot::Receiver<()>,
+}
+
+struct Daemon {
+    hub: Arc<Hub>,
+    journals: Journals,
+    elects: bool,
+    keepers: BTreeMap<ClusterName, Running>,
+}
+
+fn load(path: &Path) -> Result<(DaemonSettings, Option<String>), Failure> {
+    let settings = daemon::parse(path, &read_file(path)?, &|name| std::env::var(name).ok())?;
+    let token = match &settings.token_file {
+        Some(file) => Some(String::from_utf8_lossy(&read_file(file)?).trim().to_owned()),
+        None => std::env::var("NODEROLL_TOKEN").ok().map(|token| token.trim().to_owned()),
+    };
+    if token.as_ref().is_some_and(|token| token.len() < SHORTEST_TOKEN) {
+        return Err(Failure::usage(format!(
+            "the token must have at least {SHORTEST_TOKEN} characters; make one with `openssl rand -hex 32`"
+        )));
+    }
+    Ok((settings, token))
+}
+
+/// For settings that name none. It is kept, so that it outlasts a restart.
+fn own_token(folder: &Path) -> Result<String, Failure> {
+    let file = folder.join("daemon.token");
+    let kept = std::fs::read_to_string(&file)
+        .ok()
+        .map(|token| token.trim().to_owned())
+        .filter(|token| token.len() >= SHORTEST_TOKEN);
+    let mut bytes = [0; 32];
+    getrandom::fill(&mut bytes).map_err(Failure::error)?;
+    let token = kept.unwrap_or_else(|| hex::encode(bytes));
+    let written = std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&file, &token));
+    written
+        .map_err(|error| Failure::error(format!("cannot write {}: {error}; pass another --journal", file.display())))?;
+    tracing::info!("the token for the API is in {}", file.display());
+    Ok(token)
+}
+
+pub async fn run(cli: Cli) -> Result<Exit, Failure> {
+    let Command::Daemon(args) = &cli.command else { return Err(Failure::error("this is not the daemon's command")) };
+    let (settings, token) = load(&args.config)?;
+    let journals =
+        Journals::new(cli.journal.or(settings.journal.clone()), cli.journal_url.or(settings.journal_url.clone()))?;
+    if settings.leader_election && !journals.is_shared() {
+        return Err(Failure::usage(
+            "leaderElection needs journalUrl: the shared journal is what keeps two leaders apart",
+        ));
+    } else if args.check {
+        let names = list(settings.clusters.iter().map(|cluster| &cluster.name));
+        return print_lines([format!("The settings are sound. Clusters: {names}.")]).map(|()| Exit::Done);
+    }
+    let mut stop = Signals::catch()?;
+    let mut hangup =
+        signal(SignalKind::hangup()).map_err(|error| Failure::error(format!("cannot catch signals: {error}")))?;
+    let listener = tokio::net::TcpListener::bind(settings.listen).await;
+    let listener = listener
+        .map_err(|error| Failure::error(format!("cannot listen on {}: {error}; change `listen`", settings.listen)))?;
+    let hub = Arc::new(Hub::new(settings.listen.ip().is_loopback()));
+    let fixed = |settings: &DaemonSettings| {
+        (settings.listen, settings.journal.clone(), settings.journal_url.clone(), settings.leader_election)
+    };
+    let (at_start, mut daemon) = (
+        fixed(&settings),
+        Daemon { hub: hub.clone(), journals, elects: settings.leader_election, keepers: BTreeMap::new() },
+    );
+    daemon.apply(settings, token)?;
+    tracing::info!("listening on http://{}", listener.local_addr().map_err(Failure::error)?);
+    tokio::spawn(server::serve(listener, api::router(hub.clone())));
+    loop {
+        tokio::select! {
+            () = stop.next() => break,
+            _ = hangup.recv() => {
+                let reloaded = load(&args.config).and_then(|(settings, token)| {
+                    if fixed(&settings) != at_start {
+                        return Err(Failure::usage("listen, journal, journalUrl and leaderElection change only with a restart"));
+                    }
+                    daemon.apply(settings, token)
+                });
+                hub.metrics.note_reload(reloaded.is_ok());
+                match reloaded {
+                    Ok(()) => tracing::info!("the settings are reloaded"),
+                    Err(failure) => tracing::error!("the old settings stay: {}", failure.message),
+                }
+            }
+        }
+    }
+    let ended = futures::future::join_all(daemon.keepers.into_values().map(|running| running.ended));
+    let _ = tokio::time::timeout(STOP_PATIENCE * 2, ended).await;
+    tracing::info!("stopped; a roll that was running goes on at the next start");
+    Ok(Exit::Done)
+}
+
+impl Daemon {
+    fn apply(&mut self, settings: DaemonSettings, token: Option<String>) -> Result<(), Failure> {
+        let token = token.map_or_else(|| own_token(self.journals.root()?), Ok)?;
+        self.hub.configure(token, settings.require_token, notices::start(settings.webhooks));
+        self.keepers.retain(|name, _| settings.clusters.iter().any(|cluster| cluster.name == *name));
+        self.hub
+            .posts
+            .write()
+            .unwrap_or_else(|poisoned| poisoned.into_inner())
+            .retain(|name, _| self.keepers.contains_key(name));
+        for cluster in settings.clusters {
+            match self.keepers.get(&cluster.name) {
+                Some(running) => drop(running.settings.send_replace(Arc::new(cluster))),
+                None => drop(self.keepers.insert(cluster.name.clone(), self.start(cluster)?)),
+            }
+        }
+        Ok(())
+    }
+
+    /// A journal's syncs and a large cluster's decisions block a thread, and must not block another cluster's.
+    fn start(&self, cluster: ClusterSettings) -> Result<Running, Failure> {
+        let (name, folder, hub, elects) =
+            (cluster.name.clone(), self.journals.of(&cluster.name)?, self.hub.clone(), self.elects);
+        let ((post, inbox), (settings, changes), (end, ended)) =
+            (Post::new(&cluster), watch::channel(Arc::new(cluster)), oneshot::channel());
+        hub.posts.write().unwrap_or_else(|poisoned| poisoned.into_inner()).insert(name.clone(), post.clone());
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Failure::error)?;
+        let keep = move || {
+            let reach = RealReach { counts: post.counts.clone() };
+            let keeper = Keeper::new(hub, post, folder, changes, Box::new(reach));
+            runtime.block_on(keeper.keep(inbox, elects).instrument(tracing::error_span!("cluster", name = &*name)));
+            runtime.shutdown_background();
+            let _ = end.send(());
+        };
+        std::thread::Builder::new()
+            .name("keeper".to_owned())
+            .stack_size(16 << 20)
+            .spawn(keep)
+            .map_err(Failure::error)?;
+        Ok(Running { settings, ended })
+    }
+}

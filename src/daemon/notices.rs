@@ -1,0 +1,79 @@
+//! Webhook notices. Each webhook has a queue and a task of its own, so a dead one delays nothing else.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::json;
+use tokio::sync::mpsc;
+
+use crate::cli::http;
+use crate::config::daemon::Webhook;
+use crate::roll::describe::printable;
+use crate::roll::event::{Entry, Event};
+use crate::roll::ids::{ClusterName, RollId};
+use crate::roll::time::Timestamp;
+
+const QUEUED: usize = 64;
+const PATIENCE: Duration = Duration::from_secs(10);
+const PAUSES: [u64; 3] = [0, 2, 15];
+
+#[derive(Serialize)]
+pub struct Notice {
+    cluster: ClusterName,
+    roll: RollId,
+    at: Timestamp,
+    event: &'static str,
+    message: String,
+}
+
+impl Notice {
+    pub fn of(cluster: &ClusterName, Entry { at, roll, event }: &Entry) -> Option<Self> {
+        let (kind, message) = match event {
+            Event::RollStarted(_) => ("started", event.to_string()),
+            Event::Paused { .. } | Event::Held { .. } => ("held", event.to_string()),
+            Event::Halted(halt) => ("halted", format!("{event}. {}", halt.cause.remedy())),
+            Event::Completed => ("completed", event.to_string()),
+            Event::Aborted => ("aborted", event.to_string()),
+            _ => return None,
+        };
+        Some(Self { cluster: cluster.clone(), roll: roll.clone(), at: *at, event: kind, message: printable(&message) })
+    }
+
+    /// Escaped, so that a name cannot mention a channel or make a link.
+    fn for_slack(&self) -> serde_json::Value {
+        let text = format!("noderoll, {}: {}", self.cluster, self.message);
+        json!({"text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"), "mrkdwn": false})
+    }
+}
+
+/// A task ends when its queue is dropped and empty.
+pub fn start(webhooks: Vec<Webhook>) -> Vec<mpsc::Sender<Arc<Notice>>> {
+    let start = |(number, webhook): (u32, Webhook)| {
+        let (queue, mut notices) = mpsc::channel::<Arc<Notice>>(QUEUED);
+        tokio::spawn(async move {
+            while let Some(notice) = notices.recv().await {
+                if let Err(cause) = deliver(&webhook, &notice).await {
+                    tracing::warn!("webhook {number} missed a notice: {}", printable(&cause));
+                }
+            }
+        });
+        queue
+    };
+    (1..).zip(webhooks).map(start).collect()
+}
+
+async fn deliver(webhook: &Webhook, notice: &Notice) -> Result<(), String> {
+    let body = if webhook.is_slack { notice.for_slack() } else { json!(notice) }.to_string();
+    let mut cause = String::new();
+    for pause in PAUSES {
+        tokio::time::sleep(Duration::from_secs(pause)).await;
+        let request = ::http::Request::post(&webhook.url).header("content-type", "application/json").body(body.clone());
+        cause = match http::send(request.map_err(|error| error.to_string())?, PATIENCE).await {
+            Ok((status, _)) if status.is_success() => return Ok(()),
+            Ok((status, _)) => status.to_string(),
+            Err(cause) => cause,
+        };
+    }
+    Err(cause)
+}

@@ -1,0 +1,49 @@
+//! How a keeper gets at its cluster. Tests put the simulator here.
+
+use async_trait::async_trait;
+
+use crate::aws::CallCounts;
+use crate::cli::connect::{Link, kube_source};
+use crate::cli::failure::Failure;
+use crate::config::daemon::ClusterSettings;
+use crate::kubernetes::Direct;
+use crate::roll::event::Access;
+use crate::roll::time::Timestamp;
+
+#[async_trait(?Send)]
+pub trait Reach {
+    fn now(&self) -> Timestamp;
+
+    async fn link(&self, cluster: &ClusterSettings, cloud_only: bool) -> Result<Link, Failure>;
+
+    /// `None` where there is no real Kubernetes API.
+    async fn direct(&self, cluster: &ClusterSettings) -> Result<Option<Direct>, Failure>;
+}
+
+pub struct RealReach {
+    pub counts: CallCounts,
+}
+
+/// Several clusters usually share a kubeconfig, with a context named after each.
+fn prefers(cluster: &ClusterSettings) -> Access {
+    Access { context: Some(cluster.name.to_string()), ..Access::default() }
+}
+
+#[async_trait(?Send)]
+impl Reach for RealReach {
+    fn now(&self) -> Timestamp {
+        Timestamp::now()
+    }
+
+    async fn link(&self, cluster: &ClusterSettings, cloud_only: bool) -> Result<Link, Failure> {
+        Link::counted(&cluster.name, &cluster.settings.access(), &prefers(cluster), cloud_only, self.counts.clone())
+            .await
+    }
+
+    async fn direct(&self, cluster: &ClusterSettings) -> Result<Option<Direct>, Failure> {
+        Direct::connect(kube_source(&cluster.settings.access(), &prefers(cluster)))
+            .await
+            .map(Some)
+            .map_err(Failure::usage)
+    }
+}

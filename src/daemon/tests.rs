@@ -1,0 +1,205 @@
+//! A keeper on the simulator, with a real journal, in virtual time.
+
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+
+use super::keeper::{Keeper, WINDOW_CLOSED};
+use super::reach::Reach;
+use super::state::{Hub, Post};
+use crate::cli::connect::Link;
+use crate::cli::failure::Failure;
+use crate::cli::journals;
+use crate::cli::socket::Verb;
+use crate::config::Settings;
+use crate::config::daemon::{self, ClusterSettings};
+use crate::journal::Folder;
+use crate::kubernetes::Direct;
+use crate::ports::Clock;
+use crate::roll::event::{Entry, Event, State};
+use crate::roll::state::Status;
+use crate::roll::time::Timestamp;
+use crate::sim::Sim;
+use crate::sim::tests::plain_cluster;
+
+const WORKERS: usize = 4;
+
+#[async_trait::async_trait(?Send)]
+impl Reach for Rc<Sim> {
+    fn now(&self) -> Timestamp {
+        Clock::now(&**self)
+    }
+
+    async fn link(&self, cluster: &ClusterSettings, _: bool) -> Result<Link, Failure> {
+        Ok(Link::to_simulator(&cluster.name, self))
+    }
+
+    async fn direct(&self, _: &ClusterSettings) -> Result<Option<Direct>, Failure> {
+        Ok(None)
+    }
+}
+
+fn parse(text: &str) -> Result<daemon::DaemonSettings, String> {
+    daemon::parse(Path::new("daemon.yaml"), text.as_bytes(), &|_| None).map_err(|error| error.to_string())
+}
+
+/// Runs a keeper from Monday, 15 March 2027, until the story ends. Returns its journal.
+async fn keep(cluster: &str, story: impl AsyncFnOnce(&Keeper, &Sim)) -> Vec<Entry> {
+    let cluster =
+        parse(&format!("{{driftInterval: 10m, clusters: [{{name: test, {cluster}}}]}}")).unwrap().clusters.remove(0);
+    let (root, sim) = (tempfile::tempdir().unwrap(), plain_cluster("2027-03-15T12:00Z".parse().unwrap()));
+    let (folder, (post, inbox)) = (Folder::of(root.path(), &cluster.name), Post::new(&cluster));
+    let (_settings, changes) = watch::channel(Arc::new(cluster));
+    let keeper = Keeper::new(Arc::new(Hub::new(true)), post, folder.clone(), changes, Box::new(sim.clone()));
+    tokio::select! {
+        () = keeper.keep(inbox, false) => panic!("the keeper stopped"),
+        () = story(&keeper, &sim) => {}
+    }
+    let lines = journals::history(&folder).await.unwrap();
+    lines.iter().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+async fn hours(count: u64) {
+    tokio::time::sleep(Duration::from_hours(count)).await;
+}
+
+fn publish_template(sim: &Sim) {
+    sim.world().groups[WORKERS].version += 1;
+    sim.world().reconcile(WORKERS);
+}
+
+fn status(keeper: &Keeper) -> Option<Status> {
+    keeper.board.borrow().roll.as_ref().map(|roll| roll.status)
+}
+
+fn stale(keeper: &Keeper) -> u32 {
+    keeper.post.view.borrow().drift.as_ref().unwrap().stale
+}
+
+/// In UTC.
+fn times(journal: &[Entry], is_one: impl Fn(&Event) -> bool) -> Vec<String> {
+    journal
+        .iter()
+        .filter(|entry| is_one(&entry.event))
+        .map(|entry| entry.at.strftime("%m-%d %H:%M").to_string())
+        .collect()
+}
+
+fn is_start(event: &Event) -> bool {
+    matches!(event, Event::RollStarted(_))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_month_of_templates_is_rolled_as_each_window_opens_across_daylight_saving() {
+    let settings = "auto: true, windows: [{cron: '0 22 * * TUE,FRI', duration: 2h, timeZone: Europe/Berlin}]";
+    let journal = keep(settings, async |keeper, sim| {
+        for _ in 0..30 {
+            publish_template(sim);
+            hours(24).await;
+        }
+        assert_eq!((status(keeper), stale(keeper)), (Some(Status::Completed), 0));
+    })
+    .await;
+    let (winter, summer) = (["03-16", "03-19", "03-23", "03-26"], ["03-30", "04-02", "04-06", "04-09", "04-13"]);
+    let expected = [&winter.map(|day| format!("{day} 21:00"))[..], &summer.map(|day| format!("{day} 20:00"))].concat();
+    assert_eq!(times(&journal, is_start), expected);
+    assert_eq!(times(&journal, |event| *event == Event::Completed).len(), expected.len());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_window_that_closes_lets_what_is_in_flight_finish_and_the_next_one_goes_on() {
+    let journal = keep("auto: true, windows: [{cron: '0 22 * * *', duration: 20s}]", async |keeper, sim| {
+        publish_template(sim);
+        hours(12).await;
+        let report = keeper.post.view.borrow().report.clone().unwrap();
+        assert_eq!(report.report.paused_by.as_deref(), Some(WINDOW_CLOSED));
+        let states: Vec<_> = report.report.updates.iter().map(|update| (update.state, update.in_flight)).collect();
+        assert!(states.contains(&(State::Done, false)) && states.contains(&(State::Pending, false)), "{states:?}");
+        assert!(states.iter().all(|(_, in_flight)| !in_flight), "{states:?}");
+        hours(24 * 4).await;
+        assert_eq!(status(keeper), Some(Status::Completed));
+    })
+    .await;
+    let began = journal.iter().filter(|entry| matches!(entry.event, Event::UpdateBegan { .. }));
+    let seconds: Vec<_> = began.map(|entry| entry.at.as_second() % 86_400 - 22 * 3600).collect();
+    assert!(seconds.len() == 4 && seconds.iter().all(|second| (0..=20).contains(second)), "{seconds:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_operators_roll_needs_no_window_and_an_operators_pause_outlasts_one() {
+    keep("auto: true, windows: [{cron: '0 22 * * *', duration: 2h}]", async |keeper, sim| {
+        publish_template(sim);
+        let ask = async |verb| keeper.submit(verb, "tester".into(), Settings::default()).await.unwrap();
+        ask(Verb::Roll).await;
+        ask(Verb::Pause).await;
+        hours(48).await;
+        assert_eq!((status(keeper), stale(keeper)), (Some(Status::Paused), 4));
+        ask(Verb::Resume).await;
+        hours(1).await;
+        assert_eq!((status(keeper), stale(keeper)), (Some(Status::Completed), 0));
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn neither_a_halt_nor_an_abort_is_retried_until_the_target_changes() {
+    let journal = keep("auto: true, validationTimeout: 2m", async |keeper, sim| {
+        publish_template(sim);
+        let bad = sim.world().groups[WORKERS].version;
+        sim.world().groups[WORKERS].bad_versions.insert(bad);
+        hours(48).await;
+        assert_eq!(status(keeper), Some(Status::Halted));
+        keeper.submit(Verb::Abort, "tester".into(), Settings::default()).await.unwrap();
+        hours(48).await;
+        assert_eq!((status(keeper), stale(keeper)), (Some(Status::Aborted), 4));
+        publish_template(sim);
+        hours(2).await;
+        assert_eq!((status(keeper), stale(keeper)), (Some(Status::Completed), 0));
+    })
+    .await;
+    assert_eq!(times(&journal, is_start).len(), 2);
+    assert_eq!(times(&journal, |event| matches!(event, Event::Halted(_))).len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_auto_drift_is_only_reported() {
+    let journal = keep("auto: false", async |keeper, sim| {
+        publish_template(sim);
+        hours(24).await;
+        assert_eq!(stale(keeper), 4);
+    })
+    .await;
+    assert_eq!(journal, []);
+}
+
+#[test]
+fn bad_settings_are_refused_with_their_cause() {
+    let cases = [
+        ("clusters: []", "lists no cluster"),
+        ("clusters: [{auto: true}]", "needs a `name`"),
+        ("clusters: [{name: a}, {name: a}]", "listed twice"),
+        ("clusters: [{name: a, maxSurg: 1}]", "maxSurge"),
+        ("clusters: [{name: a, auto: true, force: true}]", "for ever"),
+        ("clusters: [{name: a, windows: []}]", "lists none"),
+        ("clusters: [{name: a, windows: [{cron: '0 22 * *', duration: 1h}]}]", "five fields"),
+        ("clusters: [{name: a, windows: [{cron: '0 0 30 2 *', duration: 1h}]}]", "never opens"),
+        ("clusters: [{name: a, windows: [{cron: '@daily'}]}]", "`duration`"),
+        ("clusters: [{name: a, windows: [{cron: '@daily', duration: 1h, timeZone: Berlin}]}]", "IANA"),
+        ("{listen: 8480, clusters: [{name: a}]}", "an address and a port"),
+        ("{webhooks: [{urlEnv: UNSET}], clusters: [{name: a}]}", "not set"),
+    ];
+    for (text, cause) in cases {
+        let error = parse(text).err().unwrap_or_else(|| panic!("{text} was taken"));
+        assert!(error.contains(cause), "{text}: {error}");
+    }
+}
+
+#[test]
+fn off_loopback_nobody_reads_without_the_token() {
+    assert!(Hub::new(true).lets_anyone_read());
+    assert!(!Hub::new(false).lets_anyone_read());
+    assert!(!Hub::new(true).is_token(""));
+}

@@ -1,0 +1,79 @@
+//! What a daemon asks of a cluster outside a roll. It keeps no watch, so an idle cluster costs no memory.
+
+use async_trait::async_trait;
+use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use kube::Api;
+use kube::api::PostParams;
+
+use super::connection::{Connection, KubeSource};
+use super::lease;
+use super::objects::SlimNode;
+use crate::ports::{Holder, Lease, Leases};
+use crate::roll::cluster::ClusterView;
+use crate::roll::ids::NodeName;
+use crate::roll::time::Timestamp;
+use crate::roll::world::ReadError;
+
+const LEADER: &str = "noderoll-leader";
+
+pub struct Direct {
+    pub(super) connection: Connection,
+}
+
+impl Direct {
+    pub async fn connect(source: KubeSource) -> Result<Self, String> {
+        Ok(Self { connection: Connection::open(source).await? })
+    }
+
+    /// With no pods.
+    pub async fn nodes(&self) -> Result<ClusterView, ReadError> {
+        let mut view = ClusterView::default();
+        self.connection.list("", |node: SlimNode| view.put_node(node.into())).await?;
+        Ok(view)
+    }
+
+    /// Shows in `kubectl describe node`.
+    pub async fn tell_node(
+        &self,
+        node: &NodeName,
+        reason: &str,
+        message: &str,
+        is_warning: bool,
+    ) -> Result<(), ReadError> {
+        let (name, now) = (Some(node.to_string()), Some(Time(Timestamp::now())));
+        let event = Event {
+            metadata: ObjectMeta { generate_name: Some("noderoll-".to_owned()), ..ObjectMeta::default() },
+            // The kubelet's events also give a Node's name as its UID, and kubectl looks for that.
+            involved_object: ObjectReference {
+                kind: Some("Node".to_owned()),
+                name: name.clone(),
+                uid: name,
+                ..ObjectReference::default()
+            },
+            reason: Some(reason.to_owned()),
+            message: Some(message.chars().take(1000).collect()),
+            type_: Some(if is_warning { "Warning" } else { "Normal" }.to_owned()),
+            source: Some(EventSource { component: Some("noderoll".to_owned()), host: None }),
+            first_timestamp: now.clone(),
+            last_timestamp: now,
+            count: Some(1),
+            ..Event::default()
+        };
+        let create =
+            async |client| Api::<Event>::namespaced(client, "default").create(&PostParams::default(), &event).await;
+        Ok(self.connection.call(create).await.map(drop)?)
+    }
+}
+
+/// The Lease by which a daemon's replicas choose their leader.
+#[async_trait(?Send)]
+impl Leases for Direct {
+    async fn read_lease(&self) -> Result<Option<Lease>, ReadError> {
+        Ok(lease::read(&self.connection, LEADER).await?)
+    }
+
+    async fn swap_lease(&self, seen: Option<&Lease>, holder: Option<&Holder>) -> Result<bool, ReadError> {
+        Ok(lease::swap(&self.connection, LEADER, seen, holder).await?)
+    }
+}

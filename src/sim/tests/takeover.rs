@@ -1,0 +1,54 @@
+//! Two runners on one shared journal.
+
+use super::trial::{End, Trial, on, sleep};
+use crate::roll::action::Call;
+use crate::roll::event::Event;
+use crate::roll::state::Status;
+use crate::sim::blueprint::Blueprint;
+
+fn shared(test: impl AsyncFnOnce(&Trial)) {
+    let mut blueprint = Blueprint::kops(3);
+    blueprint.groups.iter_mut().filter(|group| group.role.is_serial()).for_each(|group| group.up_to_date = group.size);
+    on(&blueprint, async |trial| {
+        trial.network.sharing.is_on.set(true);
+        test(trial).await;
+    });
+}
+
+async fn until_a_termination_is_recorded(trial: &Trial) {
+    let is_one =
+        |event: &Event| matches!(event, Event::Attempted { action } if matches!(action.call(), Call::Terminate(_)));
+    while !trial.network.journal.borrow().iter().rev().take(5).any(|entry| is_one(&entry.event)) {
+        sleep(0.01).await;
+    }
+}
+
+#[test]
+fn a_runner_frozen_before_a_termination_does_not_send_it_after_another_has_aborted() {
+    shared(async |trial| {
+        let freeze = async {
+            until_a_termination_is_recorded(trial).await;
+            trial.network.frozen.notify_waiters();
+        };
+        let (Err(frozen), ()) = tokio::join!(trial.run_or_freeze(), freeze) else { panic!("it was not frozen") };
+        trial.aborts().await;
+
+        assert_eq!(frozen.await, End::Displaced);
+        assert_eq!(trial.lost_originals(), [0; 0]);
+    });
+}
+
+#[test]
+fn nothing_is_sent_while_the_journal_is_away_and_the_roll_goes_on_afterwards() {
+    shared(async |trial| {
+        let outage = async {
+            trial.until(|world| world.pods.values().any(|pod| pod.pod.stopping.is_some())).await;
+            trial.network.sharing.is_away.set(true);
+            sleep(300.0).await;
+            assert_eq!(trial.lost_originals(), [0; 0]);
+            trial.network.sharing.is_away.set(false);
+        };
+        assert_eq!(trial.run_with(outage).await, End::Stopped(Status::Completed));
+        trial.assert_rolled().await;
+    });
+}

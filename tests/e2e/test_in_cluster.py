@@ -1,0 +1,150 @@
+"""The Helm chart, and its daemons serving RollingUpgrades under its own service account.
+
+No container runs here: the binary is started with the chart's settings and its account's token.
+"""
+
+import signal
+
+import pytest
+import yaml
+
+from testbed import checks, clusters
+from testbed.aws.model import REGION
+from testbed.aws.s3 import BUCKET
+from testbed.bed import CLUSTER, DOCS
+from testbed.daemon import OWN, Daemon
+from testbed.waiting import wait_for
+
+CHART = str(DOCS.parent / "deploy/chart")
+VALUES = (
+    "--set=image=example.invalid/noderoll:1",
+    f"--set=journalUrl=s3://{BUCKET}/journals",
+    f"--set=cluster.name={CLUSTER},cluster.region={REGION},cluster.settle=500ms",
+)
+UPGRADES = "/apis/upgrademgr.keikoproj.io/v1alpha1/namespaces/default/rollingupgrades"
+LABEL = "rollingupgrade.keikoproj.io/current-status"
+
+
+@pytest.fixture(scope="session")
+def installed(servers):
+    labels = {"pod-security.kubernetes.io/warn": "restricted"}
+    metadata = {"name": "noderoll", "labels": labels}
+    servers.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+    return servers.helm("install", "noderoll", CHART, "--namespace=noderoll", *VALUES)
+
+
+@pytest.fixture
+def replica(bed, s3, installed):
+    bed.kube.delete(UPGRADES)
+    kubeconfig = bed.folder / "service-account"
+    token = bed.control_plane.token_in("noderoll")
+    bed.control_plane.write_kubeconfig(kubeconfig, bed.api.port, token)
+    data = bed.kube.get("/api/v1/namespaces/noderoll/configmaps/noderoll")["data"]
+    bed.noderoll.env["NODEROLL_JOURNAL_URL"] = f"s3://{BUCKET}/journals"
+
+    def start(node="elsewhere", **upgrades):
+        settings = {**yaml.safe_load(data["daemon.yaml"]), "listen": "127.0.0.1:0"}
+        settings["clusters"][0]["rollingUpgrades"].update(upgrades)
+        disk = str(bed.folder / f"disk-{len(bed.noderoll.runs)}")
+        env = {"KUBECONFIG": str(kubeconfig), "NODE_NAME": node, "NODEROLL_JOURNAL": disk}
+        return Daemon(bed, settings, {**env, "NODEROLL_JOURNAL_URL": None})
+
+    return start
+
+
+def create(bed, name, group, **spec):
+    spec = {"asgName": group, "strategy": {"mode": "eager", "maxUnavailable": 1}, **spec}
+    kind = {"apiVersion": "upgrademgr.keikoproj.io/v1alpha1", "kind": "RollingUpgrade"}
+    bed.kube.create(UPGRADES, {**kind, "metadata": {"name": name}, "spec": spec})
+
+
+def until(bed, name, status):
+    def probe():
+        upgrade = bed.kube.get(f"{UPGRADES}/{name}")
+        return upgrade if upgrade.get("status", {}).get("currentStatus") == status else None
+
+    return wait_for(f"{name} to be {status}", probe, 180)
+
+
+def test_the_chart_lints_and_installs_as_a_restricted_workload(bed, installed):
+    bed.control_plane.helm("lint", "--strict", CHART, *VALUES)
+    assert "PodSecurity" not in installed
+    spec = bed.kube.get("/apis/apps/v1/namespaces/noderoll/deployments/noderoll")["spec"]
+    (container,) = spec["template"]["spec"]["containers"]
+    assert (spec["replicas"], container["securityContext"]["readOnlyRootFilesystem"]) == (2, True)
+    with pytest.raises(AssertionError, match="set journalUrl"):
+        bed.control_plane.helm("template", CHART, VALUES[0], VALUES[2])
+    narrow = ("--set=rollingUpgrades.namespace=ops,tokenSecret=token,daemon.driftInterval=5m",)
+    rendered = yaml.safe_load_all(bed.control_plane.helm("template", CHART, *VALUES, *narrow))
+    assert [found["kind"] for found in rendered if found].count("ClusterRole") == 1
+
+
+def test_an_upgrade_completes_though_its_leader_is_killed_in_mid_roll(bed, replica):
+    workers = clusters.stale_workers(bed)
+    before = checks.settings(bed)
+    leader, follower = replica(allowScripts=True), replica(allowScripts=True)
+    assert leader.get()["leader"] is None
+    assert follower.get()["leader"]
+    assert follower.ask("POST", f"{OWN}/roll")[0] == 409
+    bed.timeline.on(("terminate",), leader.run.kill)
+    log = bed.folder / "hook.log"
+
+    create(bed, "nodes", workers.name, preDrain={"script": f"echo $INSTANCE_ID >> {log}"})
+
+    leader.run.expect(-signal.SIGKILL)
+    upgrade = until(bed, "nodes", "completed")
+    checks.assert_rolled(bed, before, workers)
+    status = upgrade["status"]
+    assert upgrade["metadata"]["labels"][LABEL] == "completed"
+    assert [status[key] for key in ("totalNodes", "nodesProcessed")] == [2, 2]
+    assert status["completePercentage"] == "100%"
+    assert status["conditions"] == [{"type": "Complete", "status": "True"}]
+    assert status["startTime"] < status["endTime"]
+    assert set(log.read_text().split()) == {instance.id for instance in bed.old(workers)}
+
+
+def test_the_leader_hands_over_before_its_own_node_is_drained(bed, replica):
+    workers = clusters.stale_workers(bed)
+    before = checks.settings(bed)
+    own, other = bed.old(workers)
+    leader, follower = replica(own.node_name), replica()
+
+    create(bed, "nodes", workers.name)
+
+    until(bed, "nodes", "completed")
+    checks.assert_rolled(bed, before, workers)
+    assert bed.timeline.instances("terminate") == [other.id, own.id]
+    drained = [
+        [line for line in daemon.run.stderr.splitlines() if "evict" in line and own.id in line]
+        for daemon in (leader, follower)
+    ]
+    assert drained[1]
+    assert not drained[0]
+
+
+def test_upgrades_go_one_at_a_time_and_deleting_one_aborts_it(bed, replica):
+    clusters.control_plane(bed, members=1)
+    first, second = (clusters.kops_group(bed, name) for name in ("first", "second"))
+    bed.boot()
+    bed.deploy("web", replicas=4, min_available=1)
+    clusters.outdate(first, second)
+    before = checks.settings(bed)
+    bed.kubelet.hold_pods = True
+    daemon = replica()
+    create(bed, "script", first.name, preDrain={"script": f"touch {bed.folder}/ran"})
+    assert "allowScripts" in until(bed, "script", "error")["status"]["message"]
+    create(bed, "typo", "no-such-group")
+    assert "no-such-group" in until(bed, "typo", "error")["status"]["message"]
+    create(bed, "first", first.name)
+    daemon.run.until("a drain", lambda: bed.timeline.of("evicted"))
+    create(bed, "second", second.name)
+    until(bed, "second", "init")
+
+    bed.kube.delete(f"{UPGRADES}/first")
+    daemon.run.until("the abort", lambda: "the deletion of" in daemon.run.stderr)
+    bed.kubelet.hold_pods = False
+
+    until(bed, "second", "completed")
+    assert checks.serving(bed, first, second) == bed.old(first) + bed.new(second)
+    assert checks.settings(bed) == before
+    assert not (bed.folder / "ran").exists()
