@@ -127,6 +127,9 @@ GUARDS = [
     guard("10: others' node marks stay", Swaps("roll/marks", "self.present.insert(mark)", "{ self.present.insert(mark); true }")),
     guard("10: others' suspensions stay", Swaps("roll/decide/group_marks", "is_suspended && !has_tag", "false")),
     guard("10: our own node goes last", Returns("roll/decide/lane", "own_instance", "None")),
+    guard("a runner that was held up sends nothing", Swaps("runner/mod", "self.clock.now().duration_since(now) > DECISION_LASTS", "false")),
+    guard("nor does it finish sending", Returns("runner/act", "unless_held_up", "sending.await")),
+    guard("a successor waits for the last word", Swaps("runner/mod", "self.journal.is_shared()", "false")),
     guard("pause waits for calls in flight", Swaps("runner/mod", "answer.is_ok() && !self.is_active()", "false")),
     guard("the Lease keeps a second roll out", Returns("runner/lease", "yield_to", "None")),
 ]  # fmt: skip

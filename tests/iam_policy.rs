@@ -16,7 +16,8 @@ fn the_policy_is_exactly_the_calls_that_are_made() {
     let files = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/aws")).unwrap();
     let source: String = files.map(|file| read(file.unwrap().path())).collect();
     // Every reply passes through `named`, which takes the call's IAM name.
-    let mut made: BTreeSet<&str> = source.split(".named(\"").skip(1).map(|rest| rest.split('"').next().unwrap()).collect();
+    let mut made: BTreeSet<&str> =
+        source.split(".named(\"").skip(1).map(|rest| rest.split('"').next().unwrap()).collect();
     let methods = source.replace('_', "");
     for call in made.iter().filter(|call| **call != "s3:ListBucket") {
         let method = format!(".{}()", call.split_once(':').unwrap().1.to_lowercase());
@@ -25,6 +26,7 @@ fn the_policy_is_exactly_the_calls_that_are_made() {
     made.insert(ON_OUR_BEHALF);
 
     let policy: serde_json::Value = serde_json::from_str(&read("docs/iam-policy.json")).unwrap();
-    let actions = policy["Statement"].as_array().unwrap().iter().flat_map(|statement| statement["Action"].as_array().unwrap());
+    let actions =
+        policy["Statement"].as_array().unwrap().iter().flat_map(|statement| statement["Action"].as_array().unwrap());
     assert_eq!(actions.map(|action| action.as_str().unwrap()).collect::<BTreeSet<_>>(), made);
 }

@@ -169,7 +169,7 @@ pub fn next_step(report: &Report) -> String {
     match (report.status, &report.halt) {
         (Status::Running | Status::Aborting, _) if report.runner.is_some() => {}
         (Status::Running, _) => {
-            page.line(format!("No runner is at work here. Go on with {resume}, or undo with {abort}."))
+            page.line(format!("No runner is at work on this machine. Go on with {resume}, or undo with {abort}."))
         }
         (Status::Aborting, _) => page.line(format!("The abort is unfinished. Finish it with {abort}.")),
         (Status::Halted, Some(halt)) => {

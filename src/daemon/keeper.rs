@@ -280,7 +280,7 @@ impl Keeper {
         let task = |verb, settings| Ok(Task { verb, by: DAEMON.to_owned(), settings, reply: None });
         loop {
             let now = self.now();
-let opens = cluster.next_opening(now);
+            let opens = cluster.next_opening(now);
             let (may_act, may_start) = (now >= not_before, cluster.auto && now >= not_before && opens <= now);
             let (status, awaits_window, would_repeat) = match &self.board.borrow().roll {
                 Some(roll) => (

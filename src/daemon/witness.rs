@@ -56,6 +56,10 @@ impl Journal for Witness<'_> {
         }
         Ok(())
     }
+
+    fn is_shared(&self) -> bool {
+        self.store.is_shared()
+    }
 }
 
 fn node_event(roll: &Roll, event: &Event) -> Option<NodeEvent> {

@@ -168,6 +168,10 @@ impl Journal for Store {
         }
         self.write(&records).map_err(|error| AppendError::Failed(error.to_string()))
     }
+
+    fn is_shared(&self) -> bool {
+        self.0.shared.borrow().is_some()
+    }
 }
 
 pub(super) fn chain<'a>(

@@ -60,6 +60,11 @@ pub trait Shell {
 pub trait Journal {
     /// All of the entries are durable when this returns `Ok`. It may wait long for that.
     async fn append(&mut self, entries: &[Entry]) -> Result<(), AppendError>;
+
+    /// Whether its last writer may still be alive, on another machine.
+    fn is_shared(&self) -> bool {
+        false
+    }
 }
 
 /// A folder of objects that are each written once, as in S3.

@@ -81,6 +81,22 @@ pub struct CloudScope {
     pub failures: BTreeSet<GroupName>,
 }
 
+impl CloudScope {
+    pub fn covers(&self, other: &Self) -> bool {
+        self.machines.is_superset(&other.machines)
+            && self.details.is_superset(&other.details)
+            && self.warm_pools.is_superset(&other.warm_pools)
+            && self.failures.is_superset(&other.failures)
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.machines.extend(other.machines);
+        self.details.extend(other.details);
+        self.warm_pools.extend(other.warm_pools);
+        self.failures.extend(other.failures);
+    }
+}
+
 /// An instance as EC2 sees it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Machine {

@@ -1,17 +1,41 @@
 //! Sends an action through its port, and turns the reply into an event.
 
 use std::collections::BTreeMap;
+use std::task::Poll;
+use std::time::Duration;
 
 use futures::{StreamExt, stream};
+use tokio::time::Instant;
 
-use super::Ports;
+use super::{DECISION_LASTS, Ports};
 use crate::ports::{Cluster, EffectError, MarkChange};
-use crate::roll::action::{Action, ClusterAction, Eviction, Outcome};
+use crate::roll::action::{Action, Call, ClusterAction, Eviction, Outcome};
 use crate::roll::cluster::PodRef;
 use crate::roll::event::Event;
 use crate::roll::ids::{RollId, Uid};
 
 const EVICTIONS_AT_ONCE: usize = 16;
+const PULSE: Duration = Duration::from_millis(500);
+
+/// A process that wakes from a freeze must not finish sending what it had begun to.
+pub async fn unless_held_up(call: Call, sending: impl Future<Output = Event>, mut polled: Instant) -> Event {
+    let mut sending = std::pin::pin!(sending);
+    let mut pulse = tokio::time::interval_at(polled + PULSE, PULSE);
+    std::future::poll_fn(|context| {
+        if std::mem::replace(&mut polled, Instant::now()).elapsed() > DECISION_LASTS.unsigned_abs() {
+            return Poll::Ready(held_up(call.clone(), true));
+        }
+        while pulse.poll_tick(context).is_ready() {}
+        sending.as_mut().poll(context)
+    })
+    .await
+}
+
+pub fn held_up(call: Call, may_be_sent: bool) -> Event {
+    let cause = "the runner was held up".to_owned();
+    let outcome = if may_be_sent { Outcome::Unknown { cause } } else { Outcome::NotApplied { cause } };
+    Event::Settled { call, outcome, evictions: BTreeMap::new() }
+}
 
 pub fn send(ports: &Ports, roll: RollId, action: Action) -> impl Future<Output = Event> + use<> {
     let (cloud, cluster, shell) = (ports.cloud.clone(), ports.cluster.clone(), ports.shell.clone());

@@ -14,12 +14,13 @@ use futures::future::{LocalBoxFuture, OptionFuture};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
 
 pub use self::lease::{Leaseholder, Standing};
 use self::observer::{Observer, Reading};
 pub use self::steady::SteadyClock;
 use crate::ports::{AppendError, Clock, Cloud, Cluster, Holder, Journal, Shell};
-use crate::roll::action::{Action, Call, Outcome};
+use crate::roll::action::Call;
 use crate::roll::decide::{Decision, Memory, Waiting, decide};
 use crate::roll::event::{Entry, Event};
 use crate::roll::ids::RollId;
@@ -34,7 +35,9 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 const SHORTEST_SLEEP: Duration = Duration::from_millis(100);
 
 /// An action that could not be sent within this time of its decision is decided again.
-pub const DECISION_LASTS: Duration = Duration::from_secs(5);
+const DECISION_LASTS: Duration = Duration::from_secs(4);
+/// After this long, a runner that has lost the journal has sent all that it ever will.
+pub const LAST_WORD: Duration = Duration::from_secs(5);
 
 pub struct Ports {
     pub cloud: Rc<dyn Cloud>,
@@ -130,6 +133,12 @@ impl<'a> Runner<'a> {
     /// Waits out a dead holder of the Lease. An API that is away is no error here: the runner does
     /// nothing that needs Kubernetes until it holds the Lease.
     pub async fn take_lease(&self) -> Result<(), RunError> {
+        // A predecessor that is only frozen may yet send what it recorded.
+        if self.journal.is_shared()
+            && self.board.borrow().roll.as_ref().is_some_and(|roll| roll.ledger.calls_in_flight() > 0)
+        {
+            self.clock.sleep(LAST_WORD).await;
+        }
         match OptionFuture::from(self.lease.as_ref().map(|lease| lease.take())).await {
             // An API server that this roll has just replaced refuses everyone for a while.
             Some(Err(RunError::LeaseDenied(_)))
@@ -247,8 +256,11 @@ impl<'a> Runner<'a> {
             return Ok(now);
         }
         for action in actions {
-            let in_flight = if matches!(action, Action::Command(_)) { &self.commands } else { &self.calls };
-            in_flight.push(act::send(self.ports, self.roll.clone(), action).boxed_local());
+            let (call, sending) = (action.call(), act::send(self.ports, self.roll.clone(), action));
+            match call {
+                Call::Command(..) => self.commands.push(sending.boxed_local()),
+                _ => self.calls.push(act::unless_held_up(call, sending, Instant::now()).boxed_local()),
+            }
         }
         if !self.is_active() {
             return Ok(wake_at);
@@ -285,15 +297,8 @@ impl<'a> Runner<'a> {
         self.observer.forget(self.clock.now());
         let board = self.board.borrow();
         let in_flight = board.roll.iter().flat_map(|roll| roll.ledger.in_flight());
-        let cause = "the runner was held up".to_owned();
-        self.settled.extend(in_flight.filter(|call| unsent.contains(call) || !matches!(call, Call::Command(..))).map(
-            |call| {
-                let cause = cause.clone();
-                let outcome =
-                    if unsent.contains(call) { Outcome::NotApplied { cause } } else { Outcome::Unknown { cause } };
-                Event::Settled { call: call.clone(), outcome, evictions: BTreeMap::new() }
-            },
-        ));
+        let cut_off = in_flight.filter(|call| unsent.contains(call) || !matches!(call, Call::Command(..)));
+        self.settled.extend(cut_off.map(|call| act::held_up(call.clone(), !unsent.contains(call))));
     }
 
     async fn obey(&mut self, order: Order) -> Result<(), RunError> {

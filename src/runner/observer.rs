@@ -12,7 +12,7 @@ use super::steady::SteadyClock;
 use crate::ports::{Cloud, Cluster, Holder};
 use crate::roll::ids::InstanceId;
 use crate::roll::time::{Duration, Timestamp, after};
-use crate::roll::world::{ApiStatus, CloudView, Inspection, Needs, OwnHost, ReadError, Timed, World};
+use crate::roll::world::{ApiStatus, CloudScope, CloudView, Inspection, Needs, OwnHost, ReadError, Timed, World};
 
 const CLOUD_FASTEST: Duration = Duration::from_millis(200);
 /// While a change is due, polling slows from the first of these to the second.
@@ -73,6 +73,9 @@ pub struct Observer {
     cloud_poll: Poll,
     /// When the reads so far will have been paid for, at the sustained rate.
     cloud_paid_at: Timestamp,
+    scope_read: CloudScope,
+    /// Asked for since, and not in that read. The tick that starts the next may stop at an earlier gate.
+    scope_owed: CloudScope,
     cloud_view: Option<Timed<CloudView>>,
     cloud_error: Option<ReadError>,
     heartbeat: Poll,
@@ -92,6 +95,8 @@ impl Observer {
             own_host,
             cloud_poll: Poll::default(),
             cloud_paid_at: Timestamp::MIN,
+            scope_read: CloudScope::default(),
+            scope_owed: CloudScope::default(),
             cloud_view: None,
             cloud_error: None,
             heartbeat: Poll::default(),
@@ -145,10 +150,17 @@ impl Observer {
         {
             Ok(()) => {
                 self.cloud_paid_at = after(self.cloud_paid_at.max(now), CLOUD_SUSTAINED);
-                let (cloud, scope) = (self.cloud.clone(), needs.scope);
+                let (cloud, mut scope) = (self.cloud.clone(), needs.scope);
+                scope.add(std::mem::take(&mut self.scope_owed));
+                self.scope_read = scope.clone();
                 reads.push(self.timed(async move { cloud.read(&scope).await }).map(Reading::Cloud).boxed_local());
             }
-            Err(due) => next = due,
+            Err(due) => {
+                next = due;
+                if !self.scope_read.covers(&needs.scope) {
+                    self.scope_owed.add(needs.scope);
+                }
+            }
         }
         let Some((cluster, _)) = self.cluster.clone() else { return (reads, next) };
 

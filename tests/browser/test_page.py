@@ -22,7 +22,7 @@ expect.set_options(timeout=60_000)
 def page():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-        page, errors, requests = browser.new_page(viewport={"width": 1280, "height": 520}), [], []
+        page, errors, requests = browser.new_page(viewport={"width": 1280, "height": 440}), [], []
         page.on("pageerror", lambda error: errors.append(error))
         page.on("request", lambda request: requests.append(request.url))
         yield page

@@ -27,17 +27,22 @@ def test_a_whole_roll_survives_losing_its_machine_every_few_appends(bed, s3):
     before = checks.settings(bed)
     s3.put(f"{CLUSTER}/config", "kOps's own")
 
-    losses = 0
+    losses, run = 0, bed.roll()
     while True:
-        run, appends = bed.resume() if losses else bed.roll(), itertools.count(1)
-        # The first append of each run only says that it resumed. A settle needs a longer life.
-        last = 4 if losses % 4 else 7
-        s3.on_write = lambda _, run=run, n=appends, last=last: next(n) == last and run.kill()
+        appends, fatal = itertools.count(1), 4 + losses % 5
+
+        def lose(body, run=run, appends=appends, fatal=fatal):
+            # After the last event, nothing would be left to resume.
+            if next(appends) == fatal and b'"event":"completed"' not in body:
+                run.kill()
+
+        s3.on_write = lose
         if run.wait() != -signal.SIGKILL:
             break
         losses += 1
         assert losses < 100, "the roll makes no progress"
         shutil.rmtree(bed.noderoll.journal)
+        run = bed.resume()
 
     run.expect(0)
     assert losses > 2 * len(bed.original)

@@ -105,7 +105,7 @@ function drawRoll() {
 function drawClusters(clusters, shown) {
   const buttons = clusters.map(({ name, drift, roll, error }) => {
     const button = element("button", name);
-    const facts = [drift ? `${drift.stale} stale` : "drift unknown", roll && `${roll.status} ${roll.done}/${roll.total}`];
+    const facts = [drift ? `${drift.stale} stale` : !roll && "drift unknown", roll && `${roll.status} ${roll.done}/${roll.total}`];
     button.append(element("small", facts.filter(Boolean).join(", "), error || roll?.status === "Halted" ? "trouble" : ""));
     button.setAttribute("aria-current", String(name === shown.name));
     button.onclick = () => {

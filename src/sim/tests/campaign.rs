@@ -13,6 +13,7 @@ use futures::future::LocalBoxFuture;
 
 use super::network::Weather;
 use super::trial::{End, Trial, on, sleep};
+use crate::roll::event::Event;
 use crate::roll::fleet::Role;
 use crate::roll::hooks::{Hook, Script};
 use crate::roll::state::Status;
@@ -58,6 +59,12 @@ fn campaign() {
         );
     }
     assert!(failed.is_empty(), "{} seeds failed; the commands above replay them", failed.len());
+}
+
+/// With reads paced further apart than they stay fresh, this one never got the group's details read.
+#[test]
+fn a_read_covers_what_a_later_gate_asked_for() {
+    run_seed(1128);
 }
 
 fn run_seed(seed: u64) -> Tally {
@@ -201,16 +208,20 @@ async fn endure(trial: &Trial, blueprint: &Blueprint, mut rng: Rng) {
         process.await;
         calm.update(|calm| calm.map(|_| trial.now()));
     });
-    let status = tokio::select! {
-        biased;
-        (status, ()) = futures::future::join(operate(trial, &calm, frozen, rng), thawing) => status,
-        status = storm => status,
+    let operator = async {
+        let status = tokio::select! {
+            biased;
+            status = operate(trial, &calm, frozen, rng) => status,
+            status = storm => status,
+        };
+        trial.heal();
+        (status, trial.now())
     };
-    trial.heal();
+    let ((status, now), ()) = futures::future::join(operator, thawing).await;
     trial.network.crash_at.set(None);
     trial.network.count(if status == Status::Completed { "(rolls completed)" } else { "(rolls aborted)" });
     // A template that moved in the last moments is the next roll's business.
-    let (now, changed) = (trial.now(), trial.network.referee.borrow().changes.last().map(|change| change.0));
+    let changed = trial.network.referee.borrow().changes.last().map(|change| change.0);
     let overtaken = changed.is_some_and(|at| now < after(at, Duration::from_secs(15)));
     let amnesia = trial.network.referee.borrow().amnesia;
     if status == Status::Completed && !overtaken && !amnesia {
@@ -274,6 +285,13 @@ async fn operate<'a>(
             }
             End::Killed | End::Blind | End::Stopped(_) => {}
         }
-        sleep(if rng.u8(..8) == 0 { 300.0 } else { 20.0 * rng.f64() }).await;
+        // A runner that thaws may end the roll meanwhile, and what others do after that is not its business.
+        let completion =
+            trial.until(|_| trial.network.journal.borrow().last().is_some_and(|last| last.event == Event::Completed));
+        tokio::select! {
+            biased;
+            () = completion, if is_shared => {}
+            () = sleep(if rng.u8(..8) == 0 { 300.0 } else { 20.0 * rng.f64() }) => {}
+        }
     }
 }

@@ -111,6 +111,7 @@ impl Trial {
     pub fn heal(&self) {
         self.network.weather.replace_with(|weather| Weather { clock_skew: weather.clock_skew, ..Weather::default() });
         self.network.freezes.set(false);
+        self.network.sharing.is_away.set(false);
         let mut world = self.world();
         for group in &mut world.groups {
             group.out_of_capacity = false;

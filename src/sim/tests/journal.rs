@@ -56,4 +56,8 @@ impl Journal for MemoryJournal<'_> {
         }
         if self.network.passes_crash_point() { Ok(()) } else { Err(AppendError::Failed("killed".into())) }
     }
+
+    fn is_shared(&self) -> bool {
+        self.network.sharing.is_on.get()
+    }
 }

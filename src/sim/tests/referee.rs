@@ -240,8 +240,9 @@ impl Referee {
         let (truth, role) = (&world.machines[machine], world.role(machine));
         let (id, group) = (&truth.id, truth.group);
         assert!(!self.paused, "{verb} {id} after `pause` had returned");
-        // Even a live read is a moment old.
-        let has_just_booted = world.now < after(truth.wanted_at, truth.boot + Duration::from_secs(2));
+        // One that its launch hook still holds was never capacity, and even a live read is a moment old.
+        let has_just_booted = (machine >= self.originals && truth.lifecycle == Some(Lifecycle::Pending))
+            || world.now < after(truth.wanted_at, truth.boot + Duration::from_secs(2));
         let first = !self.taken_out.contains(&machine);
         if !surplus {
             self.in_order(world, machine, verb);

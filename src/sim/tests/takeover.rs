@@ -19,23 +19,27 @@ async fn until_a_termination_is_recorded(trial: &Trial) {
     let is_one =
         |event: &Event| matches!(event, Event::Attempted { action } if matches!(action.call(), Call::Terminate(_)));
     while !trial.network.journal.borrow().iter().rev().take(5).any(|entry| is_one(&entry.event)) {
-        sleep(0.01).await;
+        sleep(0.005).await;
     }
 }
 
 #[test]
 fn a_runner_frozen_before_a_termination_does_not_send_it_after_another_has_aborted() {
-    shared(async |trial| {
-        let freeze = async {
-            until_a_termination_is_recorded(trial).await;
-            trial.network.frozen.notify_waiters();
-        };
-        let (Err(frozen), ()) = tokio::join!(trial.run_or_freeze(), freeze) else { panic!("it was not frozen") };
-        trial.aborts().await;
+    // While it waits for the journal's reply, and when it has begun to send.
+    for delay in [0.0, 0.035] {
+        shared(async |trial| {
+            let freeze = async {
+                until_a_termination_is_recorded(trial).await;
+                sleep(delay).await;
+                trial.network.frozen.notify_waiters();
+            };
+            let (Err(frozen), ()) = tokio::join!(trial.run_or_freeze(), freeze) else { panic!("it was not frozen") };
+            trial.aborts().await;
 
-        assert_eq!(frozen.await, End::Displaced);
-        assert_eq!(trial.lost_originals(), [0; 0]);
-    });
+            assert_eq!(frozen.await, End::Displaced);
+            assert_eq!(trial.lost_originals(), [0; 0]);
+        });
+    }
 }
 
 #[test]
@@ -50,5 +54,18 @@ fn nothing_is_sent_while_the_journal_is_away_and_the_roll_goes_on_afterwards() {
         };
         assert_eq!(trial.run_with(outage).await, End::Stopped(Status::Completed));
         trial.assert_rolled().await;
+    });
+}
+
+#[test]
+fn a_call_from_a_runner_that_wakes_at_once_lands_before_its_successor_acts() {
+    shared(async |trial| {
+        trial.network.freezes.set(true);
+        let Err(frozen) = trial.run_or_freeze().await else { panic!("it was not frozen") };
+        let waking = async {
+            sleep(3.0).await;
+            frozen.await
+        };
+        assert_eq!(tokio::join!(waking, trial.aborts()).0, End::Displaced);
     });
 }
