@@ -1,64 +1,18 @@
-"""Measures speed and memory, and prints the figures as JSON Lines. Run: tests/run bench [PART...]
+"""What the watch cache costs on a large cluster."""
 
-scale   whole rolls in the simulator, with the real runner and a real journal
-start   from opening a long journal to the first action
-client  the real client, on a real API server with 1,000 nodes and 20,000 pods
-"""
-
-import json
-import os
-import re
-import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
+from bench.harness import release_bed, report
 from testbed import clusters
 from testbed.aws.model import Instance
-from testbed.bed import DOCS, Bed
+from testbed.bed import Bed
 from testbed.binary import Run
 from testbed.kube import manifests
-from testbed.kube.servers import ControlPlane
 
-ROOT = Path(__file__).resolve().parent.parent
-# Nodes, --max-surge and --parallel-groups.
-ROLLS = [(500, "1", 1), (5000, "1", 1), (500, "10%", 10), (5000, "10%", 10), (5000, "10%", 40)]
 NODES, PODS = 1000, 20_000
-
-
-def built(*arguments: str) -> Path:
-    flags = ("--release", "--locked", "--bin=noderoll", "--message-format=json-render-diagnostics")
-    done = subprocess.run(
-        ["cargo", *arguments, *flags], cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True
-    )
-    return Path(re.findall(r'"executable":"([^"]+)"', done.stdout)[-1])
-
-
-def report(part: str, **figures: Any) -> None:
-    rounded = {k: round(v, 3) if isinstance(v, float) else v for k, v in figures.items()}
-    print(json.dumps({"part": part, **rounded}), flush=True)
-
-
-def simulate(name: str, nodes: int, surge: str, parallel: int) -> None:
-    settings = {"NODES": nodes, "SURGE": surge, "PARALLEL": parallel}
-    environment = os.environ | {f"NODEROLL_BENCH_{k}": str(v) for k, v in settings.items()}
-    command = [str(built("test", "--no-run")), "--ignored", "--nocapture", name]
-    done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True)
-    (line,) = re.findall(r"^\{.*\}$", done.stdout, re.MULTILINE)
-    report(name, nodes=nodes, max_surge=surge, parallel_groups=parallel, **json.loads(line))
-
-
-def scale() -> None:
-    for roll in ROLLS:
-        simulate("whole_roll", *roll)
-
-
-def start() -> None:
-    simulate("start_on_a_long_journal", 5000, "10%", 10)
 
 
 def lifelike_pod(number: int, instance: Instance) -> dict[str, Any]:
@@ -81,16 +35,8 @@ def memory_while_waiting(bed: Bed, seconds: float) -> tuple[dict[str, int], Run]
 
 
 def client() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        servers = ControlPlane(Path(os.environ["NODEROLL_TEST_SERVERS"]), Path(folder))
-        try:
-            bed = Bed(servers, servers.grant(DOCS / "rbac.yaml"), built("build"))
-            try:
-                measure_client(bed)
-            finally:
-                bed.close()
-        finally:
-            servers.close()
+    with release_bed() as bed:
+        measure_client(bed)
 
 
 def measure_client(bed: Bed) -> None:
@@ -134,12 +80,3 @@ def measure_client(bed: Bed) -> None:
         peak_resident_mb=loaded["VmHWM"] // 1024,
         lists_in_130_seconds=len(lists),
     )
-
-
-PARTS = {"scale": scale, "start": start, "client": client}
-
-if __name__ == "__main__":
-    if not set(sys.argv[1:]) <= set(PARTS):
-        sys.exit(__doc__)
-    for chosen in sys.argv[1:] or PARTS:
-        PARTS[chosen]()

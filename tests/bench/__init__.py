@@ -1,0 +1,1 @@
+"""The benchmarks. They print figures and judge none."""

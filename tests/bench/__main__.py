@@ -1,0 +1,27 @@
+"""Measures speed and memory, and prints the figures as JSON Lines. Run: tests/run bench [PART...]
+
+scale    whole rolls in the simulator, with the real runner and a real journal
+start    from opening a long journal to the first action
+client   the real client, on a real API server with 1,000 nodes and 20,000 pods
+idle     a daemon's AWS calls on 20 clusters
+soak     its memory, with time sped up
+readers  a roll's duration with 50 readers of its status
+"""
+
+import sys
+
+from bench import client, daemon, simulated
+
+PARTS = {
+    "scale": simulated.scale,
+    "start": simulated.start,
+    "client": client.client,
+    "idle": daemon.idle,
+    "soak": daemon.soak,
+    "readers": daemon.readers,
+}
+
+if not set(sys.argv[1:]) <= set(PARTS):
+    sys.exit(__doc__)
+for chosen in sys.argv[1:] or PARTS:
+    PARTS[chosen]()
