@@ -85,7 +85,8 @@ pub fn leave(
                 leaving.push(balancer)
             }
             Some(_) if group_deregisters && instance.lifecycle != Lifecycle::Detached => leaving.push(balancer),
-            Some(_) if is_last(context, detail, balancer, instance) => {
+            // A sole target may be healthy by now, and gets the traffic even while it is not.
+            Some(_) if targets.len() == 1 || is_last(context, detail, balancer, instance) => {
                 stays_as_last(context, group, instance, balancer, targets.len())?
             }
             Some(_) => unasked.extend([balancer.clone()]),
@@ -216,10 +217,10 @@ pub fn no_member_lies_dead(
     context: &Context<'_, '_>,
     examiner: &Examiner<'_>,
     group: &Group,
-    instance: &Instance,
+    except: &InstanceId,
 ) -> Flow<()> {
     let is_suspect = |other: &&Instance| {
-        other.id != instance.id
+        other.id != *except
             && other.lifecycle == Lifecycle::InService
             && !context.roll.is_leaving(&other.id)
             && examiner.sickness(group.role, other).is_some()
@@ -229,4 +230,25 @@ pub fn no_member_lies_dead(
         Some(dead) => Err(Step::wait(WaitKind::Capacity, format!("its group to replace {}, which is dead", dead.id))),
         None => Ok(()),
     }
+}
+
+/// Undoes a deregistration.
+pub fn register(context: &Context<'_, '_>, group: &Group, id: &InstanceId) -> Flow {
+    let balancers = context.roll.ledger.deregistered.get(id).cloned().unwrap_or_default();
+    let (call, detail) = (Call::Register(id.clone()), context.detail(&group.name)?);
+    let is_listed = |balancer| {
+        detail
+            .targets
+            .get(balancer)
+            .and_then(|targets| targets.get(id))
+            .is_some_and(|state| *state != TargetState::Draining)
+    };
+    // A classic load balancer lists an instance that still drains, so there a look proves nothing.
+    if balancers.iter().all(|balancer| matches!(balancer, Balancer::TargetGroup(_)))
+        && context.is_in_doubt(&call)?
+        && balancers.iter().all(is_listed)
+    {
+        context.note_effect(call)?;
+    }
+    context.send(CloudAction::Register { instance: id.clone(), balancers })
 }

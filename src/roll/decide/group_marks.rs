@@ -1,5 +1,6 @@
 //! What a roll changes on a group for a while: suspended processes and the maximum size.
 
+use super::balancers::no_member_lies_dead;
 use super::context::Context;
 use super::growth;
 use super::step::{Flow, Step};
@@ -83,7 +84,7 @@ pub fn sizes_are_current(context: &Context<'_, '_>, group: &GroupName, own: Opti
 pub fn release(context: &Context<'_, '_>, name: &GroupName) -> Flow {
     let roll = context.roll;
     let Some(marks) = roll.ledger.groups.get(name) else { return Ok(Step::Idle) };
-    if let Some(&process) = marks.suspended.iter().find(|process| !stays_suspended(roll, name, **process)) {
+    if let Some(&process) = marks.suspended.iter().find(|process| !stays_suspended(context, name, **process)) {
         return resume(context, context.group(name)?, process);
     }
     if let Some(instance) = marks.grown.keys().find(|instance| !stays_tagged(context, name, instance)) {
@@ -113,7 +114,8 @@ fn stays_tagged(context: &Context<'_, '_>, name: &GroupName, id: &InstanceId) ->
     })
 }
 
-fn stays_suspended(roll: &Roll, name: &GroupName, process: Process) -> bool {
+fn stays_suspended(context: &Context<'_, '_>, name: &GroupName, process: Process) -> bool {
+    let roll = context.roll;
     let is_stuck = |update: &Update| roll.given_up.contains_key(&Subject::Update(update.instance.clone()));
     let mut undoing = roll.in_flight(name).filter(|update| update.withdrawal.is_some() && !is_stuck(update));
     match process {
@@ -128,9 +130,16 @@ fn stays_suspended(roll: &Roll, name: &GroupName, process: Process) -> bool {
                     && update.state == State::Terminating
                     && !roll.ledger.succeeded(&Call::Terminate(update.instance.clone()))
             };
+            // A surplus that is still registered waits for the group to replace a dead member.
+            let is_leaving = |surplus: &InstanceId| {
+                let seen = context.examiner().ok().zip(context.group(name).ok());
+                roll.ledger.deregistered.contains_key(surplus)
+                    || seen
+                        .is_none_or(|(examiner, group)| no_member_lies_dead(context, &examiner, group, surplus).is_ok())
+            };
             let is_out_of_service = |update: &Update| {
                 roll.ledger.deregistered.contains_key(&update.instance)
-                    || (update.replacement.is_some() && update.raised_desired(&roll.ledger))
+                    || (update.raised_desired(&roll.ledger) && update.replacement.as_ref().is_some_and(is_leaving))
             };
             roll.in_flight(name).any(is_draining) || undoing.any(is_out_of_service)
         }

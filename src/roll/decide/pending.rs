@@ -99,7 +99,7 @@ pub fn begin(context: &Context<'_, '_>, update: &Update) -> Flow {
         }
     } else {
         spared(context, group, update, |examiner| {
-            no_member_lies_dead(context, examiner, group, instance)?;
+            no_member_lies_dead(context, examiner, group, &instance.id)?;
             can_spare(context, examiner, group, update, instance)
         })?;
     }

@@ -1,5 +1,6 @@
 //! Taking back the desired capacity that a surge added, by growing or by leaving Standby.
 
+use super::balancers::{no_member_lies_dead, register};
 use super::budget::is_serving;
 use super::context::{Context, Focus};
 use super::group_marks::{self, sizes_are_current};
@@ -86,6 +87,9 @@ fn remove_surplus(context: &Context<'_, '_>, group: &Group, update: &Update, sur
     }
     if group.desired <= group.min {
         sizes_are_current(context, &group.name, Some(id))?;
+        if context.roll.ledger.deregistered.contains_key(&surplus.id) {
+            return register(context, group, &surplus.id);
+        }
         return Ok(leave_surplus(
             update,
             format!("group {} is at its minimum size, so {} stays", group.name, surplus.id),
@@ -128,6 +132,9 @@ fn remove_surplus(context: &Context<'_, '_>, group: &Group, update: &Update, sur
                     format!("room to remove the surplus {}: {obstacle}", surplus.id),
                 ));
             }
+        }
+        if !context.roll.ledger.deregistered.contains_key(&surplus.id) {
+            no_member_lies_dead(context, examiner, group, &surplus.id)?;
         }
         retirement.next(context, examiner)
     };

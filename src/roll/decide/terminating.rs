@@ -78,7 +78,7 @@ fn take_down(context: &Context<'_, '_>, group: &Group, update: &Update, instance
     let next = |examiner: &Examiner<'_>| {
         if !update.sets_aside() {
             let give_way = |blocked| withdraw::withdraw(context, update, Withdrawal::NoRoom).err().unwrap_or(blocked);
-            balancers::no_member_lies_dead(context, examiner, group, instance).map_err(give_way)?;
+            balancers::no_member_lies_dead(context, examiner, group, &instance.id).map_err(give_way)?;
         }
         new.map_or(Ok(()), |new| replacement::is_healthy(context, examiner, group, update, new))?;
         if !retirement.has_cordoned(context, examiner) {

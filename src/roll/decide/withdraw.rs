@@ -1,5 +1,6 @@
 //! Putting an instance back as it was: after an abort, a reverted template or a skipped drain.
 
+use super::balancers::register;
 use super::context::Context;
 use super::presence::{Presence, presence};
 use super::step::{Flow, Step};
@@ -8,12 +9,10 @@ use super::surplus::{leave_surplus, shed_surplus};
 use super::{group_marks, growth, pending, survey};
 use crate::roll::action::{Call, CloudAction};
 use crate::roll::event::{Ending, Event, Method, State, Withdrawal};
-use crate::roll::fleet::{Balancer, Group, Instance, Lifecycle, Process};
-use crate::roll::ids::InstanceId;
+use crate::roll::fleet::{Group, Instance, Lifecycle, Process};
 use crate::roll::marks::Mark;
 use crate::roll::state::Update;
 use crate::roll::trouble::{Subject, WaitKind};
-use crate::roll::world::TargetState;
 
 /// Comes to rest when nothing is left to undo for the update.
 pub fn abort(context: &Context<'_, '_>, update: &Update) -> Flow {
@@ -108,26 +107,6 @@ pub fn undo(context: &Context<'_, '_>, update: &Update) -> Flow {
         return Ok(Step::wait(WaitKind::Turn, "its node to be uncordoned"));
     }
     Ok(Step::record(Event::Restored { instance: id.clone() }))
-}
-
-fn register(context: &Context<'_, '_>, group: &Group, id: &InstanceId) -> Flow {
-    let balancers = context.roll.ledger.deregistered.get(id).cloned().unwrap_or_default();
-    let (call, detail) = (Call::Register(id.clone()), context.detail(&group.name)?);
-    let is_listed = |balancer| {
-        detail
-            .targets
-            .get(balancer)
-            .and_then(|targets| targets.get(id))
-            .is_some_and(|state| *state != TargetState::Draining)
-    };
-    // A classic load balancer lists an instance that still drains, so there a look proves nothing.
-    if balancers.iter().all(|balancer| matches!(balancer, Balancer::TargetGroup(_)))
-        && context.is_in_doubt(&call)?
-        && balancers.iter().all(is_listed)
-    {
-        context.note_effect(call)?;
-    }
-    context.send(CloudAction::Register { instance: id.clone(), balancers })
 }
 
 /// Opens if the roll never had the instance in Standby.

@@ -61,10 +61,21 @@ fn campaign() {
     assert!(failed.is_empty(), "{} seeds failed; the commands above replay them", failed.len());
 }
 
-/// With reads paced further apart than they stay fresh, this one never got the group's details read.
+/// Each of these met a fault that the first thousand do not.
 #[test]
-fn a_read_covers_what_a_later_gate_asked_for() {
-    run_seed(1128);
+fn seeds_that_are_rare() {
+    let gate_starved_of_a_read = 1128;
+    let dead_members_behind_a_suspended_health_check = 21843;
+    let sole_target_that_turns_healthy = 95985;
+    let deregistered_surplus_that_must_stay = 96505;
+    for seed in [
+        gate_starved_of_a_read,
+        dead_members_behind_a_suspended_health_check,
+        sole_target_that_turns_healthy,
+        deregistered_surplus_that_must_stay,
+    ] {
+        run_seed(seed);
+    }
 }
 
 fn run_seed(seed: u64) -> Tally {
