@@ -1,5 +1,6 @@
 //! noderoll. docs/architecture.md says what each module is for, and what it may import.
 
+mod app;
 mod aws;
 mod cli;
 mod config;
@@ -13,5 +14,5 @@ mod shell;
 mod sim;
 
 fn main() -> std::process::ExitCode {
-    cli::main(daemon::run)
+    cli::main()
 }

@@ -13,8 +13,9 @@ const MAY_IMPORT: &[(&str, &[&str])] = &[
     ("shell", &["roll", "ports"]),
     ("sim", &["roll", "ports"]),
     ("config", &["roll"]),
-    ("daemon", &["roll", "ports", "runner", "journal", "aws", "kubernetes", "config", "cli"]),
-    ("cli", &["roll", "ports", "runner", "journal", "aws", "kubernetes", "shell", "sim", "config"]),
+    ("app", &["roll", "ports", "runner", "journal", "aws", "kubernetes", "shell", "sim", "config"]),
+    ("daemon", &["roll", "ports", "runner", "journal", "aws", "kubernetes", "config", "app"]),
+    ("cli", &["roll", "ports", "runner", "journal", "aws", "sim", "config", "app", "daemon"]),
 ];
 
 const IMPURE: [&str; 17] = [

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use super::args::{TakeUpArgs, WhichCluster};
-use super::failure::{Exit, Failure};
-use super::journals::{self, Journals, Reached};
 use super::output::tell;
 use super::rolling::take_up;
-use super::session::{Signals, conclude, operator};
-use super::socket::{Request, Response};
+use super::session::conclude;
 use super::{render, settings};
+use crate::app::failure::{Exit, Failure};
+use crate::app::journals::{self, Journals, Reached};
+use crate::app::process::{Signals, operator};
+use crate::app::socket::{Request, Response};
 use crate::config::Settings;
 use crate::journal::{Folder, Lock, Store};
 use crate::roll::event::Event;
@@ -19,7 +20,7 @@ use crate::roll::time::Timestamp;
 use crate::runner::LAST_WORD;
 
 pub async fn pause(journals: &Journals, which: &WhichCluster) -> Result<Exit, Failure> {
-    let folder = journals.existing(which).await?;
+    let folder = journals.existing(which.cluster.as_ref()).await?;
     if let Reached::Journal(lock) = journals::reach(&folder, &Request::Pause { by: operator() }).await? {
         let (mut store, mut roll) = open(lock).await?;
         if roll.status.is_final() {
@@ -39,7 +40,7 @@ pub async fn pause(journals: &Journals, which: &WhichCluster) -> Result<Exit, Fa
 
 pub async fn abort(journals: &Journals, args: &TakeUpArgs) -> Result<Exit, Failure> {
     let mut signals = Signals::catch()?;
-    let folder = journals.existing(&args.which).await?;
+    let folder = journals.existing(args.which.cluster.as_ref()).await?;
     let settings = signals.or_stop(settings::to_take_up(&folder.cluster, args)).await?;
     let (lock, delegated) = signals.or_stop(leave_it_to_any_runner(&folder, &settings)).await?;
     let (mut store, mut roll) = open(lock).await?;

@@ -3,11 +3,11 @@
 use serde::Serialize;
 
 use super::args::{Format, ValidateArgs};
-use super::connect::Link;
-use super::failure::{Exit, Failure};
-use super::journals;
 use super::output::{print, print_lines};
 use super::render::{self, Page};
+use crate::app::connect::Link;
+use crate::app::failure::{Exit, Failure};
+use crate::app::journals;
 use crate::roll::describe::printable;
 use crate::roll::event::{Access, Entry, Event};
 use crate::roll::fleet::ControlPlane;

@@ -6,13 +6,13 @@ use clap::builder::BoolishValueParser;
 use clap::{Args, Subcommand};
 
 use super::args::{FileFlags, Format};
-use super::failure::{Exit, Failure};
-use super::journals::{self, Journals};
 use super::output::tell;
-use super::planning::Request;
 use super::render::Page;
-use super::session::Signals;
+use super::request::Request;
 use super::{rolling, settings};
+use crate::app::failure::{Exit, Failure};
+use crate::app::journals::{self, Journals};
+use crate::app::process::Signals;
 use crate::config::{Flags, cluster_name};
 use crate::roll::event::Access;
 use crate::roll::ids::ClusterName;

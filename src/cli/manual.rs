@@ -5,8 +5,8 @@ use std::path::Path;
 use clap::CommandFactory;
 
 use super::args::Cli;
-use super::failure::{Exit, Failure};
 use super::output::print_lines;
+use crate::app::failure::{Exit, Failure};
 
 pub fn completions(shell: clap_complete::Shell) -> Result<Exit, Failure> {
     let mut script = Vec::new();

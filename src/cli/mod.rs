@@ -1,25 +1,19 @@
-//! The command line, and the wiring of adapters that it shares with the daemon.
+//! The command line.
 
-pub mod args;
-pub mod connect;
+mod args;
 mod control;
-pub mod failure;
-pub mod http;
 mod inspect;
-pub mod journals;
 mod kops;
 mod live;
 mod manual;
-pub mod output;
-pub mod page;
-pub mod planning;
+mod output;
 mod rehearse;
 mod remote;
 mod render;
-pub mod rolling;
-pub mod session;
+mod request;
+mod rolling;
+mod session;
 mod settings;
-pub mod socket;
 mod upkeep;
 
 use std::process::ExitCode;
@@ -29,15 +23,16 @@ use rustix::fs::Mode;
 use serde_json::{Map, Value};
 
 use self::args::{Cli, Command, FileFlags, Format, WhichCluster};
-use self::failure::{Exit, Failure};
-use self::journals::Journals;
-use self::planning::Request;
 use self::remote::Place;
-use self::socket::Verb;
+use self::request::Request;
+use crate::app::failure::{Exit, Failure};
+use crate::app::journals::{self, Journals};
+use crate::app::page;
+use crate::app::socket::Verb;
 use crate::config;
+use crate::daemon;
 
-/// `daemon` runs the command of that name.
-pub fn main(daemon: impl AsyncFnOnce(Cli) -> Result<Exit, Failure>) -> ExitCode {
+pub fn main() -> ExitCode {
     let matches = Cli::command().get_matches_from(kops::with_command_first(std::env::args_os().collect()));
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let given = matches.subcommand().map(|(_, matches)| config::as_request(matches)).unwrap_or_default();
@@ -56,7 +51,7 @@ pub fn main(daemon: impl AsyncFnOnce(Cli) -> Result<Exit, Failure>) -> ExitCode 
         .build()
         .map_err(|error| Failure::error(format!("cannot start: {error}")))
         .and_then(|runtime| {
-            let result = runtime.block_on(async { if is_daemon { daemon(cli).await } else { run(cli, given).await } });
+            let result = runtime.block_on(run(cli, given));
             // A credential plugin or a name lookup may still be running, and must not delay the exit.
             runtime.shutdown_background();
             result
@@ -88,7 +83,7 @@ fn errand(command: &Command) -> Option<(Verb, WhichCluster, Format, Option<&File
 /// `given` holds the settings that the command line gave.
 async fn run(cli: Cli, given: Map<String, Value>) -> Result<Exit, Failure> {
     given.get("profile").and_then(Value::as_str).map(|profile| journals::PROFILE.get_or_init(|| profile.to_owned()));
-    let (journals, server) = (Journals::new(cli.journal, cli.journal_url)?, cli.server.as_deref());
+    let (journals, server) = (Journals::new(cli.journal.clone(), cli.journal_url.clone())?, cli.server.as_deref());
     if let Some((verb, which, format, files)) = errand(&cli.command) {
         match Place::find(&journals, server, &which).await {
             Ok(place) if place.has_daemon().await => {
@@ -115,7 +110,7 @@ async fn run(cli: Cli, given: Map<String, Value>) -> Result<Exit, Failure> {
         Command::Rehearse { plan, compare } => rehearse::run(&journals, &Request::of(&plan).await?, &compare).await,
         Command::RollingUpdate(command) => kops::run(&journals, &command).await,
         Command::Resume(args) => {
-            let folder = journals.existing(&args.which).await?;
+            let folder = journals.existing(args.which.cluster.as_ref()).await?;
             rolling::resume(&folder, &settings::to_take_up(&folder.cluster, &args).await?, args.output.format).await
         }
         Command::Status(args) => {
@@ -136,6 +131,14 @@ async fn run(cli: Cli, given: Map<String, Value>) -> Result<Exit, Failure> {
         Command::Schema => output::print_lines([format!("{:#}", config::schema())]).map(|()| Exit::Done),
         Command::Completions { shell } => manual::completions(shell),
         Command::Man { folder } => manual::man_pages(&folder),
-        Command::Daemon(_) => Err(Failure::error("the daemon is not run from here")),
+        Command::Daemon(args) => {
+            let start = daemon::Start::read(args.config, cli.journal, cli.journal_url)?;
+            if args.check {
+                output::print_lines([format!("The settings are sound. Clusters: {}.", start.cluster_names())])
+                    .map(|()| Exit::Done)
+            } else {
+                daemon::run(start).await
+            }
+        }
     }
 }

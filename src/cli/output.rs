@@ -8,7 +8,7 @@ use serde::Serialize;
 use tracing_subscriber::EnvFilter;
 
 use super::args::Format;
-use super::failure::Failure;
+use crate::app::failure::Failure;
 
 static LOG_FORMAT: OnceLock<Format> = OnceLock::new();
 static CANVAS: OnceLock<ProgressBar> = OnceLock::new();

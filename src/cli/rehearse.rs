@@ -7,12 +7,13 @@ use std::rc::Rc;
 use serde::Serialize;
 use tracing::subscriber::NoSubscriber;
 
-use super::connect::simulated_ports;
-use super::failure::{Exit, Failure};
-use super::journals::Journals;
 use super::output::print;
-use super::planning::{Draft, Request, draw_up};
 use super::render::Page;
+use super::request::Request;
+use crate::app::connect::simulated_ports;
+use crate::app::failure::{Exit, Failure};
+use crate::app::journals::Journals;
+use crate::app::planning::{Draft, draw_up};
 use crate::config::StrategyFlags;
 use crate::ports::{AppendError, Clock, Cloud, Cluster, Holder, Journal};
 use crate::roll::estimate::Source;

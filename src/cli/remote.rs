@@ -6,12 +6,14 @@ use hyper::body::Bytes;
 use serde::de::DeserializeOwned;
 
 use super::args::{Format, WhichCluster};
-use super::failure::{Exit, Failure};
-use super::journals::{self, Journals};
 use super::output::tell;
-use super::session::{Signals, conclude, exit_of, operator};
-use super::socket::{self, Accepted, Errand, Request, Response, Verb};
-use super::{http, live, render};
+use super::session::{conclude, exit_of};
+use super::{live, render};
+use crate::app::failure::{Exit, Failure};
+use crate::app::http;
+use crate::app::journals::{self, Journals};
+use crate::app::process::{Signals, operator};
+use crate::app::socket::{self, Accepted, Errand, Request, Response, Verb};
 use crate::journal::Folder;
 use crate::roll::describe::list;
 use crate::roll::ids::ClusterName;
@@ -62,7 +64,7 @@ fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Failure> {
 impl Place {
     pub async fn find(journals: &Journals, server: Option<&str>, which: &WhichCluster) -> Result<Self, Failure> {
         let Some(url) = server.map(|url| url.trim_end_matches('/').to_owned()) else {
-            return journals.existing(which).await.map(Self::Folder);
+            return journals.existing(which.cluster.as_ref()).await.map(Self::Folder);
         };
         if let Some(cluster) = which.cluster.clone() {
             return Ok(Self::Server { url, cluster });

@@ -1,28 +1,28 @@
 //! The commands that roll: `roll`, `resume` and `demo`.
 
-use std::collections::BTreeSet;
-
 use super::args::Format;
-use super::connect::Link;
-use super::failure::{Exit, Failure};
-use super::journals::{self, Journals};
 use super::output::{print, tell};
-use super::planning::{Paces, Request, draw_up};
 use super::render::{self, next_step};
-use super::session::{Session, Signals, conclude, exit_of, new_roll_id, operator};
+use super::request::Request;
+use super::session::{Session, conclude, exit_of};
+use crate::app::connect::Link;
+use crate::app::failure::{Exit, Failure};
+use crate::app::journals::{self, Journals};
+use crate::app::planning::{
+    Paces, awaits_a_decision, check_and_resume, draw_up, new_roll_id, refuse_blockers, warn_if_cloud_only,
+};
+use crate::app::process::{Signals, operator};
 use crate::config::{AccessFlags, Settings};
 use crate::journal::{Folder, Store};
-use crate::roll::describe::{list, printable};
+use crate::roll::describe::printable;
 use crate::roll::estimate;
 use crate::roll::event::Event;
-use crate::roll::plan::{Plan, resumption};
+use crate::roll::ids::ClusterName;
 use crate::roll::report::Report;
 use crate::roll::selection::Selection;
-use crate::roll::state::{Roll, Status};
+use crate::roll::state::Roll;
 use crate::roll::strategy::Strategy;
 use crate::roll::time::Timestamp;
-use crate::roll::trouble::Cause;
-use crate::roll::world::CloudScope;
 use crate::sim::{DEMO_CLUSTER, Demo};
 
 pub async fn dry_run(journals: &Journals, request: &Request) -> Result<Exit, Failure> {
@@ -98,15 +98,6 @@ pub async fn roll(journals: &Journals, request: &Request) -> Result<Exit, Failur
         .map(|report| exit_of(&report))
 }
 
-pub fn refuse_blockers(plan: &Plan) -> Result<(), Failure> {
-    let Some(blocker) = plan.blockers.first() else { return Ok(()) };
-    let checks = list(plan.blockers.iter().map(|blocker| blocker.check).collect::<BTreeSet<_>>()).replace(' ', "");
-    let message = format!(
-        "preflight refused the roll, and nothing was changed. {blocker}. To roll all the same, pass --ignore-preflight {checks}"
-    );
-    Err(Failure::new(Exit::Refused, message))
-}
-
 pub async fn resume(folder: &Folder, settings: &Settings, format: Format) -> Result<Exit, Failure> {
     let mut signals = Signals::catch()?;
     let (store, roll) = signals.or_stop(journals::take(folder)).await?;
@@ -151,7 +142,7 @@ async fn prepare_to_resume(
 ) -> Result<(Link, Vec<Event>), Failure> {
     let charter = &roll.charter;
     let link = if demo.exists() {
-        Link::simulated(&charter.cluster, &demo, Some(roll.last_event))?
+        link_to_demo(&charter.cluster, &demo, Some(roll.last_event))?
     } else if charter.access.region.is_none() {
         return Err(Failure::error(
             "this is a demo's journal, without its simulated cluster; delete it, and run `noderoll demo`",
@@ -161,47 +152,6 @@ async fn prepare_to_resume(
     };
     let opening = check_and_resume(&link, &roll, operator(), strategy).await?;
     Ok((link, opening))
-}
-
-/// The events that take the roll up, if the link leads to the cluster in which it began.
-pub async fn check_and_resume(link: &Link, roll: &Roll, by: String, strategy: Strategy) -> Result<Vec<Event>, Failure> {
-    let (charter, fleet) = (&roll.charter, link.read_cloud(&CloudScope::default()).await?.fleet);
-    // A namesake in another account has none of the instances, and would look like a finished roll.
-    let planned: BTreeSet<_> = charter.groups.values().map(|group| home_of(&group.arn)).collect();
-    if let Some(home) = planned.first().filter(|_| !fleet.groups().any(|group| planned.contains(&home_of(&group.arn))))
-    {
-        let message = format!(
-            "roll {} was begun in {home}, and these credentials lead elsewhere; pass the right --profile and --region",
-            roll.id
-        );
-        return Err(Failure::new(Exit::Refused, message));
-    }
-    // An API that is away may be this roll's own doing, so the runner waits for it.
-    if let Some(Ok((view, api))) = link.read_cluster().await
-        && roll.identity != Some(api.identity)
-    {
-        link.check_match(&fleet, &view)?;
-    }
-    Ok(vec![resumption(roll, &fleet, by, strategy)])
-}
-
-/// The region and account of an ARN.
-fn home_of(arn: &str) -> String {
-    arn.split(':').skip(3).take(2).collect::<Vec<_>>().join(" of account ")
-}
-
-/// A job that restarts repeats its command, and that must not count as an operator's decision.
-pub fn awaits_a_decision(roll: &Roll) -> bool {
-    roll.status == Status::Paused
-        || roll.halt.as_ref().is_some_and(|halt| matches!(halt.cause, Cause::CapacityLowered | Cause::StaleReplacement))
-}
-
-fn warn_if_cloud_only(cloud_only: bool) {
-    if cloud_only {
-        tracing::warn!(
-            "--cloudonly: nodes are terminated WITHOUT A DRAIN, nothing in Kubernetes is checked, and no Lease keeps other runners out"
-        );
-    }
 }
 
 pub async fn demo(journals: &Journals) -> Result<Exit, Failure> {
@@ -229,7 +179,7 @@ pub async fn demo(journals: &Journals) -> Result<Exit, Failure> {
         Failure::error(format!("cannot write to {}: {error}; pass another --journal", folder.path().display()))
     })?;
     let prepare = async {
-        let link = Link::simulated(&folder.cluster, &demo, None)?;
+        let link = link_to_demo(&folder.cluster, &demo, None)?;
         tell("Stop it with Ctrl-C or kill -9 whenever you like, then try `noderoll status` and `noderoll resume`.\n");
         let draft = draw_up(&link, &Settings::default(), &Paces::new(), operator(), false).await?;
         print(format, &draft.plan, render::plan).map(|()| (link, draft.opening))
@@ -238,4 +188,15 @@ pub async fn demo(journals: &Journals) -> Result<Exit, Failure> {
         .run(prepare)
         .await
         .map(|report| exit_of(&report))
+}
+
+fn link_to_demo(cluster: &ClusterName, demo: &Demo, time: Option<Timestamp>) -> Result<Link, Failure> {
+    tell(&format!(
+        "This cluster is SIMULATED, at {} times real speed. Nothing here touches AWS or Kubernetes.",
+        Demo::SPEED
+    ));
+    let sim = demo.start(time).map_err(|error| {
+        Failure::error(format!("cannot read the simulated cluster: {error}; delete the demo's journal folder"))
+    })?;
+    Ok(Link::to_simulator(cluster, &sim))
 }

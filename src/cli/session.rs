@@ -3,72 +3,23 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
 
 use super::args::Format;
-use super::connect::Link;
-use super::failure::{Exit, Failure};
-use super::socket::{Request, Response, Server};
 use super::{live, output, render};
-use crate::journal::{Folder, Store};
+use crate::app::connect::Link;
+use crate::app::failure::{Exit, Failure};
+use crate::app::process::{STOP_PATIENCE, Signals, interrupted, listen, runner_name, shell};
+use crate::app::socket::{Request, Response};
+use crate::journal::Store;
 use crate::ports::{Clock, Holder};
 use crate::roll::estimate::paces;
 use crate::roll::event::Event;
 use crate::roll::ids::RollId;
 use crate::roll::report::Report;
 use crate::roll::state::{Roll, Status};
-use crate::roll::strategy::Strategy;
 use crate::roll::time::Timestamp;
 use crate::runner::{Board, Order, Runner};
-use crate::shell::Sh;
-
-pub const STOP_PATIENCE: std::time::Duration = std::time::Duration::from_secs(3);
-
-/// Who is at the keyboard, for the history.
-pub fn operator() -> String {
-    let user = ["SUDO_USER", "USER", "LOGNAME"].iter().find_map(|name| std::env::var(name).ok());
-    let user = user.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()));
-    format!("{user}@{}", gethostname::gethostname().display())
-}
-
-/// Valid as a label value, since the taint carries it.
-pub fn new_roll_id(now: Timestamp) -> RollId {
-    format!(
-        "{}-{:04x}",
-        now.strftime("%Y%m%d-%H%M%S"),
-        getrandom::u32().unwrap_or_else(|_| std::process::id()) & 0xffff
-    )
-    .into()
-}
-
-pub struct Signals([Signal; 2]);
-
-impl Signals {
-    pub fn catch() -> Result<Self, Failure> {
-        let catch = |kind| signal(kind).map_err(|error| Failure::error(format!("cannot catch signals: {error}")));
-        Ok(Self([catch(SignalKind::interrupt())?, catch(SignalKind::terminate())?]))
-    }
-
-    pub async fn next(&mut self) {
-        let [interrupt, terminate] = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    }
-
-    pub async fn or_stop<T>(&mut self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-        tokio::select! {
-            result = work => result,
-            () = self.next() => Err(interrupted()),
-        }
-    }
-}
-
-fn interrupted() -> Failure {
-    Failure::new(Exit::Stopped, "interrupted; the same command goes on from here")
-}
 
 pub struct Session {
     pub store: Store,
@@ -161,28 +112,6 @@ impl Session {
         let report = last.ok_or_else(interrupted)?;
         conclude(format, &report).map(|()| report)
     }
-}
-
-pub fn shell<'a>(folder: &Folder, strategies: impl IntoIterator<Item = &'a Strategy>) -> Result<Rc<Sh>, Failure> {
-    let shell = Sh::new(&folder.cluster, folder.path());
-    let kept = strategies.into_iter().try_for_each(|strategy| shell.keep(strategy));
-    kept.map(|()| Rc::new(shell)).map_err(|error| {
-        Failure::error(format!("cannot keep the hooks' commands in {}: {error}", folder.path().display()))
-    })
-}
-
-pub fn listen(folder: &Folder) -> Result<Server, Failure> {
-    Server::bind(folder.path()).map_err(|error| {
-        Failure::error(format!(
-            "cannot open a socket in {}: {error}; pass a --journal on a local disk",
-            folder.path().display()
-        ))
-    })
-}
-
-/// Names this process.
-pub fn runner_name() -> String {
-    format!("{} (pid {})", operator(), std::process::id())
 }
 
 /// Unanswered if the runner exits first, and the asker then takes the journal itself.

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::args::{FileFlags, TakeUpArgs};
-use super::failure::Failure;
+use crate::app::failure::Failure;
 use crate::aws::{AwsSource, read_state_store};
 use crate::config::{Flags, LARGEST_FILE, Settings, read_file};
 use crate::roll::describe::printable;

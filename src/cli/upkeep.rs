@@ -6,10 +6,10 @@ use std::io::{self, BufReader};
 use serde::Serialize;
 
 use super::args::JournalCommand;
-use super::failure::{Exit, Failure};
-use super::journals::{self, Journals};
 use super::output::{print, print_lines, tell};
-use super::session::operator;
+use crate::app::failure::{Exit, Failure};
+use crate::app::journals::{self, Journals};
+use crate::app::process::operator;
 use crate::journal::{self, Folder, JournalError, Store};
 use crate::roll::describe::printable;
 use crate::roll::ids::ClusterName;
@@ -24,14 +24,14 @@ struct Verified<'a> {
 pub async fn run(journals: &Journals, command: JournalCommand) -> Result<Exit, Failure> {
     match command {
         JournalCommand::Verify(args) => {
-            let folder = journals.existing(&args.which).await?;
+            let folder = journals.existing(args.which.cluster.as_ref()).await?;
             let verified = Verified { cluster: &folder.cluster, events: journals::history(&folder).await?.len() };
             print(args.output.format, &verified, |Verified { cluster, events }| {
                 format!("The journal of {cluster} is sound: {events} events.")
             })?;
         }
         JournalCommand::Export(which) => {
-            let lines = journals::history(&journals.existing(&which).await?).await?;
+            let lines = journals::history(&journals.existing(which.cluster.as_ref()).await?).await?;
             print_lines(lines.iter().map(|line| journal::export_line(line, lines.len())))?;
         }
         JournalCommand::Import { cluster, file } => {
@@ -46,7 +46,7 @@ pub async fn run(journals: &Journals, command: JournalCommand) -> Result<Exit, F
             journal::import(&journals::lock(&journals.of(&cluster)?).await?, &records)?;
             tell(&format!("Imported {} events. See `noderoll status {cluster}`.", records.len()));
         }
-        JournalCommand::Repair(which) => repair(&journals.existing(&which).await?).await?,
+        JournalCommand::Repair(which) => repair(&journals.existing(which.cluster.as_ref()).await?).await?,
     }
     Ok(Exit::Done)
 }
@@ -56,11 +56,11 @@ async fn repair(folder: &Folder) -> Result<(), Failure> {
     let lock = journals::lock(folder).await?;
     let copy = journal::Salvage::gather(&lock, Timestamp::now())?;
     match Store::open(lock).and_then(|(store, _)| store.history()) {
-        Err(JournalError::Damaged { .. }) if folder.is_shared() => {
+        Err(JournalError::Damaged { .. }) if folder.shared_url().is_some() => {
             journals::lock(folder).await?.erase()?;
             let events = journals::history(folder).await?.len();
             tell(&format!(
-                "The local copy was damaged, and is fetched again from the shared journal: {events} events."
+                "The local copy was damaged, and is fetched again from the shared journal: {events} events. The damaged one is kept in its folder."
             ));
             return Ok(());
         }

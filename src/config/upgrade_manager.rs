@@ -75,10 +75,10 @@ pub fn add(settings: &mut Settings, manifest: &Entry<'_>) -> Result<(), Settings
         control_plane_interval: interval,
         node_interval: interval,
         readiness_gate: gates(manifest)?,
-        before_drain: manifest.string("spec.preDrain.script")?,
-        after_drain: manifest.string("spec.postDrain.script")?,
-        before_terminate: manifest.string("spec.postDrain.postWaitScript")?,
-        after_terminate: manifest.string("spec.postTerminate.script")?,
+        before_drain: script(manifest, "spec.preDrain.script")?,
+        after_drain: script(manifest, "spec.postDrain.script")?,
+        before_terminate: script(manifest, "spec.postDrain.postWaitScript")?,
+        after_terminate: script(manifest, "spec.postTerminate.script")?,
     };
     if manifest.boolean("spec.forceRefresh")? == Some(true) {
         settings.refreshed.insert(group.as_str().into(), manifest.parse("metadata.creationTimestamp", str::parse)?);
@@ -104,4 +104,9 @@ fn gates(manifest: &Entry<'_>) -> Result<Option<Gates>, SettingsError> {
         }
     }
     Ok(Some(labels))
+}
+
+/// A template renders a blank one for none. As a setting, that would remove a hook from elsewhere.
+fn script(manifest: &Entry<'_>, path: &str) -> Result<Option<String>, SettingsError> {
+    Ok(manifest.string(path)?.filter(|text| !text.trim().is_empty()))
 }

@@ -15,9 +15,9 @@ use tokio::sync::oneshot;
 
 use super::openapi;
 use super::state::{Hub, Post, View};
-use crate::cli::failure::{Exit, Failure};
-use crate::cli::page::page;
-use crate::cli::socket::{Errand, Request, Response, Verb};
+use crate::app::failure::{Exit, Failure};
+use crate::app::page::page;
+use crate::app::socket::{Errand, Request, Response, Verb};
 use crate::roll::describe::printable;
 
 const LARGEST_BODY: usize = 64 << 10;

@@ -6,15 +6,14 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::keeper::Keeper;
-use crate::cli::connect::Link;
-use crate::cli::failure::Failure;
+use crate::app::connect::Link;
+use crate::app::failure::Failure;
 use crate::config::daemon::ClusterSettings;
 use crate::roll::cluster::ClusterView;
 use crate::roll::drift::Target;
 use crate::roll::fleet::Role;
 use crate::roll::ids::GroupName;
 use crate::roll::plan::{self, Planner};
-use crate::roll::state::{Roll, Status};
 use crate::roll::strategy::Strategy;
 use crate::roll::time::{Duration, Timestamp, after};
 use crate::roll::world::CloudScope;
@@ -116,13 +115,5 @@ impl Lookout {
         });
         let groups: Vec<GroupDrift> = groups.collect();
         Ok(Drift { checked: now, stale: groups.iter().map(|group| group.stale).sum(), groups })
-    }
-
-    /// An operator's abort stands until every stale group that it covered has another target.
-    pub fn would_repeat(&self, latest: &Roll) -> bool {
-        let is_the_same = |(name, target): (&GroupName, &Target)| {
-            latest.groups.get(name).is_some_and(|run| run.target == *target && !run.open.is_empty())
-        };
-        latest.status == Status::Aborted && self.stale.iter().any(is_the_same)
     }
 }

@@ -8,10 +8,10 @@ use tokio::sync::Mutex;
 
 use super::keeper::{Keeper, refuse};
 use super::state::Inbox;
-use crate::cli::connect::SystemClock;
-use crate::cli::failure::{Exit, Failure};
-use crate::cli::journals;
-use crate::cli::session::runner_name;
+use crate::app::connect::SystemClock;
+use crate::app::failure::{Exit, Failure};
+use crate::app::journals;
+use crate::app::process::runner_name;
 use crate::ports::Holder;
 use crate::runner::{Leaseholder, Standing, SteadyClock};
 

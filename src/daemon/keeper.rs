@@ -1,6 +1,6 @@
 //! Looks after one cluster: holds its journal, answers for it, and decides when to roll.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, RefCell, RefMut};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,19 +9,20 @@ use futures::StreamExt;
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 
 use super::drift::Lookout;
+use super::past::Past;
 use super::reach::Reach;
 use super::state::{Hub, Inbox, Post, View};
-use crate::cli::failure::{Exit, Failure};
-use crate::cli::journals;
-use crate::cli::session::{listen, runner_name};
-use crate::cli::socket::{Accepted, Errand, Request, Response, Verb};
+use crate::app::failure::{Exit, Failure};
+use crate::app::journals;
+use crate::app::process::{listen, runner_name};
+use crate::app::socket::{Accepted, Errand, Request, Response, Verb};
 use crate::config::daemon::ClusterSettings;
 use crate::config::{Settings, from_request};
 use crate::journal::{Folder, Store};
 use crate::kubernetes::Direct;
 use crate::roll::estimate::paces;
+use crate::roll::ids::RollId;
 use crate::roll::report::Report;
-use crate::roll::state::Status;
 use crate::roll::time::{self, Timestamp, after};
 use crate::runner::Board;
 
@@ -38,7 +39,15 @@ pub struct Task {
     pub by: String,
     /// For a new roll, all that apply. Otherwise only those that were asked for.
     pub settings: Settings,
+    /// It is meant for this roll, and for no later one.
+    pub roll: Option<RollId>,
     pub reply: Option<oneshot::Sender<Result<Accepted, Failure>>>,
+}
+
+impl Task {
+    pub fn is_for(&self, id: &RollId) -> bool {
+        self.roll.as_ref().is_none_or(|meant| meant == id)
+    }
 }
 
 pub struct Keeper {
@@ -55,6 +64,7 @@ pub struct Keeper {
     pub may_hand_over: Cell<bool>,
     settings: watch::Receiver<Arc<ClusterSettings>>,
     direct: RefCell<Option<Rc<Direct>>>,
+    past: RefCell<Past>,
     tasks: mpsc::UnboundedSender<Task>,
     pub queue: Mutex<mpsc::UnboundedReceiver<Task>>,
 }
@@ -80,6 +90,7 @@ impl Keeper {
             may_hand_over: Cell::new(false),
             settings,
             direct: RefCell::default(),
+            past: RefCell::default(),
             tasks,
             queue: Mutex::new(queue),
         }
@@ -99,6 +110,20 @@ impl Keeper {
             self.direct.replace(direct.map(Rc::new));
         }
         Ok(self.direct.borrow().clone())
+    }
+
+    pub fn past(&self, store: &Store) -> Result<RefMut<'_, Past>, Failure> {
+        let mut past = self.past.borrow_mut();
+        past.catch_up(store)?;
+        Ok(past)
+    }
+
+    /// Takes in what other machines have appended.
+    pub async fn catch_up(&self, store: &Store) -> Result<(), Failure> {
+        if let Some(roll) = store.catch_up().await? {
+            self.board.borrow_mut().roll = Some(roll);
+        }
+        Ok(())
     }
 
     fn report(&self) -> Option<Report> {
@@ -174,6 +199,7 @@ impl Keeper {
             () = self.yielding() => return Ok(()),
         };
         self.board.borrow_mut().roll = roll;
+        self.past.take();
         self.note_trouble(None);
         let answer = async |request| Some(self.answer(&store, request).await);
         let over_http = async {
@@ -188,7 +214,7 @@ impl Keeper {
                 biased;
                 ended = self.work(store.clone()) => ended,
                 () = over_http => Ok(()),
-                () = self.serve_upgrades() => Ok(()),
+                () = self.serve_upgrades(&store) => Ok(()),
             }
         };
         let ended = listen(&self.folder)?.serve(answer, work).await;
@@ -220,12 +246,18 @@ impl Keeper {
         let flags = from_request(settings.as_bytes())?;
         let mut settings = if verb == Verb::Roll { self.cluster().settings.clone() } else { Settings::default() };
         settings.flags = flags;
-        self.submit(verb, by, settings).await
+        self.submit(verb, format!("{by}, through {DAEMON}"), settings, None).await
     }
 
-    pub async fn submit(&self, verb: Verb, by: String, settings: Settings) -> Result<Accepted, Failure> {
+    pub async fn submit(
+        &self,
+        verb: Verb,
+        by: String,
+        settings: Settings,
+        roll: Option<RollId>,
+    ) -> Result<Accepted, Failure> {
         let (reply, answer) = oneshot::channel();
-        let _ = self.tasks.send(Task { verb, by, settings, reply: Some(reply) });
+        let _ = self.tasks.send(Task { verb, by, settings, roll, reply: Some(reply) });
         answer
             .await
             .unwrap_or_else(|_| Err(Failure::error("the runner stopped first; see `noderoll status`, and ask again")))
@@ -233,17 +265,19 @@ impl Keeper {
 
     async fn work(&self, mut store: Store) -> Result<(), Failure> {
         let (mut lookout, mut not_before, mut settings) = (Lookout::default(), Timestamp::MIN, self.settings.clone());
+        let mut cluster = self.cluster();
+        self.direct.take();
         loop {
-            let cluster = settings.borrow_and_update().clone();
+            let latest = settings.borrow_and_update().clone();
+            if !Arc::ptr_eq(&cluster, &latest) {
+                (cluster, lookout, not_before) = (latest, Lookout::default(), Timestamp::MIN);
+                self.direct.take();
+            }
             let task = tokio::select! {
                 biased;
                 () = self.yielding() => return Ok(()),
                 Some(task) = async { self.queue.lock().await.recv().await } => task,
-                Ok(()) = settings.changed() => {
-                    (lookout, not_before) = (Lookout::default(), Timestamp::MIN);
-                    self.direct.take();
-                    continue;
-                }
+                Ok(()) = settings.changed() => continue,
                 task = self.own_task(&store, &cluster, &mut lookout, not_before) => task?,
             };
             let is_own = task.reply.is_none();
@@ -260,69 +294,13 @@ impl Keeper {
                 Err(_) => {}
                 Ok(()) => {
                     lookout.forget();
+                    not_before = Timestamp::MIN;
                     self.publish(|view| view.held_back = None);
                 }
             }
             if self.hands_over.get() {
                 return Ok(());
             }
-        }
-    }
-
-    /// Watches for drift until there is something to do unasked.
-    async fn own_task(
-        &self,
-        store: &Store,
-        cluster: &ClusterSettings,
-        lookout: &mut Lookout,
-        not_before: Timestamp,
-    ) -> Result<Task, Failure> {
-        let task = |verb, settings| Ok(Task { verb, by: DAEMON.to_owned(), settings, reply: None });
-        loop {
-            let now = self.now();
-            let opens = cluster.next_opening(now);
-            let (may_act, may_start) = (now >= not_before, cluster.auto && now >= not_before && opens <= now);
-            let (status, awaits_window, would_repeat) = match &self.board.borrow().roll {
-                Some(roll) => (
-                    Some(roll.status),
-                    roll.halt.is_none() && roll.paused_by.as_deref() == Some(WINDOW_CLOSED),
-                    lookout.would_repeat(roll),
-                ),
-                None => (None, false, false),
-            };
-            if (may_act && status.is_some_and(Status::is_active)) || (may_start && awaits_window) {
-                return task(Verb::Resume, Settings::default());
-            } else if may_start
-                && status.is_none_or(Status::is_final)
-                && lookout.is_steady
-                && !lookout.stale.is_empty()
-                && !would_repeat
-            {
-                return task(Verb::Roll, cluster.settings.clone());
-            } else if now >= lookout.due {
-                let drift = lookout.look(self, cluster).await;
-                if let Some(roll) = store.catch_up().await? {
-                    self.board.borrow_mut().roll = Some(roll);
-                }
-                let (found, is_current) = (drift.as_ref().ok().cloned(), drift.is_ok() && lookout.stale.is_empty());
-                self.publish(|view| {
-                    (view.drift, view.held_back) =
-                        (found.or(view.drift.take()), view.held_back.take().filter(|_| !is_current))
-                });
-                if may_act || drift.is_err() {
-                    self.note_trouble(drift.err());
-                }
-                continue;
-            }
-            if would_repeat && cluster.auto {
-                self.publish(|view| {
-                    view.held_back = Some(
-                        "an operator aborted the roll to this target; change the target, or roll by hand".to_owned(),
-                    )
-                });
-            }
-            let wake = [lookout.due, not_before, opens].into_iter().filter(|at| *at > now).min().unwrap_or(now);
-            tokio::time::sleep(wake.duration_since(now).unsigned_abs()).await;
         }
     }
 }

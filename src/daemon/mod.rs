@@ -1,12 +1,14 @@
 //! `noderoll daemon`: a keeper for each cluster, each on a thread of its own, and one HTTP server.
 
 mod api;
+mod auto;
 mod drift;
 mod election;
 mod keeper;
 mod metrics;
 mod notices;
 mod openapi;
+mod past;
 mod reach;
 mod rolls;
 mod server;
@@ -17,7 +19,7 @@ mod upgrades;
 mod witness;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tokio::signal::unix::{SignalKind, signal};
@@ -27,11 +29,9 @@ use tracing::Instrument;
 use self::keeper::Keeper;
 use self::reach::RealReach;
 use self::state::{Hub, Post};
-use crate::cli::args::{Cli, Command};
-use crate::cli::failure::{Exit, Failure};
-use crate::cli::journals::Journals;
-use crate::cli::output::print_lines;
-use crate::cli::session::{STOP_PATIENCE, Signals};
+use crate::app::failure::{Exit, Failure};
+use crate::app::journals::Journals;
+use crate::app::process::{STOP_PATIENCE, Signals};
 use crate::config::daemon::{self, ClusterSettings, DaemonSettings};
 use crate::config::read_file;
 use crate::roll::describe::list;
@@ -83,19 +83,34 @@ fn own_token(folder: &Path) -> Result<String, Failure> {
     Ok(token)
 }
 
-pub async fn run(cli: Cli) -> Result<Exit, Failure> {
-    let Command::Daemon(args) = &cli.command else { return Err(Failure::error("this is not the daemon's command")) };
-    let (settings, token) = load(&args.config)?;
-    let journals =
-        Journals::new(cli.journal.or(settings.journal.clone()), cli.journal_url.or(settings.journal_url.clone()))?;
-    if settings.leader_election && !journals.is_shared() {
-        return Err(Failure::usage(
-            "leaderElection needs journalUrl: the shared journal is what keeps two leaders apart",
-        ));
-    } else if args.check {
-        let names = list(settings.clusters.iter().map(|cluster| &cluster.name));
-        return print_lines([format!("The settings are sound. Clusters: {names}.")]).map(|()| Exit::Done);
+/// Settings that have been read and checked.
+pub struct Start {
+    path: PathBuf,
+    settings: DaemonSettings,
+    token: Option<String>,
+    journals: Journals,
+}
+
+impl Start {
+    /// The flags outrank the file.
+    pub fn read(path: PathBuf, journal: Option<PathBuf>, journal_url: Option<String>) -> Result<Self, Failure> {
+        let (settings, token) = load(&path)?;
+        let journals =
+            Journals::new(journal.or(settings.journal.clone()), journal_url.or(settings.journal_url.clone()))?;
+        if settings.leader_election && !journals.is_shared() {
+            return Err(Failure::usage(
+                "leaderElection needs journalUrl: the shared journal is what keeps two leaders apart",
+            ));
+        }
+        Ok(Self { path, settings, token, journals })
     }
+
+    pub fn cluster_names(&self) -> String {
+        list(self.settings.clusters.iter().map(|cluster| &cluster.name))
+    }
+}
+
+pub async fn run(Start { path, settings, token, journals }: Start) -> Result<Exit, Failure> {
     let mut stop = Signals::catch()?;
     let mut hangup =
         signal(SignalKind::hangup()).map_err(|error| Failure::error(format!("cannot catch signals: {error}")))?;
@@ -117,7 +132,7 @@ pub async fn run(cli: Cli) -> Result<Exit, Failure> {
         tokio::select! {
             () = stop.next() => break,
             _ = hangup.recv() => {
-                let reloaded = load(&args.config).and_then(|(settings, token)| {
+                let reloaded = load(&path).and_then(|(settings, token)| {
                     if fixed(&settings) != at_start {
                         return Err(Failure::usage("listen, journal, journalUrl and leaderElection change only with a restart"));
                     }

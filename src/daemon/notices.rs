@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::json;
 use tokio::sync::mpsc;
 
-use crate::cli::http;
+use crate::app::http;
 use crate::config::daemon::Webhook;
 use crate::roll::describe::printable;
 use crate::roll::event::{Entry, Event};

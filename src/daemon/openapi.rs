@@ -4,8 +4,8 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
 use super::state::View;
-use crate::cli::failure::Failure;
-use crate::cli::socket::{Accepted, Verb};
+use crate::app::failure::Failure;
+use crate::app::socket::{Accepted, Verb};
 use crate::config::request_schema;
 use crate::roll::report::Report;
 

@@ -2,9 +2,9 @@
 
 use async_trait::async_trait;
 
+use crate::app::connect::{Link, kube_source};
+use crate::app::failure::Failure;
 use crate::aws::CallCounts;
-use crate::cli::connect::{Link, kube_source};
-use crate::cli::failure::Failure;
 use crate::config::daemon::ClusterSettings;
 use crate::kubernetes::Direct;
 use crate::roll::event::Access;

@@ -9,13 +9,14 @@ use tokio::sync::{mpsc, oneshot};
 use super::keeper::{DAEMON, Keeper, Task, WINDOW_CLOSED};
 use super::upgrades::is_upgrade;
 use super::witness::Witness;
-use crate::cli::connect::Link;
-use crate::cli::failure::{Exit, Failure};
-use crate::cli::journals;
-use crate::cli::planning::draw_up;
-use crate::cli::rolling::{awaits_a_decision, check_and_resume, refuse_blockers};
-use crate::cli::session::{STOP_PATIENCE, new_roll_id, runner_name, shell};
-use crate::cli::socket::{Accepted, Verb};
+use crate::app::connect::Link;
+use crate::app::failure::{Exit, Failure};
+use crate::app::journals;
+use crate::app::planning::{
+    awaits_a_decision, check_and_resume, draw_up, new_roll_id, refuse_blockers, warn_if_cloud_only,
+};
+use crate::app::process::{STOP_PATIENCE, runner_name, shell};
+use crate::app::socket::{Accepted, Verb};
 use crate::journal::Store;
 use crate::ports::Holder;
 use crate::roll::estimate::paces;
@@ -63,15 +64,13 @@ impl Keeper {
     }
 
     async fn prepare(&self, store: &mut Store, task: &Task) -> Result<Course, Failure> {
-        if let Some(roll) = store.catch_up().await? {
-            self.board.borrow_mut().roll = Some(roll);
-        }
+        self.catch_up(store).await?;
         let (by, latest) = (task.by.clone(), self.board.borrow().roll.clone());
         let is_undone = |roll: &Roll| roll.given_up.is_empty() && roll.outstanding() == roll.left_behind;
         let open = latest.clone().filter(|roll| {
             !roll.status.is_final() || (task.verb == Verb::Abort && roll.status == Status::Aborted && !is_undone(roll))
         });
-        let Some(mut roll) = open else {
+        let Some(mut roll) = open.filter(|roll| task.is_for(&roll.id)) else {
             return if task.verb == Verb::Roll {
                 self.plan(task, latest.as_ref()).await
             } else {
@@ -121,15 +120,15 @@ impl Keeper {
 
     async fn take_up(&self, task: &Task, roll: &Roll) -> Result<Course, Failure> {
         let cluster = self.cluster();
-        let mut strategy = task.settings.strategy(&if roll.status.is_active() {
+        let mut strategy = task.settings.strategy(&if roll.status == Status::Aborting {
             roll.strategy.clone()
         } else {
             roll.standing_strategy()
         })?;
-        // A roll keeps its settings, but a mended hook can only come from the daemon's file.
+        // A roll keeps its settings, but hooks that came from the daemon's file can only be mended there.
         let own = cluster.settings.strategy(&Strategy::default())?;
         shell(&self.folder, [&own])?;
-        if roll.halt.is_some() && !is_upgrade(&roll.charter.by) {
+        if roll.halt.is_some() && roll.charter.by.ends_with(DAEMON) {
             (strategy.validation_command, strategy.rules.hooks) =
                 (own.validation_command.clone(), own.rules.hooks.clone());
             strategy.groups.iter_mut().for_each(|(name, rules)| rules.hooks = own.rules_of(name, name).hooks.clone());
@@ -155,6 +154,7 @@ impl Keeper {
         opening: Vec<Event>,
         task: &mut Task,
     ) -> Result<(), Failure> {
+        warn_if_cloud_only(opening.iter().filter_map(Event::strategy).any(|strategy| strategy.cloud_only));
         link.ports.shell = shell(&self.folder, opening.iter().filter_map(Event::strategy))?;
         let ((orders, mut inbox), (node_events, mut unsent)) = (mpsc::unbounded_channel(), mpsc::channel(256));
         let (began, opened) = oneshot::channel();
@@ -229,6 +229,7 @@ impl Keeper {
             (task.by.clone(), self.board.borrow().roll.as_ref().map(|roll| (roll.strategy.clone(), roll.status)));
         let (strategy, status) = latest.unwrap_or((Strategy::default(), Status::Running));
         let event = match task.verb {
+            _ if !task.is_for(id) => Ok(None),
             Verb::Pause => Ok(Some(Event::Paused { by })),
             Verb::Abort => task
                 .settings

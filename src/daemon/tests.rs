@@ -10,16 +10,17 @@ use tokio::sync::watch;
 use super::keeper::{Keeper, WINDOW_CLOSED};
 use super::reach::Reach;
 use super::state::{Hub, Post};
-use crate::cli::connect::Link;
-use crate::cli::failure::Failure;
-use crate::cli::journals;
-use crate::cli::socket::Verb;
-use crate::config::Settings;
+use crate::app::connect::Link;
+use crate::app::failure::Failure;
+use crate::app::journals;
+use crate::app::socket::Verb;
 use crate::config::daemon::{self, ClusterSettings};
+use crate::config::{Settings, from_request};
 use crate::journal::Folder;
 use crate::kubernetes::Direct;
 use crate::ports::Clock;
 use crate::roll::event::{Entry, Event, State};
+use crate::roll::fleet::Process;
 use crate::roll::state::Status;
 use crate::roll::time::Timestamp;
 use crate::sim::Sim;
@@ -60,6 +61,12 @@ async fn keep(cluster: &str, story: impl AsyncFnOnce(&Keeper, &Sim)) -> Vec<Entr
     }
     let lines = journals::history(&folder).await.unwrap();
     lines.iter().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+async fn ask(keeper: &Keeper, verb: Verb, flags: &str) {
+    let mut settings = Settings::default();
+    settings.flags = from_request(flags.as_bytes()).unwrap();
+    keeper.submit(verb, "tester".into(), settings, None).await.unwrap();
 }
 
 async fn hours(count: u64) {
@@ -132,12 +139,12 @@ async fn a_window_that_closes_lets_what_is_in_flight_finish_and_the_next_one_goe
 async fn an_operators_roll_needs_no_window_and_an_operators_pause_outlasts_one() {
     keep("auto: true, windows: [{cron: '0 22 * * *', duration: 2h}]", async |keeper, sim| {
         publish_template(sim);
-        let ask = async |verb| keeper.submit(verb, "tester".into(), Settings::default()).await.unwrap();
-        ask(Verb::Roll).await;
-        ask(Verb::Pause).await;
+
+        ask(keeper, Verb::Roll, "").await;
+        ask(keeper, Verb::Pause, "").await;
         hours(48).await;
         assert_eq!((status(keeper), stale(keeper)), (Some(Status::Paused), 4));
-        ask(Verb::Resume).await;
+        ask(keeper, Verb::Resume, "").await;
         hours(1).await;
         assert_eq!((status(keeper), stale(keeper)), (Some(Status::Completed), 0));
     })
@@ -152,16 +159,51 @@ async fn neither_a_halt_nor_an_abort_is_retried_until_the_target_changes() {
         sim.world().groups[WORKERS].bad_versions.insert(bad);
         hours(48).await;
         assert_eq!(status(keeper), Some(Status::Halted));
-        keeper.submit(Verb::Abort, "tester".into(), Settings::default()).await.unwrap();
+        ask(keeper, Verb::Abort, "").await;
         hours(48).await;
         assert_eq!((status(keeper), stale(keeper)), (Some(Status::Aborted), 4));
+        ask(keeper, Verb::Roll, "{asg: nodes-b, force: true}").await;
+        hours(48).await;
+        assert_eq!((status(keeper), stale(keeper)), (Some(Status::Completed), 4));
         publish_template(sim);
         hours(2).await;
         assert_eq!((status(keeper), stale(keeper)), (Some(Status::Completed), 0));
     })
     .await;
-    assert_eq!(times(&journal, is_start).len(), 2);
+    assert_eq!(times(&journal, is_start).len(), 3);
     assert_eq!(times(&journal, |event| matches!(event, Event::Halted(_))).len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_order_for_an_earlier_roll_leaves_the_latest_alone() {
+    keep("auto: false", async |keeper, sim| {
+        publish_template(sim);
+        for verb in [Verb::Roll, Verb::Pause] {
+            ask(keeper, verb, "").await;
+            keeper.submit(Verb::Abort, "late".into(), Settings::default(), Some("earlier".into())).await.unwrap();
+        }
+        assert_eq!(status(keeper), Some(Status::Paused));
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_abort_does_not_wait_out_an_earlier_refusal_by_preflight() {
+    keep("auto: true", async |keeper, sim| {
+        let suspend = |is_suspended: bool| {
+            sim.world().groups[WORKERS].suspended = is_suspended.then_some(Process::Launch).into_iter().collect();
+            publish_template(sim);
+        };
+        suspend(true);
+        keeper.post.view.subscribe().wait_for(|view| view.held_back.is_some()).await.unwrap();
+        suspend(false);
+        for verb in [Verb::Roll, Verb::Pause, Verb::Abort] {
+            ask(keeper, verb, "").await;
+        }
+        tokio::time::sleep(Duration::from_mins(2)).await;
+        assert_eq!(status(keeper), Some(Status::Aborted));
+    })
+    .await;
 }
 
 #[tokio::test(start_paused = true)]

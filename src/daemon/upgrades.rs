@@ -4,11 +4,12 @@
 use std::time::Duration;
 
 use super::keeper::Keeper;
-use crate::cli::failure::{Exit, Failure};
-use crate::cli::session::shell;
-use crate::cli::socket::Verb;
+use crate::app::failure::{Exit, Failure};
+use crate::app::process::shell;
+use crate::app::socket::Verb;
 use crate::config::Settings;
 use crate::config::daemon::ClusterSettings;
+use crate::journal::Store;
 use crate::kubernetes::rolling_upgrade::{Condition, Upgrade, UpgradeStatus};
 use crate::roll::report::Report;
 use crate::roll::state::{Roll, Status};
@@ -52,7 +53,7 @@ fn plain(status: &str, message: Option<String>) -> UpgradeStatus {
     }
 }
 
-fn status_of(report: &Report) -> UpgradeStatus {
+pub fn status_of(report: &Report) -> UpgradeStatus {
     let (status, message) = match report.status {
         Status::Completed => ("completed", None),
         Status::Running => ("running", None),
@@ -75,10 +76,10 @@ fn status_of(report: &Report) -> UpgradeStatus {
 
 impl Keeper {
     /// Never returns.
-    pub async fn serve_upgrades(&self) {
+    pub async fn serve_upgrades(&self, store: &Store) {
         loop {
             let cluster = self.cluster();
-            let pause = match self.reconcile(&cluster).await {
+            let pause = match self.reconcile(store, &cluster).await {
                 Ok(()) if cluster.upgrades.is_some() => POLL,
                 Ok(()) => AFTER_AN_ERROR,
                 Err(failure) => {
@@ -101,18 +102,27 @@ impl Keeper {
         direct.answer(upgrade, status).await.map_err(Failure::error)
     }
 
-    async fn reconcile(&self, cluster: &ClusterSettings) -> Result<(), Failure> {
+    async fn reconcile(&self, store: &Store, cluster: &ClusterSettings) -> Result<(), Failure> {
         // Read before the list, so that a roll's resource is never missing only because it is newer.
         let latest = self.post.view.borrow().report.clone();
         let Some(upgrades) = self.upgrades(cluster).await? else { return Ok(()) };
         let latest = latest.as_ref().map(|snapshot| &snapshot.report);
-        let owned = latest.filter(|report| is_upgrade(&report.started_by));
+        let namespace = cluster.upgrades.as_ref().and_then(|served| served.namespace.as_ref());
+        // One outside the namespace is not listed, and has not been deleted for that.
+        let served = namespace.map_or(OWNER.to_owned(), |namespace| format!("{OWNER}{namespace}/"));
+        let owned = latest.filter(|report| report.started_by.starts_with(&served));
         let (own, others): (Vec<_>, Vec<_>) =
             upgrades.iter().partition(|upgrade| owned.is_some_and(|report| report.started_by == owner(upgrade)));
         match (owned, own.first()) {
             (Some(report), Some(upgrade)) => self.write(upgrade, &status_of(report)).await?,
             (Some(report), None) if !report.status.is_final() && report.status != Status::Aborting => {
-                self.submit(Verb::Abort, format!("the deletion of {}", report.started_by), Settings::default()).await?;
+                self.submit(
+                    Verb::Abort,
+                    format!("the deletion of {}", report.started_by),
+                    Settings::default(),
+                    Some(report.roll.clone()),
+                )
+                .await?;
             }
             _ => {}
         }
@@ -121,7 +131,11 @@ impl Keeper {
             .into_iter()
             .filter(|upgrade| !matches!(upgrade.status.current_status.as_deref(), Some("completed" | "error")))
         {
-            let status = if std::mem::take(&mut is_free) {
+            // During a roll the journal grows all the time, and is not read again for every look.
+            let ended = if is_free { self.past(store)?.upgrades.get(&owner(upgrade)).cloned() } else { None };
+            let status = if let Some(ended) = ended {
+                ended
+            } else if std::mem::take(&mut is_free) {
                 self.start(cluster, upgrade).await?
             } else {
                 plain("init", Some("another roll goes first".to_owned()))
@@ -132,7 +146,7 @@ impl Keeper {
     }
 
     async fn start(&self, cluster: &ClusterSettings, upgrade: &Upgrade) -> Result<UpgradeStatus, Failure> {
-        let started = async { self.submit(Verb::Roll, owner(upgrade), settings_of(cluster, upgrade)?).await };
+        let started = async { self.submit(Verb::Roll, owner(upgrade), settings_of(cluster, upgrade)?, None).await };
         match started.await {
             Ok(accepted) => Ok(plain(if accepted.roll.is_some() { "running" } else { "completed" }, None)),
             Err(failure) if matches!(failure.exit, Exit::Usage | Exit::Refused) => {

@@ -8,7 +8,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::keeper::Keeper;
 use super::notices::Notice;
-use crate::cli::connect::Link;
+use crate::app::connect::Link;
 use crate::journal::Store;
 use crate::ports::{AppendError, Journal};
 use crate::roll::describe::printable;

@@ -46,7 +46,7 @@ impl Folder {
     }
 
     pub fn exists(&self) -> bool {
-        self.url.is_some() || self.is_on_disk()
+        self.is_shared() || self.is_on_disk()
     }
 
     pub fn is_on_disk(&self) -> bool {

@@ -40,7 +40,12 @@ impl SharedCopy {
     /// Makes the two copies the same. The local one may be the longer only while the shared one is empty.
     pub async fn join(&self, store: &Store) -> Result<(), JournalError> {
         let (folder, local) = (store.folder(), store.last());
-        if local.seq > 0 && folder.shared_url().as_ref() != Some(&self.url) {
+        if let Some(other) = folder.shared_url().filter(|known| local.seq > 0 && *known != self.url) {
+            return Err(self.error(format!(
+                "{} is a copy of {other}; correct the URL, or pass another --journal",
+                folder.path().display()
+            )));
+        } else if local.seq > 0 && folder.shared_url().is_none() {
             let shared = self.fetch(&Link::default()).await?;
             if shared.is_empty() {
                 self.publish(1, store.history()?.iter().map(String::as_str))
@@ -56,7 +61,7 @@ impl SharedCopy {
             }
         } else if local.seq > 0 && !self.ends_an_object(&local, store.roll_start()).await? {
             return Err(self.error(format!(
-                "it lacks events that {} has; restore its objects from the bucket's versions, or pass a new --journal-url to copy them there",
+                "it lacks events that {} has; restore its objects from the bucket's versions, or delete the file `shared` there and pass a new --journal-url",
                 folder.path().display()
             )));
         }

@@ -82,6 +82,23 @@ impl Store {
         self.fold(&records).map(|_| records.into_iter().map(|record| record.line).collect())
     }
 
+    /// From event `first` on, which must start a roll, holding one at a time. Returns where to go on from.
+    pub fn each_finished_roll(&self, first: u64, mut each: impl FnMut(&Roll)) -> Result<u64, JournalError> {
+        let (folder, mut next, mut latest) = (self.folder().path(), first.max(1), None::<Roll>);
+        for (seq, line) in (next..).zip(self.0.db.range(next.to_be_bytes()..).values()) {
+            let line = line.map_err(|error| sled_error(folder, error))?;
+            let entry: Entry = serde_json::from_slice(&line).map_err(|error| JournalError::damaged(folder, error))?;
+            if matches!(entry.event, Event::RollStarted(_)) {
+                latest.take().iter().for_each(&mut each);
+                next = seq;
+            }
+            Roll::advance(&mut latest, &entry).map_err(|error| JournalError::damaged(folder, error))?;
+        }
+        // The latest is read again next time, since an abort that has ended can be taken up again.
+        latest.iter().filter(|roll| roll.status.is_final()).for_each(each);
+        Ok(next)
+    }
+
     fn fold(&self, records: &[Record]) -> Result<Option<Roll>, JournalError> {
         Roll::replay(records.iter().map(|record| &record.entry))
             .map_err(|error| JournalError::damaged(self.folder().path(), error))
@@ -114,6 +131,10 @@ impl Store {
             return Err(damaged(format!("the events are not those that {} describes", head::FILE)));
         }
         Ok(records)
+    }
+
+    pub fn length(&self) -> u64 {
+        self.0.head.borrow().last.seq
     }
 
     pub(super) fn last(&self) -> Link {

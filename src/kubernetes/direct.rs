@@ -26,6 +26,10 @@ impl Direct {
         Ok(Self { connection: Connection::open(source).await? })
     }
 
+    pub async fn roll_lease(&self) -> Result<Option<Lease>, ReadError> {
+        Ok(lease::read(&self.connection, lease::NAME).await?)
+    }
+
     /// With no pods.
     pub async fn nodes(&self) -> Result<ClusterView, ReadError> {
         let mut view = ClusterView::default();

@@ -71,8 +71,17 @@ async fn evict(
     pods: &[PodRef],
     answers: &mut BTreeMap<Uid, Eviction>,
 ) -> Result<(), EffectError> {
-    let mut replies =
-        stream::iter(pods).map(|pod| async move { (pod, cluster.evict(pod).await) }).buffered(EVICTIONS_AT_ONCE);
+    // The rest wait for another record, which a runner that has lost the journal cannot make.
+    let closes = Instant::now() + DECISION_LASTS.unsigned_abs();
+    let evict = async |pod| {
+        if Instant::now() < closes {
+            cluster.evict(pod).await
+        } else {
+            Err(EffectError::NotApplied("its turn had not come".to_owned()))
+        }
+    };
+    let evict = &evict;
+    let mut replies = stream::iter(pods).map(|pod| async move { (pod, evict(pod).await) }).buffered(EVICTIONS_AT_ONCE);
     let mut result = Ok(());
     while let Some((pod, reply)) = replies.next().await {
         if let Err(refusal @ EffectError::Refused(_)) = &reply {

@@ -183,3 +183,38 @@ def test_the_shipped_settings_are_sound_and_the_alerts_name_real_metrics(bed):
     served = set(re.findall(r"^noderoll_\w+", daemon.ask("GET", "/metrics")[1], re.MULTILINE))
     assert named
     assert named <= served
+
+
+def test_a_roll_from_the_command_line_keeps_its_hooks_and_not_a_passing_cloudonly(bed):
+    workers = clusters.stale_workers(bed)
+    before = checks.settings(bed)
+    hook = f"test -e {bed.folder}/mended"
+    bed.roll("--before-terminate", hook).expect(3)
+    daemon = Daemon(bed, daemon_settings())
+
+    bed.resume().expect(3)
+
+    assert bed.timeline.of("terminate") == []
+    daemon.run.kill()
+    bed.aws.faults.withheld.add("autoscaling:TerminateInstanceInAutoScalingGroup")
+    (bed.folder / "mended").touch()
+    run = bed.resume("--cloudonly")
+    run.until("its first try", lambda: "refused" in run.stderr)
+    run.kill()
+    bed.aws.faults.withheld.clear()
+    Daemon(bed, daemon_settings()).until_status("Completed")
+    checks.assert_rolled(bed, before, workers)
+
+
+def test_a_reload_in_mid_roll_takes_effect_when_the_roll_stops(bed):
+    clusters.stale_workers(bed, size=1)
+    bed.kubelet.hold_pods = True
+    daemon = Daemon(bed, daemon_settings(AUTO))
+    daemon.run.until("a drain", lambda: bed.timeline.of("evicted"))
+    daemon.file.write_text(yaml.safe_dump(daemon_settings({"profile": "missing"})))
+    daemon.run.signal(signal.SIGHUP)
+    daemon.run.until("the reload", lambda: "reloaded" in daemon.run.stderr)
+
+    bed.noderoll("pause")
+
+    assert "credentials" in daemon.run.until("the new profile's use", lambda: daemon.get()["error"])

@@ -42,9 +42,10 @@ def replica(bed, s3, installed):
     data = bed.kube.get("/api/v1/namespaces/noderoll/configmaps/noderoll")["data"]
     bed.noderoll.env["NODEROLL_JOURNAL_URL"] = f"s3://{BUCKET}/journals"
 
-    def start(node="elsewhere", **upgrades):
+    def start(node="elsewhere", cluster=(), **upgrades):
         settings = {**yaml.safe_load(data["daemon.yaml"]), "listen": "127.0.0.1:0"}
         settings["clusters"][0]["rollingUpgrades"].update(upgrades)
+        settings["clusters"][0].update(cluster)
         disk = str(bed.folder / f"disk-{len(bed.noderoll.runs)}")
         env = {"KUBECONFIG": str(kubeconfig), "NODE_NAME": node, "NODEROLL_JOURNAL": disk}
         return Daemon(bed, settings, {**env, "NODEROLL_JOURNAL_URL": None})
@@ -148,3 +149,40 @@ def test_upgrades_go_one_at_a_time_and_deleting_one_aborts_it(bed, replica):
     assert checks.serving(bed, first, second) == bed.old(first) + bed.new(second)
     assert checks.settings(bed) == before
     assert not (bed.folder / "ran").exists()
+
+
+def test_a_blank_script_removes_no_hook_and_an_aborted_upgrade_is_not_run_again(bed, replica):
+    clusters.control_plane(bed, members=1)
+    first, second = (clusters.kops_group(bed, name) for name in ("first", "second"))
+    bed.boot()
+    clusters.outdate(first, second)
+    daemon = replica(cluster={"beforeTerminate": "exit 1"})
+    create(bed, "first", first.name, postDrain={"postWaitScript": " "})
+    assert "before-terminate" in until(bed, "first", "error")["status"]["message"]
+    daemon.run.signal(signal.SIGTERM)
+    daemon.run.expect(0)
+    bed.noderoll("abort")
+    bed.roll("--asg", second.name).expect(0)
+    # As a daemon that died before the halt would have left it.
+    stale = {**bed.kube.get(f"{UPGRADES}/first"), "status": {"currentStatus": "running"}}
+    bed.kube.send("PUT", f"{UPGRADES}/first/status", stale)
+
+    replica()
+
+    assert until(bed, "first", "error")["status"]["message"] == "aborted"
+    assert checks.serving(bed, first) == bed.old(first)
+
+
+def test_a_roll_from_the_command_line_is_taken_over_only_once_its_runner_is_dead(bed, replica):
+    workers = clusters.stale_workers(bed)
+    before = checks.settings(bed)
+    run = bed.roll_into_a_drain()
+    daemon = replica()
+
+    assert "tester@" in daemon.run.until("a look at the Lease", lambda: daemon.get()["held_back"])
+
+    assert run.alive
+    run.kill()
+    bed.kubelet.hold_pods = False
+    daemon.until_status("Completed")
+    checks.assert_rolled(bed, before, workers)

@@ -129,3 +129,15 @@ def test_a_bucket_that_is_missing_or_refuses_stops_the_roll_before_any_change(be
     assert "AccessDenied" in bed.roll().expect(1).stderr
 
     checks.assert_untouched(bed)
+
+
+@pytest.mark.parametrize("was_shared", [True, False])
+def test_repair_fetches_a_shared_journal_again_and_salvages_one_that_never_was(bed, was_shared):
+    clusters.stale_workers(bed, size=1)
+    bed.roll(env={} if was_shared else {"NODEROLL_JOURNAL_URL": None}).expect(0)
+    (bed.noderoll.journal / CLUSTER / "head.json").unlink()
+
+    repair = bed.noderoll("journal", "repair", CLUSTER)
+
+    assert ("fetched again" in repair.stderr) == was_shared
+    assert bed.status()["status"] == "Completed"

@@ -127,3 +127,12 @@ async fn objects_that_are_deleted_or_changed_never_read_as_a_shorter_history() {
         assert!(share(if is_last { &disk } else { &empty }, &bucket).await.is_err(), "{name} was deleted");
     }
 }
+
+#[tokio::test]
+async fn a_mistyped_url_does_not_fork_a_shared_journal() {
+    let (bucket, typo, disk) = (Rc::new(Bucket::default()), Rc::new(Bucket::default()), Scratch::new());
+    share(&disk, &bucket).await.unwrap().append(&sample()[..5]).await.unwrap();
+    let error = Store::open(disk.lock()).unwrap().0.share("s3://typo", typo.clone()).await.unwrap_err();
+    assert!(error.to_string().contains("is a copy of s3://bucket"));
+    assert!(typo.objects.borrow().is_empty());
+}

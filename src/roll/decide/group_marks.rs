@@ -9,7 +9,7 @@ use crate::roll::action::{Call, CloudAction};
 use crate::roll::event::State;
 use crate::roll::fleet::{Group, Process, RaisedMax};
 use crate::roll::ids::{GroupName, InstanceId};
-use crate::roll::state::{Roll, Status, Update};
+use crate::roll::state::{Status, Update};
 use crate::roll::strategy::SurgeBy;
 use crate::roll::trouble::{Subject, WaitKind};
 

@@ -5,7 +5,6 @@ use std::rc::Rc;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use super::args::WhichCluster;
 use super::failure::{Exit, Failure};
 use super::planning::Paces;
 use super::socket::{self, Request, Response};
@@ -76,9 +75,9 @@ impl Journals {
     }
 
     /// The named cluster's journal. Unnamed: the only one, or the only one with an unfinished roll.
-    pub async fn existing(&self, which: &WhichCluster) -> Result<Folder, Failure> {
+    pub async fn existing(&self, cluster: Option<&ClusterName>) -> Result<Folder, Failure> {
         let (root, mut all) = (self.root()?.display(), Folder::all(self.root()?));
-        if let (Some(url), None) = (&self.url, &which.cluster) {
+        if let (Some(url), None) = (&self.url, cluster) {
             let names = JournalObjects::clusters(&source(), url).await.map_err(|error| unshared(url, error))?;
             all = names.iter().filter_map(|name| self.of(&ClusterName::parse(name)?).ok()).collect();
         }
@@ -89,7 +88,7 @@ impl Journals {
                 "{root} has no journal{what}{others}; start a roll with `noderoll roll CLUSTER --yes`, or pass --journal"
             ))
         };
-        if let Some(cluster) = &which.cluster {
+        if let Some(cluster) = cluster {
             return Some(self.of(cluster)?).filter(Folder::exists).ok_or_else(|| none(format!(" for {cluster}")));
         }
         if all.len() <= 1 {

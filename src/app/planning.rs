@@ -1,35 +1,24 @@
-//! Reading a cluster and drawing up its plan, for `plan`, `rehearse` and every new roll.
+//! The first events of a run: a new roll's plan, or the checks before an unfinished one goes on.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::args::{Format, PlanArgs};
 use super::connect::{Link, Sighting};
 use super::failure::{Exit, Failure};
-use super::journals::{self, Journals};
-use super::output::print;
-use super::session::operator;
-use super::{render, settings};
 use crate::config::Settings;
+use crate::roll::describe::list;
 use crate::roll::estimate::Pace;
-use crate::roll::event::{Access, Event};
+use crate::roll::event::Event;
 use crate::roll::fleet::Role;
-use crate::roll::ids::{ClusterName, GroupName};
-use crate::roll::plan::{self, Plan, Planner};
+use crate::roll::ids::{GroupName, RollId};
+use crate::roll::plan::{self, Plan, Planner, resumption};
 use crate::roll::preflight::{ClusterFacts, Preflight};
+use crate::roll::state::{Roll, Status};
 use crate::roll::strategy::Strategy;
+use crate::roll::time::Timestamp;
+use crate::roll::trouble::Cause;
 use crate::roll::world::{CloudScope, CloudView, ReadError};
 
 pub type Paces = BTreeMap<GroupName, Pace>;
-
-/// What the user asked to have planned or rolled.
-pub struct Request {
-    pub cluster: ClusterName,
-    pub settings: Settings,
-    /// For what the settings leave open.
-    pub prefers: Access,
-    pub format: Format,
-    pub render: fn(&Plan) -> String,
-}
 
 /// A plan, with the events that would begin it and the reads that it rests on.
 pub struct Draft {
@@ -38,41 +27,6 @@ pub struct Draft {
     pub cloud: CloudView,
     pub sighting: Option<Sighting>,
     pub facts: ClusterFacts,
-}
-
-impl Request {
-    pub async fn of(args: &PlanArgs) -> Result<Self, Failure> {
-        let settings = settings::gather(&args.cluster, &args.files, &args.flags).await?;
-        Ok(Self {
-            cluster: args.cluster.clone(),
-            settings,
-            prefers: Access::default(),
-            format: args.output.format,
-            render: render::plan,
-        })
-    }
-
-    pub async fn connect(&self) -> Result<Link, Failure> {
-        let cloud_only = self.settings.strategy(&Strategy::default())?.cloud_only;
-        Link::real(&self.cluster, &self.settings.access(), &self.prefers, cloud_only).await
-    }
-
-    /// What earlier rolls measured. A plan needs no journal, so one that cannot be read is no error here.
-    pub async fn paces(&self, journals: &Journals) -> Paces {
-        let Some(folder) = journals.of(&self.cluster).ok().filter(|folder| folder.exists()) else {
-            return Paces::new();
-        };
-        journals::paces(&folder).await.unwrap_or_default()
-    }
-
-    pub async fn plan(&self, journals: &Journals) -> Result<Plan, Failure> {
-        Ok(draw_up(&self.connect().await?, &self.settings, &self.paces(journals).await, operator(), false).await?.plan)
-    }
-
-    pub fn show(&self, plan: &Plan) -> Result<Exit, Failure> {
-        print(self.format, plan, self.render)?;
-        Ok(if plan.blockers.is_empty() { Exit::Done } else { Exit::Refused })
-    }
 }
 
 /// `in_detail` also reads the load balancers that no group lists.
@@ -127,4 +81,64 @@ pub async fn draw_up(
         .check(&mut plan);
     let opening = planner.opening(&plan, by, link.access.clone());
     Ok(Draft { plan, opening, cloud, sighting: sighting.and_then(Result::ok), facts })
+}
+
+pub fn refuse_blockers(plan: &Plan) -> Result<(), Failure> {
+    let Some(blocker) = plan.blockers.first() else { return Ok(()) };
+    let checks = list(plan.blockers.iter().map(|blocker| blocker.check).collect::<BTreeSet<_>>()).replace(' ', "");
+    let message = format!(
+        "preflight refused the roll, and nothing was changed. {blocker}. To roll all the same, pass --ignore-preflight {checks}"
+    );
+    Err(Failure::new(Exit::Refused, message))
+}
+
+/// The events that take the roll up, if the link leads to the cluster in which it began.
+pub async fn check_and_resume(link: &Link, roll: &Roll, by: String, strategy: Strategy) -> Result<Vec<Event>, Failure> {
+    let (charter, fleet) = (&roll.charter, link.read_cloud(&CloudScope::default()).await?.fleet);
+    // A namesake in another account has none of the instances, and would look like a finished roll.
+    let planned: BTreeSet<_> = charter.groups.values().map(|group| home_of(&group.arn)).collect();
+    if let Some(home) = planned.first().filter(|_| !fleet.groups().any(|group| planned.contains(&home_of(&group.arn))))
+    {
+        let message = format!(
+            "roll {} was begun in {home}, and these credentials lead elsewhere; pass the right --profile and --region",
+            roll.id
+        );
+        return Err(Failure::new(Exit::Refused, message));
+    }
+    // An API that is away may be this roll's own doing, so the runner waits for it.
+    if let Some(Ok((view, api))) = link.read_cluster().await
+        && roll.identity != Some(api.identity)
+    {
+        link.check_match(&fleet, &view)?;
+    }
+    Ok(vec![resumption(roll, &fleet, by, strategy)])
+}
+
+/// The region and account of an ARN.
+fn home_of(arn: &str) -> String {
+    arn.split(':').skip(3).take(2).collect::<Vec<_>>().join(" of account ")
+}
+
+/// A job that restarts repeats its command, and that must not count as an operator's decision.
+pub fn awaits_a_decision(roll: &Roll) -> bool {
+    roll.status == Status::Paused
+        || roll.halt.as_ref().is_some_and(|halt| matches!(halt.cause, Cause::CapacityLowered | Cause::StaleReplacement))
+}
+
+pub fn warn_if_cloud_only(cloud_only: bool) {
+    if cloud_only {
+        tracing::warn!(
+            "--cloudonly: nodes are terminated WITHOUT A DRAIN, nothing in Kubernetes is checked, and no Lease keeps other runners out"
+        );
+    }
+}
+
+/// Valid as a label value, since the taint carries it.
+pub fn new_roll_id(now: Timestamp) -> RollId {
+    format!(
+        "{}-{:04x}",
+        now.strftime("%Y%m%d-%H%M%S"),
+        getrandom::u32().unwrap_or_else(|_| std::process::id()) & 0xffff
+    )
+    .into()
 }

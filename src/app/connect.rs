@@ -8,7 +8,6 @@ use futures::future::OptionFuture;
 use tokio::time::Instant;
 
 use super::failure::{Exit, Failure};
-use super::output::tell;
 use crate::aws::{Aws, AwsSource, CallCounts};
 use crate::config::AccessFlags;
 use crate::kubernetes::{KubeSource, Kubernetes};
@@ -24,7 +23,7 @@ use crate::roll::time::Timestamp;
 use crate::roll::world::{ApiStatus, CloudScope, CloudView, OwnHost, ReadError};
 use crate::runner::Ports;
 use crate::shell::NoShell;
-use crate::sim::{Demo, Sim};
+use crate::sim::Sim;
 
 /// How long a first read is retried: briefly where nothing answers, longer where AWS only throttles.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -90,17 +89,6 @@ impl Link {
             clock: Rc::new(SystemClock),
         };
         Ok(Self { cluster: cluster.clone(), ports, access, own_host: own_host(), aws: Some(aws), kubernetes })
-    }
-
-    pub fn simulated(cluster: &ClusterName, demo: &Demo, time: Option<Timestamp>) -> Result<Self, Failure> {
-        tell(&format!(
-            "This cluster is SIMULATED, at {} times real speed. Nothing here touches AWS or Kubernetes.",
-            Demo::SPEED
-        ));
-        let sim = demo.start(time).map_err(|error| {
-            Failure::error(format!("cannot read the simulated cluster: {error}; delete the demo's journal folder"))
-        })?;
-        Ok(Self::to_simulator(cluster, &sim))
     }
 
     pub fn to_simulator(cluster: &ClusterName, sim: &Rc<Sim>) -> Self {
