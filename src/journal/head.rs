@@ -51,13 +51,13 @@ impl Head {
     }
 
     /// In place, which costs one sync where `write` costs two and a rename. A disk writes a sector whole.
-    pub fn overwrite(&self, folder: &Path) -> std::io::Result<()> {
+    pub fn overwrite(&self, folder: &Path, must_last: bool) -> std::io::Result<()> {
         let file = File::options().write(true).open(folder.join(FILE))?;
         if file.metadata()?.len() != LENGTH as u64 {
             return self.write(folder);
         }
         file.write_all_at(self.padded()?.as_bytes(), 0)?;
-        file.sync_data()
+        if must_last { file.sync_data() } else { Ok(()) }
     }
 
     /// Either the old head or the new one survives a crash.

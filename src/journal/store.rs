@@ -169,7 +169,11 @@ impl Store {
         sync_changes(&folder.join(EVENTS), &mut self.0.synced.borrow_mut())
             .map_err(|error| JournalError::io(folder, error))?;
         let head = moved(head, records);
-        head.overwrite(folder).map_err(|error| JournalError::io(folder, error))?;
+        // Losing these unnoticed would be no worse than a crash just before them.
+        let is_minor = |record: &Record| {
+            matches!(record.entry.event, Event::Settled { .. } | Event::WaitBegan { .. } | Event::WaitEnded { .. })
+        };
+        head.overwrite(folder, !records.iter().all(is_minor)).map_err(|error| JournalError::io(folder, error))?;
         *self.0.head.borrow_mut() = head;
         Ok(())
     }

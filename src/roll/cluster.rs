@@ -126,12 +126,12 @@ type Pods = BTreeMap<Uid, Box<Pod>>;
 #[derive(Clone, Copy)]
 pub struct Host<'a> {
     pub node: &'a Node,
-    pods: Option<&'a Pods>,
+    view: &'a ClusterView,
 }
 
 impl<'a> Host<'a> {
     pub fn pods(&self) -> impl Iterator<Item = &'a Pod> + use<'a> {
-        self.pods.into_iter().flat_map(BTreeMap::values).map(|pod| &**pod)
+        self.view.pods.get(&self.node.name).into_iter().flat_map(BTreeMap::values).map(|pod| &**pod)
     }
 }
 
@@ -247,7 +247,7 @@ impl ClusterView {
     pub fn host(&self, instance: &InstanceId) -> Option<Host<'_>> {
         let nodes = self.names.get(instance)?.iter().filter_map(|name| self.nodes.get(name));
         let node = nodes.max_by_key(|node| node.created)?;
-        Some(Host { node, pods: self.pods.get(&node.name) })
+        Some(Host { node, view: self })
     }
 
     pub fn busy_node_without_provider(&self) -> Option<&NodeName> {

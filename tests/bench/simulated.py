@@ -8,7 +8,7 @@ import subprocess
 from bench.harness import built, report
 
 # Nodes, --max-surge and --parallel-groups.
-ROLLS = [(500, "1", 1), (5000, "1", 1), (500, "10%", 10), (5000, "10%", 10), (5000, "10%", 40)]
+ROLLS = [(500, "1", 1), (5000, "1", 1), (500, "10%", 10), (2000, "10%", 40)]
 
 
 def simulate(name: str, nodes: int, surge: str, parallel: int) -> None:

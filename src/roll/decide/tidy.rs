@@ -51,12 +51,18 @@ pub fn sweep(driver: &mut Driver<'_>, role: Option<Role>) -> Ran<bool> {
         roll.ledger.nodes.keys().cloned().collect()
     } else {
         // A replacement is shielded the moment it joins.
-        let busy = roll.groups.iter().filter(|(name, run)| !run.begun.is_empty() && !due.contains(name));
+        let busy = roll.groups.iter().filter(|(name, run)| !run.begun.is_empty() && due.binary_search(name).is_err());
         let updates = busy.flat_map(|(name, _)| roll.in_flight(name));
         updates.flat_map(|update| [&update.instance].into_iter().chain(&update.replacement)).cloned().collect()
     };
     done &= sweep_nodes(driver, others, steering)?;
-    let groups: Vec<GroupName> = driver.roll().ledger.groups.keys().cloned().collect();
+    let roll = driver.roll();
+    let marked = roll.ledger.groups.iter().filter(|(_, marks)| **marks != GroupMarks::default()).map(|(name, _)| name);
+    let waiting = roll
+        .deadlines
+        .keys()
+        .filter_map(|subject| if let Subject::GroupMarks(name) = subject { Some(name) } else { None });
+    let groups: BTreeSet<GroupName> = marked.chain(waiting).cloned().collect();
     for name in groups {
         done &= driver.run(&Subject::GroupMarks(name.clone()), |context| group_marks::release(context, &name))?;
     }
