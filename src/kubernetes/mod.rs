@@ -31,7 +31,8 @@ use crate::roll::cluster::{ClusterView, Node, NodeRef, PodRef};
 use crate::roll::ids::{InstanceId, NodeName, RollId};
 use crate::roll::world::{ApiStatus, Inspection, InspectionScope, ReadError};
 
-const PAGE_SIZE: u32 = 500;
+/// The memory that a page takes while it is parsed stays with the process.
+const PAGE_SIZE: u32 = 250;
 
 pub struct Kubernetes {
     connection: Arc<Connection>,

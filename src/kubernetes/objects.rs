@@ -41,6 +41,7 @@ core_resource!(SlimPod, "Pod", "pods", NamespaceResourceScope);
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct SlimNode {
+    #[serde(deserialize_with = "without_managed_fields")]
     pub metadata: ObjectMeta,
     pub spec: NodeSpec,
     status: Status,
@@ -49,6 +50,7 @@ pub struct SlimNode {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct SlimPod {
+    #[serde(deserialize_with = "without_managed_fields")]
     metadata: ObjectMeta,
     spec: PodSpec,
     status: Status,
@@ -67,6 +69,18 @@ struct PodSpec {
 struct Volume {
     empty_dir: Option<EmptyDirVolumeSource>,
     persistent_volume_claim: Option<PersistentVolumeClaimVolumeSource>,
+}
+
+/// Parsed, they would be several times the rest of a page, and the allocator keeps that memory.
+fn without_managed_fields<'de, D: serde::Deserializer<'de>>(input: D) -> Result<ObjectMeta, D::Error> {
+    #[derive(Deserialize)]
+    struct Rest {
+        #[serde(default, rename = "managedFields")]
+        _skipped: serde::de::IgnoredAny,
+        #[serde(flatten)]
+        metadata: ObjectMeta,
+    }
+    Rest::deserialize(input).map(|rest| rest.metadata)
 }
 
 impl SlimPod {

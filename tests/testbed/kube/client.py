@@ -104,6 +104,8 @@ class Watch:
             self._objects[uid] = after
 
     def close(self) -> None:
+        if self._closed:
+            return
         self._closed = True
         with contextlib.suppress(OSError):
             self._connection.sock.shutdown(socket.SHUT_RDWR)
