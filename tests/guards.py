@@ -105,7 +105,7 @@ GUARDS = [
     guard("6: unready nodes go a window at a time", Swaps("roll/decide/pending", "using(Method::Unavailable) < budget.window()", "true")),
     guard("7: one canary", Returns("roll/decide/group", "is_proven", "true")),
     guard("7: the replacement is healthy", Returns("roll/decide/replacement", "is_healthy")),
-    guard("7: success is never a count", Swaps("roll/decide/replacement", "group.desired < start.baseline.desired", "false")),
+    guard("7: success is never a count", Swaps("roll/decide/replacement", "wanted < start.baseline.desired", "false")),
     guard("7: a stale replacement halts", Swaps("roll/decide/survey", "!run.touched || run.adopts_stale", "true")),
     guard("7: a moved target halts", Swaps("roll/decide/survey", "run.accepted.as_ref() == Some(target)", "true")),
     guard("7: a newer kubelet halts", Returns("roll/decide/replacement", "check_skew")),
@@ -129,6 +129,7 @@ GUARDS = [
     guard("10: our own node goes last", Returns("roll/decide/lane", "own_instance", "None")),
     guard("a runner that was held up sends nothing", Swaps("runner/mod", "self.clock.now().duration_since(now) > DECISION_LASTS", "false")),
     guard("nor does it finish sending", Returns("runner/act", "unless_held_up", "sending.await")),
+    guard("nor start a late eviction", Swaps("runner/act", "Instant::now() < closes", "true")),
     guard("a successor waits for the last word", Swaps("runner/mod", "self.journal.is_shared()", "false")),
     guard("pause waits for calls in flight", Swaps("runner/mod", "answer.is_ok() && !self.is_active()", "false")),
     guard("the Lease keeps a second roll out", Returns("runner/lease", "yield_to", "None")),
@@ -145,7 +146,7 @@ fn mutant(number: usize) -> bool {
 
 def build(copy: Path) -> tuple[Path, Path]:
     """Returns the test executable and the binary."""
-    for name in ("src", "migrations"):
+    for name in ("src", "migrations", "docs", "deploy"):
         shutil.copytree(ROOT / name, copy / name)
     for name in ("Cargo.toml", "Cargo.lock"):
         # Under another name, so that cargo never takes a mutant for the real build.

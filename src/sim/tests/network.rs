@@ -23,6 +23,8 @@ pub struct Weather {
     /// Each AWS page lags by up to this, so a later read can show an earlier state.
     pub cloud_lag: f64,
     pub watch_lag: f64,
+    /// How much longer than usual a change takes to be answered.
+    pub reply_lag: f64,
     pub throttling: f64,
     pub lost_replies: f64,
     pub lost_requests: f64,
@@ -133,7 +135,7 @@ impl Network for FaultyNetwork {
         if !self.passes_crash_point() || self.fires("reply lost after the effect", weather.lost_replies) {
             return silence();
         }
-        sleep(0.02).await;
+        sleep(0.02 + weather.reply_lag).await;
         reply
     }
 

@@ -1,13 +1,18 @@
 //! Two runners on one shared journal.
 
+use std::collections::BTreeMap;
+
 use super::trial::{End, Trial, on, sleep};
 use crate::roll::action::Call;
 use crate::roll::event::Event;
 use crate::roll::state::Status;
-use crate::sim::blueprint::Blueprint;
+use crate::sim::blueprint::{Blueprint, Workload};
 
 fn shared(test: impl AsyncFnOnce(&Trial)) {
-    let mut blueprint = Blueprint::kops(3);
+    shared_on(Blueprint::kops(3), test);
+}
+
+fn shared_on(mut blueprint: Blueprint, test: impl AsyncFnOnce(&Trial)) {
     blueprint.groups.iter_mut().filter(|group| group.role.is_serial()).for_each(|group| group.up_to_date = group.size);
     on(&blueprint, async |trial| {
         trial.network.sharing.is_on.set(true);
@@ -67,5 +72,27 @@ fn a_call_from_a_runner_that_wakes_at_once_lands_before_its_successor_acts() {
             frozen.await
         };
         assert_eq!(tokio::join!(waking, trial.aborts()).0, End::Displaced);
+    });
+}
+
+#[test]
+fn a_slow_round_leaves_its_late_evictions_to_another_record() {
+    let blueprint = Blueprint { workloads: vec![Workload::new("batch", 600, None)], ..Blueprint::kops(3) };
+    shared_on(blueprint, async |trial| {
+        // Sixteen at a time, a node's hundred pods would take 21 s.
+        trial.network.weather.borrow_mut().reply_lag = 3.0;
+        trial.completes().await;
+
+        let (mut began, mut longest) = (BTreeMap::new(), 0);
+        for entry in trial.network.journal.borrow().iter() {
+            match &entry.event {
+                Event::Attempted { action } => _ = began.insert(action.call(), entry.at),
+                Event::Settled { call: call @ Call::Evict(_), .. } => {
+                    longest = longest.max(entry.at.duration_since(began[call]).as_secs());
+                }
+                _ => {}
+            }
+        }
+        assert_eq!(longest, 6, "the last evictions begin at 3 s");
     });
 }
