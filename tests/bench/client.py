@@ -1,5 +1,6 @@
 """What the watch cache costs on a large cluster."""
 
+import shutil
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -60,6 +61,8 @@ def measure_client(bed: Bed) -> None:
     without, run = memory_while_waiting(bed, 20)
     run.kill()
     bed.noderoll("abort", timeout=300)
+    # Reading the first roll's journal takes memory too, which would be put down to the pods.
+    shutil.rmtree(bed.noderoll.journal)
 
     pods = "/api/v1/namespaces/default/pods"
     create(pods, PODS, lambda nth: lifelike_pod(nth, instances[nth % NODES]))
