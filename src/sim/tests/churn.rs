@@ -184,6 +184,24 @@ fn a_member_is_not_terminated_if_a_peer_falls_sick_while_it_drains() {
 }
 
 #[test]
+fn a_peer_that_stays_sick_is_replaced_before_the_draining_member() {
+    let mut blueprint = Blueprint::kops(2);
+    (blueprint.groups[1].size, blueprint.groups[1].has_balancer, blueprint.groups[1].timings.deregistration) =
+        (3, true, 20.0);
+    on(&blueprint, async |trial| {
+        completes_with(trial, async {
+            trial
+                .until(|world| world.machines.iter().any(|machine| machine.target == Some(TargetState::Draining)))
+                .await;
+            trial.set_ready(4, false);
+            trial.until(|world| world.machines[1..=4].iter().any(|machine| machine.doomed.is_some())).await;
+            assert_eq!(trial.lost_originals(), [0, 4]);
+        })
+        .await;
+    });
+}
+
+#[test]
 fn an_unready_worker_that_recovers_before_its_cordon_lands_gets_its_surge() {
     let mut blueprint = workers(2);
     blueprint.groups[0].up_to_date = 1;

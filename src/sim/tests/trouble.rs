@@ -2,6 +2,7 @@
 
 use super::rolling::{has_standby, is_draining, workers};
 use super::trial::{End, on, sleep};
+use crate::roll::cluster::Owner;
 use crate::roll::event::{Ending, Event};
 use crate::roll::fleet::{Process, Role};
 use crate::roll::preflight::Check;
@@ -221,6 +222,21 @@ fn a_new_member_without_a_ready_etcd_pod_stops_the_control_plane_roll() {
         assert_eq!(trial.run_with(breaking_etcd).await, End::Stopped(Status::Halted));
         assert!(trial.roll().halt.unwrap().message.contains("etcd-manager-main"));
         assert_eq!(trial.lost_originals(), [0, 1]);
+    });
+}
+
+#[test]
+fn a_member_that_has_no_scheduler_pod_at_all_is_down() {
+    on(&Blueprint::kops(1), async |trial| {
+        for member in [2, 3] {
+            let scheduler = Owner::Mirror("kube-scheduler".into());
+            let uid = trial.world().pods_on(member).find(|pod| pod.pod.owner == scheduler).unwrap().pod.id.uid.clone();
+            // Still ready, so that only the component's absence can stop the roll.
+            trial.world().change_pod(&uid, |pod| pod.owner = Owner::Mirror("other".into()));
+        }
+        trial.halts(Cause::ValidationTimeout).await;
+        assert!(trial.roll().halt.unwrap().message.contains("no ready kube-scheduler pod"));
+        assert!(trial.lost_originals().iter().all(|machine| *machine == 0));
     });
 }
 
