@@ -1,6 +1,6 @@
 //! Rolls that complete although others change the cluster under them.
 
-use super::rolling::{completes_with, has_standby, workers};
+use super::rolling::{completes_watched, completes_with, has_standby, workers};
 use super::trial::{on, sleep};
 use crate::roll::action::{Action, CloudAction};
 use crate::roll::event::{Ending, Event};
@@ -14,7 +14,7 @@ use crate::sim::blueprint::{Blueprint, GroupSpec};
 fn an_instance_or_its_node_may_vanish_at_any_moment() {
     for (moment, only_the_node) in (0..60).step_by(3).flat_map(|moment| [(moment, false), (moment, true)]) {
         on(&workers(2), async |trial| {
-            completes_with(trial, async {
+            completes_watched(trial, async {
                 sleep(moment.into()).await;
                 trial.network.referee.borrow_mut().harm.insert(0, trial.now());
                 if only_the_node { trial.world().delete_node(0) } else { trial.world().power_off(0) }

@@ -1,7 +1,7 @@
 //! `--surge-by grow`.
 
 use super::crashes::at_every_crash_point;
-use super::rolling::{completes_with, is_draining, workers};
+use super::rolling::{completes_watched, completes_with, is_draining, workers};
 use super::trial::{End, Trial, on, sleep};
 use crate::roll::state::Status;
 use crate::roll::strategy::{Amount, SurgeBy};
@@ -28,7 +28,7 @@ fn a_group_of_one_at_its_maximum_size_rolls_with_no_gap_in_its_load_balancer() {
             assert!(world.machines.iter().any(|machine| machine.target == Some(TargetState::Healthy)));
             false
         });
-        completes_with(trial, watch).await;
+        completes_watched(trial, watch).await;
         assert_eq!(trial.world().machines.len(), 2);
     });
 }

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use super::rolling::{completes_with, is_draining, workers};
+use super::rolling::{completes_watched, is_draining, workers};
 use super::trial::{End, Trial, on, sleep};
 use crate::roll::fleet::Role;
 use crate::roll::hooks::{Hook, Occasion, Script};
@@ -46,7 +46,7 @@ fn commands_run_in_order_at_their_points_and_their_text_is_not_journaled() {
             }
             false
         });
-        completes_with(trial, watch).await;
+        completes_watched(trial, watch).await;
         assert_eq!(occasions(trial), Occasion::ALL.repeat(2));
         let commands = trial.network.commands.borrow();
         assert!(commands[3].0.duration_since(commands[2].0) >= Duration::from_secs(43));

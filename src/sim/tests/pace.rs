@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 
-use super::rolling::{completes_with, is_draining, workers};
+use super::rolling::{completes_watched, completes_with, is_draining, workers};
 use super::trial::{End, Trial, on, sleep};
 use crate::roll::estimate::{Source, time_left};
 use crate::roll::fleet::{Lifecycle, Role};
@@ -33,7 +33,7 @@ fn a_group_may_have_its_own_budget() {
     on(&three_groups(), async |trial| {
         trial.strategy().groups = [("b".into(), Rules { max_surge: Amount::Count(3), ..Rules::default() })].into();
         let (watch, peak) = peak_in_standby(trial);
-        completes_with(trial, watch).await;
+        completes_watched(trial, watch).await;
         assert_eq!(peak.get(), 3);
     });
 }
@@ -50,7 +50,7 @@ fn the_total_surge_holds_across_groups_and_the_plan_says_what_it_costs() {
                 && plan.notes.iter().any(|note| note.contains("would save") && note.contains("6 extra"))
         );
         let (watch, peak) = peak_in_standby(trial);
-        completes_with(trial, watch).await;
+        completes_watched(trial, watch).await;
         assert_eq!(peak.get(), 3);
     });
 }
@@ -67,7 +67,7 @@ fn the_total_unavailability_holds_across_groups() {
             least.set(least.get().min(takes_pods.count()));
             false
         });
-        completes_with(trial, watch).await;
+        completes_watched(trial, watch).await;
         assert_eq!(least.get(), 10);
     });
 }
@@ -108,7 +108,7 @@ fn drains_that_wait_on_one_budget_take_it_in_turn() {
                 .extend(world.pods.values().filter(|pod| pod.pod.stopping.is_some()).filter_map(|pod| pod.machine));
             false
         });
-        completes_with(trial, watch).await;
+        completes_watched(trial, watch).await;
         order.borrow_mut().dedup();
         assert_eq!(order.borrow().len(), 3, "{order:?}");
     });

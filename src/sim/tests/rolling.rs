@@ -39,9 +39,21 @@ fn terminations(trial: &Trial) -> Vec<usize> {
     terminated.map(|id| trial.world().find_machine(&id).unwrap()).collect()
 }
 
-pub async fn completes_with(trial: &Trial, meanwhile: impl Future<Output = ()>) {
-    assert_eq!(trial.run_with(meanwhile).await, End::Stopped(Status::Completed));
+/// `watch` may be cut off by the roll's end.
+pub async fn completes_watched(trial: &Trial, watch: impl Future<Output = ()>) {
+    assert_eq!(trial.run_with(watch).await, End::Stopped(Status::Completed));
     trial.assert_rolled().await;
+}
+
+/// `script` must end before the roll does, or its assertions would go unchecked.
+pub async fn completes_with(trial: &Trial, script: impl Future<Output = ()>) {
+    let mut finished = false;
+    completes_watched(trial, async {
+        script.await;
+        finished = true;
+    })
+    .await;
+    assert!(finished, "the roll ended before the test had played its part");
 }
 
 #[test]
@@ -191,7 +203,7 @@ fn worker_groups_overlap_only_as_far_as_parallel_groups_allows() {
                 ));
                 false
             });
-            completes_with(trial, watch).await;
+            completes_watched(trial, watch).await;
             assert_eq!(peak.get(), allowed as usize);
         });
     }
