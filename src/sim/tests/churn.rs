@@ -1,7 +1,7 @@
 //! Rolls that complete although others change the cluster under them.
 
 use super::rolling::{completes_watched, completes_with, has_standby, workers};
-use super::trial::{on, sleep};
+use super::trial::{Trial, on, sleep};
 use crate::roll::action::{Action, CloudAction};
 use crate::roll::event::{Ending, Event};
 use crate::roll::fleet::{Lifecycle, Role};
@@ -164,8 +164,8 @@ fn a_surge_that_someone_takes_out_of_standby_starts_again() {
     });
 }
 
-#[test]
-fn a_member_is_not_terminated_if_a_peer_falls_sick_while_it_drains() {
+/// The peer is machine 4.
+fn after_a_peer_of_a_draining_member_falls_sick(then: impl AsyncFnOnce(&Trial)) {
     let mut blueprint = Blueprint::kops(2);
     (blueprint.groups[1].size, blueprint.groups[1].has_balancer, blueprint.groups[1].timings.deregistration) =
         (3, true, 20.0);
@@ -175,29 +175,26 @@ fn a_member_is_not_terminated_if_a_peer_falls_sick_while_it_drains() {
                 .until(|world| world.machines.iter().any(|machine| machine.target == Some(TargetState::Draining)))
                 .await;
             trial.set_ready(4, false);
-            sleep(25.0).await;
-            assert_eq!(trial.lost_originals(), [0]);
-            trial.set_ready(4, true);
+            then(trial).await;
         })
         .await;
     });
 }
 
 #[test]
+fn a_member_is_not_terminated_if_a_peer_falls_sick_while_it_drains() {
+    after_a_peer_of_a_draining_member_falls_sick(async |trial| {
+        sleep(25.0).await;
+        assert_eq!(trial.lost_originals(), [0]);
+        trial.set_ready(4, true);
+    });
+}
+
+#[test]
 fn a_peer_that_stays_sick_is_replaced_before_the_draining_member() {
-    let mut blueprint = Blueprint::kops(2);
-    (blueprint.groups[1].size, blueprint.groups[1].has_balancer, blueprint.groups[1].timings.deregistration) =
-        (3, true, 20.0);
-    on(&blueprint, async |trial| {
-        completes_with(trial, async {
-            trial
-                .until(|world| world.machines.iter().any(|machine| machine.target == Some(TargetState::Draining)))
-                .await;
-            trial.set_ready(4, false);
-            trial.until(|world| world.machines[1..=4].iter().any(|machine| machine.doomed.is_some())).await;
-            assert_eq!(trial.lost_originals(), [0, 4]);
-        })
-        .await;
+    after_a_peer_of_a_draining_member_falls_sick(async |trial| {
+        trial.until(|world| world.machines[1..=4].iter().any(|machine| machine.doomed.is_some())).await;
+        assert_eq!(trial.lost_originals(), [0, 4]);
     });
 }
 
