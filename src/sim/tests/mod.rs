@@ -8,6 +8,7 @@ mod crashes;
 mod end_state;
 mod faults;
 mod fleets;
+mod golden;
 mod growth;
 mod hooks;
 mod journal;
