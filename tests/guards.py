@@ -61,7 +61,7 @@ def guard(name: str, *edits: Returns | Swaps, regressions: tuple[str, str] | Non
 GUARDS = [
     guard(
         "1: the bastion is back before the control plane",
-        Returns("roll/health", "sickness", "None", when="role == Role::Bastion"),
+        Returns("roll/health", "why_unhealthy", "None", when="role == Role::Bastion"),
         Swaps("roll/decide/awaiting", "new.lifecycle == Lifecycle::InService", "true"),
         regressions=("until_the_bastion_is_back", "test_bastion_before_control_plane and not validate"),
     ),
@@ -94,11 +94,11 @@ GUARDS = [
     ),
     guard("5: the attempt is journaled first", Swaps("runner/mod", "self.journal.append(&entries).await", "if entries.iter().any(|entry| matches!(entry.event, Event::Attempted { .. })) { Ok(()) } else { self.journal.append(&entries).await }")),
     guard("5: look before repeating", Swaps("roll/decide/calls", "self.cloud_shows(attempt.at).map_err(|_| waiting())", "Ok(())")),
-    guard("5: a live read before a destructive step", Returns("roll/decide/context", "confirmed", "check(&self.examiner()?)")),
+    guard("5: a live read before a destructive step", Returns("roll/decide/context", "confirmed", "check(&self.health()?)")),
     guard("5: a fresh AWS read before it too", Returns("roll/decide/context", "cloud_within")),
     guard("5: unlisted is not gone", Swaps("roll/decide/presence", "context.cloud_shows(after(context.since(condition), READ_LAG * 2))", "Ok(())")),
     guard("5: our own acts outrank a read", Returns("roll/state/mod", "is_leaving", "false")),
-    guard("5: reads from before a sleep are dropped", Returns("runner/steady", "has_slept", "false")),
+    guard("5: reads from before a sleep are dropped", Returns("runner/monotonic", "has_slept", "false")),
     guard("6: maxUnavailable", Returns("roll/decide/budget", "has_room")),
     guard("6: maxSurge", Swaps("roll/decide/pending", "count(&|other| holds_surge(roll, other))", "0")),
     guard("6: a node has its DaemonSets", Returns("roll/decide/replacement", "missing_daemon", "None")),

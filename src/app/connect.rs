@@ -37,7 +37,7 @@ impl Clock for SystemClock {
     }
 }
 
-pub struct Link {
+pub struct Connections {
     pub cluster: ClusterName,
     pub ports: Ports,
     pub access: Access,
@@ -46,9 +46,9 @@ pub struct Link {
     kubernetes: Option<Rc<Kubernetes>>,
 }
 
-pub type Sighting = (Arc<ClusterView>, ApiStatus);
+pub type ClusterRead = (Arc<ClusterView>, ApiStatus);
 
-impl Link {
+impl Connections {
     /// A flag wins over what an unfinished roll `remembers`, and that over the environment.
     pub async fn real(
         cluster: &ClusterName,
@@ -123,7 +123,7 @@ impl Link {
     }
 
     /// `None` with `--cloudonly`.
-    pub async fn read_cluster(&self) -> Option<Result<Sighting, ReadError>> {
+    pub async fn read_cluster(&self) -> Option<Result<ClusterRead, ReadError>> {
         let cluster = self.ports.cluster.as_ref()?;
         let read = async || {
             let api = cluster.probe().await?;
@@ -141,11 +141,11 @@ impl Link {
         &self,
         fleet: &Fleet,
         plan: &Plan,
-        sighting: Option<&Sighting>,
+        cluster_read: Option<&ClusterRead>,
     ) -> (CloudFacts, ClusterFacts) {
         let groups: Vec<_> = plan.groups.iter().filter(|group| group.stale > 0).map(|group| &group.name).collect();
         let cloud = OptionFuture::from(self.aws.as_ref().map(|aws| aws.preflight(fleet, &groups)));
-        let cluster = self.kubernetes.as_ref().zip(sighting).filter(|_| !groups.is_empty()).map(
+        let cluster = self.kubernetes.as_ref().zip(cluster_read).filter(|_| !groups.is_empty()).map(
             async |(kubernetes, (view, api))| {
                 let nodes = plan
                     .updates

@@ -2,20 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::connect::{Link, Sighting};
+use super::connect::{ClusterRead, Connections};
 use super::failure::{Exit, Failure};
 use crate::config::Settings;
 use crate::roll::describe::list;
 use crate::roll::estimate::Pace;
 use crate::roll::event::Event;
 use crate::roll::fleet::Role;
+use crate::roll::halt::Cause;
 use crate::roll::ids::{GroupName, RollId};
 use crate::roll::plan::{self, Plan, Planner, resumption};
 use crate::roll::preflight::{ClusterFacts, Preflight};
 use crate::roll::state::{Roll, Status};
 use crate::roll::strategy::Strategy;
 use crate::roll::time::Timestamp;
-use crate::roll::trouble::Cause;
 use crate::roll::world::{CloudScope, CloudView, ReadError};
 
 pub type Paces = BTreeMap<GroupName, Pace>;
@@ -25,13 +25,13 @@ pub struct Draft {
     pub plan: Plan,
     pub opening: Vec<Event>,
     pub cloud: CloudView,
-    pub sighting: Option<Sighting>,
+    pub cluster_read: Option<ClusterRead>,
     pub facts: ClusterFacts,
 }
 
 /// `in_detail` also reads the load balancers that no group lists.
-pub async fn draw_up(
-    link: &Link,
+pub async fn make_plan(
+    link: &Connections,
     settings: &Settings,
     paces: &Paces,
     by: String,
@@ -54,8 +54,8 @@ pub async fn draw_up(
     scope.details.extend(
         fleet.groups().filter(|group| in_detail && selection.picks_group(group)).map(|group| group.name.clone()),
     );
-    let (cloud, sighting) = tokio::join!(link.read_cloud(&scope), link.read_cluster());
-    let (cloud, seen) = (cloud?, sighting.as_ref().and_then(|sighting| sighting.as_ref().ok()));
+    let (cloud, cluster_read) = tokio::join!(link.read_cloud(&scope), link.read_cluster());
+    let (cloud, seen) = (cloud?, cluster_read.as_ref().and_then(|cluster_read| cluster_read.as_ref().ok()));
     let view = seen.map(|(view, _)| &**view);
     view.map_or(Ok(()), |view| link.check_match(&cloud.fleet, view))?;
     let planner = Planner {
@@ -68,7 +68,7 @@ pub async fn draw_up(
         now: link.ports.clock.now(),
     };
     let mut plan = planner.plan();
-    if let Some(Err(error)) = &sighting {
+    if let Some(Err(error)) = &cluster_read {
         if matches!(error, ReadError::Denied(_)) || plan.updates.first().is_none_or(|first| first.role != Role::Bastion)
         {
             return Err(link.unreachable(error));
@@ -80,7 +80,7 @@ pub async fn draw_up(
     Preflight { cloud: &cloud, cloud_facts: &cloud_facts, view, cluster_facts: &facts, strategy, ignored }
         .check(&mut plan);
     let opening = planner.opening(&plan, by, link.access.clone());
-    Ok(Draft { plan, opening, cloud, sighting: sighting.and_then(Result::ok), facts })
+    Ok(Draft { plan, opening, cloud, cluster_read: cluster_read.and_then(Result::ok), facts })
 }
 
 pub fn refuse_blockers(plan: &Plan) -> Result<(), Failure> {
@@ -93,10 +93,15 @@ pub fn refuse_blockers(plan: &Plan) -> Result<(), Failure> {
 }
 
 /// The events that take the roll up, if the link leads to the cluster in which it began.
-pub async fn check_and_resume(link: &Link, roll: &Roll, by: String, strategy: Strategy) -> Result<Vec<Event>, Failure> {
-    let (charter, fleet) = (&roll.charter, link.read_cloud(&CloudScope::default()).await?.fleet);
+pub async fn check_and_resume(
+    link: &Connections,
+    roll: &Roll,
+    by: String,
+    strategy: Strategy,
+) -> Result<Vec<Event>, Failure> {
+    let (spec, fleet) = (&roll.spec, link.read_cloud(&CloudScope::default()).await?.fleet);
     // A namesake in another account has none of the instances, and would look like a finished roll.
-    let planned: BTreeSet<_> = charter.groups.values().map(|group| home_of(&group.arn)).collect();
+    let planned: BTreeSet<_> = spec.groups.values().map(|group| home_of(&group.arn)).collect();
     if let Some(home) = planned.first().filter(|_| !fleet.groups().any(|group| planned.contains(&home_of(&group.arn))))
     {
         let message = format!(

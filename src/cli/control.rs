@@ -17,7 +17,7 @@ use crate::roll::event::Event;
 use crate::roll::report::Report;
 use crate::roll::state::{Roll, Status};
 use crate::roll::time::Timestamp;
-use crate::runner::LAST_WORD;
+use crate::runner::FENCE_GRACE;
 
 pub async fn pause(journals: &Journals, which: &WhichCluster) -> Result<Exit, Failure> {
     let folder = journals.existing(which.cluster.as_ref()).await?;
@@ -30,7 +30,7 @@ pub async fn pause(journals: &Journals, which: &WhichCluster) -> Result<Exit, Fa
         journals::record(&mut store, &mut roll, Event::Paused { by: operator() }, Timestamp::now()).await?;
         // A runner on another machine may still send what it recorded just before.
         if folder.is_shared() && roll.ledger.calls_in_flight() > 0 {
-            tokio::time::sleep(LAST_WORD.unsigned_abs()).await;
+            tokio::time::sleep(FENCE_GRACE.unsigned_abs()).await;
         }
     }
     let report = journals::report(&folder).await?.ok_or_else(|| journals::no_roll(&folder))?;

@@ -5,13 +5,13 @@ use serde::Serialize;
 use super::args::{Format, ValidateArgs};
 use super::output::{print, print_lines};
 use super::render::{self, Page};
-use crate::app::connect::Link;
+use crate::app::connect::Connections;
 use crate::app::failure::{Exit, Failure};
 use crate::app::journals;
 use crate::roll::describe::printable;
 use crate::roll::event::{Access, Entry, Event};
 use crate::roll::fleet::ControlPlane;
-use crate::roll::health::{Examiner, Sight, etcd_components, shortfall};
+use crate::roll::health::{HealthChecker, KubeSnapshot, etcd_components, shortfall};
 use crate::roll::ids::ClusterName;
 use crate::roll::report::Report;
 use crate::roll::selection::Selection;
@@ -28,21 +28,21 @@ struct Verdict<'a> {
 }
 
 pub async fn validate(args: &ValidateArgs) -> Result<Exit, Failure> {
-    let link = Link::real(&args.cluster, &args.access, &Access::default(), false).await?;
+    let link = Connections::real(&args.cluster, &args.access, &Access::default(), false).await?;
     let fleet = &link.read_cloud(&CloudScope::default()).await?.fleet;
     Selection::default().check(fleet)?;
-    let sighting = link.read_cluster().await.transpose().map_err(|error| link.unreachable(&error))?;
-    let sight = sighting.as_ref().map(|(cache, api)| Sight { cache, api, live: None });
-    sight.map_or(Ok(()), |sight| link.check_match(fleet, sight.cache))?;
-    let etcd = sight.map(|sight| etcd_components(fleet, sight.cache)).unwrap_or_default();
-    let examiner = Examiner { fleet, sight, etcd: &etcd, roll: None };
+    let cluster_read = link.read_cluster().await.transpose().map_err(|error| link.unreachable(&error))?;
+    let kube = cluster_read.as_ref().map(|(cache, api)| KubeSnapshot { cache, api, live: None });
+    kube.map_or(Ok(()), |kube| link.check_match(fleet, kube.cache))?;
+    let etcd = kube.map(|kube| etcd_components(fleet, kube.cache)).unwrap_or_default();
+    let health = HealthChecker { fleet, kube, etcd: &etcd, roll: None };
     let workers = fleet.groups().filter(|group| !group.role.is_serial());
     let warnings = workers
         .filter_map(|group| {
-            shortfall(group, group.desired.into(), |instance| examiner.member_fault(group.role, instance))
+            shortfall(group, group.desired.into(), |instance| health.member_fault(group.role, instance))
         })
         .collect();
-    let problems = examiner.problems(&[]);
+    let problems = health.problems(&[]);
     let verdict = Verdict {
         cluster: &args.cluster,
         valid: problems.is_empty(),
@@ -72,7 +72,7 @@ pub fn history(lines: Vec<String>, format: Format) -> Result<Exit, Failure> {
     let in_words = |line: &String| {
         let Entry { at, roll, event } = serde_json::from_str(line).map_err(|_| journals::unexpected())?;
         let settings = match &event {
-            Event::RollStarted(charter) => format!(" ({}; {})", charter.selection, charter.strategy),
+            Event::RollStarted(spec) => format!(" ({}; {})", spec.selection, spec.strategy),
             Event::Resumed { strategy, .. } | Event::AbortRequested { strategy, .. } => format!(" ({strategy})"),
             _ => String::new(),
         };

@@ -3,6 +3,7 @@
 mod args;
 mod control;
 mod inspect;
+mod journal;
 mod kops;
 mod live;
 mod manual;
@@ -14,7 +15,6 @@ mod request;
 mod rolling;
 mod session;
 mod settings;
-mod upkeep;
 
 use std::process::ExitCode;
 
@@ -126,7 +126,7 @@ async fn run(cli: Cli, given: Map<String, Value>) -> Result<Exit, Failure> {
         Command::Validate(args) => inspect::validate(&args).await,
         Command::Pause(args) => control::pause(&journals, &args).await,
         Command::Abort(args) => control::abort(&journals, &args).await,
-        Command::Journal(command) => upkeep::run(&journals, command).await,
+        Command::Journal(command) => journal::run(&journals, command).await,
         Command::Demo => rolling::demo(&journals).await,
         Command::Schema => output::print_lines([format!("{:#}", config::schema())]).map(|()| Exit::Done),
         Command::Completions { shell } => manual::completions(shell),

@@ -13,19 +13,19 @@ use super::request::Request;
 use crate::app::connect::simulated_ports;
 use crate::app::failure::{Exit, Failure};
 use crate::app::journals::Journals;
-use crate::app::planning::{Draft, draw_up};
+use crate::app::planning::{Draft, make_plan};
 use crate::config::StrategyFlags;
 use crate::ports::{AppendError, Clock, Cloud, Cluster, Holder, Journal};
 use crate::roll::estimate::Source;
 use crate::roll::event::{Access, Entry, State};
-use crate::roll::health::{Examiner, Sight, etcd_components};
+use crate::roll::halt::Cause;
+use crate::roll::health::{HealthChecker, KubeSnapshot, etcd_components};
 use crate::roll::ids::{ClusterName, GroupName};
 use crate::roll::plan::Planner;
 use crate::roll::preflight::Finding;
 use crate::roll::selection::Selection;
 use crate::roll::strategy::Strategy;
-use crate::roll::time::{Duration, Timestamp, spell};
-use crate::roll::trouble::Cause;
+use crate::roll::time::{Duration, Timestamp, format_duration};
 use crate::roll::world::{CloudScope, OwnHost};
 use crate::runner::{Board, Runner};
 use crate::sim::{Meter, Original, Sim};
@@ -94,7 +94,7 @@ pub async fn run(
         strategies.push((name.clone(), settings.strategy(&given)?));
     }
     let draft =
-        draw_up(&request.connect().await?, &request.settings, &request.paces(journals).await, String::new(), true)
+        make_plan(&request.connect().await?, &request.settings, &request.paces(journals).await, String::new(), true)
             .await?;
     let plan = &draft.plan;
     let timings = plan.groups.iter().filter(|group| group.stale > 0).map(|group| Timing {
@@ -117,10 +117,10 @@ pub async fn run(
     Ok(if would_stop { Exit::Refused } else { Exit::Done })
 }
 
-fn problems(Draft { cloud, sighting, .. }: &Draft) -> Vec<String> {
-    let sight = sighting.as_ref().map(|(cache, api)| Sight { cache, api, live: None });
-    let etcd = sight.map(|sight| etcd_components(&cloud.fleet, sight.cache)).unwrap_or_default();
-    Examiner { fleet: &cloud.fleet, sight, etcd: &etcd, roll: None }.problems(&[])
+fn problems(Draft { cloud, cluster_read, .. }: &Draft) -> Vec<String> {
+    let kube = cluster_read.as_ref().map(|(cache, api)| KubeSnapshot { cache, api, live: None });
+    let etcd = kube.map(|kube| etcd_components(&cloud.fleet, kube.cache)).unwrap_or_default();
+    HealthChecker { fleet: &cloud.fleet, kube, etcd: &etcd, roll: None }.problems(&[])
 }
 
 /// On a thread of its own, whose clock is virtual and whose log is off.
@@ -146,7 +146,7 @@ fn play(draft: &Draft, settings: String, mut strategy: Strategy) -> Result<Run, 
 }
 
 async fn simulate(draft: &Draft, settings: String, strategy: &Strategy) -> Result<Run, Failure> {
-    let view = draft.sighting.as_ref().map(|(view, _)| &**view);
+    let view = draft.cluster_read.as_ref().map(|(view, _)| &**view);
     let original = Original { plan: &draft.plan, cloud: &draft.cloud, view, pods: &draft.facts.pods };
     let meter = Rc::new(Meter::default());
     let sim = Rc::new(Sim::new(original.copy(Timestamp::now()), meter.clone()));
@@ -181,7 +181,7 @@ async fn simulate(draft: &Draft, settings: String, strategy: &Strategy) -> Resul
 
 fn render(rehearsal: &Rehearsal<'_>) -> String {
     let mut page = Page::default();
-    let spelled = |seconds| spell(Duration::from_secs(seconds));
+    let spelled = |seconds| format_duration(Duration::from_secs(seconds));
     page.line(format!(
         "Rehearsal of {}, on a simulated copy. Nothing was changed. To replace: {}.",
         rehearsal.cluster, rehearsal.updates

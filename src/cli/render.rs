@@ -8,7 +8,7 @@ use crate::roll::ids::GroupName;
 use crate::roll::plan::Plan;
 use crate::roll::report::{Report, UpdateReport};
 use crate::roll::state::Status;
-use crate::roll::time::{Duration, spell};
+use crate::roll::time::{Duration, format_duration};
 
 #[derive(Default)]
 pub struct Page(String);
@@ -102,7 +102,7 @@ pub fn plan(plan: &Plan) -> String {
         0 => "No instance needs replacing.".to_owned(),
         count => format!(
             "To replace: {count}, in about {}. Most extra instances at once: {}.",
-            spell(Duration::from_secs(plan.estimated_seconds)),
+            format_duration(Duration::from_secs(plan.estimated_seconds)),
             plan.peak_surge
         ),
     });
@@ -111,14 +111,15 @@ pub fn plan(plan: &Plan) -> String {
 
 pub fn progress(report: &Report) -> String {
     let done = report.done();
-    let left = report.seconds_left.map(|seconds| format!(", about {} left", spell(Duration::from_secs(seconds))));
+    let left =
+        report.seconds_left.map(|seconds| format!(", about {} left", format_duration(Duration::from_secs(seconds))));
     format!("{done} of {} done{}", report.updates.len(), left.unwrap_or_default())
 }
 
 /// How long a live runner has been at the update's present wait.
 pub fn waited(report: &Report, update: &UpdateReport) -> Option<String> {
     let since = update.waiting_since.filter(|_| report.runner.is_some())?;
-    Some(spell(Duration::from_secs(report.as_of.duration_since(since).as_secs())))
+    Some(format_duration(Duration::from_secs(report.as_of.duration_since(since).as_secs())))
 }
 
 fn waiting(report: &Report, update: &UpdateReport) -> Option<String> {
@@ -203,7 +204,7 @@ pub fn farewell(report: &Report) -> String {
     let mut page = Page::default();
     let status =
         if report.status.is_active() { "interrupted".to_owned() } else { report.status.to_string().to_lowercase() };
-    let took = spell(Duration::from_secs(report.as_of.duration_since(report.started).as_secs()));
+    let took = format_duration(Duration::from_secs(report.as_of.duration_since(report.started).as_secs()));
     page.line(format!("Roll {} of {} {status} after {took}: {}.", report.roll, report.cluster, progress(report)));
     if report.status.is_final() {
         page.section("Not put back", &report.marks);

@@ -3,10 +3,10 @@
 use super::args::{Format, PlanArgs};
 use super::output::print;
 use super::{render, settings};
-use crate::app::connect::Link;
+use crate::app::connect::Connections;
 use crate::app::failure::{Exit, Failure};
 use crate::app::journals::{self, Journals};
-use crate::app::planning::{Paces, draw_up};
+use crate::app::planning::{Paces, make_plan};
 use crate::app::process::operator;
 use crate::config::Settings;
 use crate::roll::event::Access;
@@ -36,9 +36,9 @@ impl Request {
         })
     }
 
-    pub async fn connect(&self) -> Result<Link, Failure> {
+    pub async fn connect(&self) -> Result<Connections, Failure> {
         let cloud_only = self.settings.strategy(&Strategy::default())?.cloud_only;
-        Link::real(&self.cluster, &self.settings.access(), &self.prefers, cloud_only).await
+        Connections::real(&self.cluster, &self.settings.access(), &self.prefers, cloud_only).await
     }
 
     /// What earlier rolls measured. A plan needs no journal, so one that cannot be read is no error here.
@@ -50,7 +50,9 @@ impl Request {
     }
 
     pub async fn plan(&self, journals: &Journals) -> Result<Plan, Failure> {
-        Ok(draw_up(&self.connect().await?, &self.settings, &self.paces(journals).await, operator(), false).await?.plan)
+        Ok(make_plan(&self.connect().await?, &self.settings, &self.paces(journals).await, operator(), false)
+            .await?
+            .plan)
     }
 
     pub fn show(&self, plan: &Plan) -> Result<Exit, Failure> {

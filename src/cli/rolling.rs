@@ -5,11 +5,11 @@ use super::output::{print, tell};
 use super::render::{self, next_step};
 use super::request::Request;
 use super::session::{Session, conclude, exit_of};
-use crate::app::connect::Link;
+use crate::app::connect::Connections;
 use crate::app::failure::{Exit, Failure};
 use crate::app::journals::{self, Journals};
 use crate::app::planning::{
-    Paces, awaits_a_decision, check_and_resume, draw_up, new_roll_id, refuse_blockers, warn_if_cloud_only,
+    Paces, awaits_a_decision, check_and_resume, make_plan, new_roll_id, refuse_blockers, warn_if_cloud_only,
 };
 use crate::app::process::{Signals, operator};
 use crate::config::{AccessFlags, Settings};
@@ -52,10 +52,10 @@ pub async fn roll(journals: &Journals, request: &Request) -> Result<Exit, Failur
     if let Some((store, Some(roll))) =
         opened.filter(|(_, roll)| roll.as_ref().is_some_and(|roll| !roll.status.is_final()))
     {
-        if roll.charter.selection != settings.selection() {
+        if roll.spec.selection != settings.selection() {
             return Err(Failure::usage(format!(
                 "roll {} is unfinished, and has another selection ({2}); finish it with `noderoll resume {1}`, or end it with `noderoll abort {1}`",
-                roll.id, cluster, roll.charter.selection
+                roll.id, cluster, roll.spec.selection
             )));
         }
         if awaits_a_decision(&roll) {
@@ -69,7 +69,7 @@ pub async fn roll(journals: &Journals, request: &Request) -> Result<Exit, Failur
 
     let link = signals.or_stop(request.connect()).await?;
     let (plan, opening) = signals
-        .or_stop(draw_up(&link, settings, &paces, operator(), false))
+        .or_stop(make_plan(&link, settings, &paces, operator(), false))
         .await
         .map(|draft| (draft.plan, draft.opening))?;
     let proceeds = plan.blockers.is_empty() && plan.has_work();
@@ -108,10 +108,10 @@ pub async fn resume(folder: &Folder, settings: &Settings, format: Format) -> Res
         tell(&format!("There is nothing to resume. `noderoll roll {} --yes` starts a new roll.", folder.cluster));
         return Ok(exit_of(&report));
     }
-    if ![&Selection::default(), &roll.charter.selection].contains(&&settings.selection()) {
+    if ![&Selection::default(), &roll.spec.selection].contains(&&settings.selection()) {
         let message = format!(
             "the files select otherwise than this roll ({}), and a roll keeps its selection; abort it to begin another",
-            roll.charter.selection
+            roll.spec.selection
         );
         return Err(Failure::usage(message));
     }
@@ -139,16 +139,16 @@ async fn prepare_to_resume(
     strategy: Strategy,
     access: &AccessFlags,
     demo: Demo,
-) -> Result<(Link, Vec<Event>), Failure> {
-    let charter = &roll.charter;
+) -> Result<(Connections, Vec<Event>), Failure> {
+    let spec = &roll.spec;
     let link = if demo.exists() {
-        link_to_demo(&charter.cluster, &demo, Some(roll.last_event))?
-    } else if charter.access.region.is_none() {
+        link_to_demo(&spec.cluster, &demo, Some(roll.last_event))?
+    } else if spec.access.region.is_none() {
         return Err(Failure::error(
             "this is a demo's journal, without its simulated cluster; delete it, and run `noderoll demo`",
         ));
     } else {
-        Link::real(&charter.cluster, access, &charter.access, strategy.cloud_only).await?
+        Connections::real(&spec.cluster, access, &spec.access, strategy.cloud_only).await?
     };
     let opening = check_and_resume(&link, &roll, operator(), strategy).await?;
     Ok((link, opening))
@@ -181,7 +181,7 @@ pub async fn demo(journals: &Journals) -> Result<Exit, Failure> {
     let prepare = async {
         let link = link_to_demo(&folder.cluster, &demo, None)?;
         tell("Stop it with Ctrl-C or kill -9 whenever you like, then try `noderoll status` and `noderoll resume`.\n");
-        let draft = draw_up(&link, &Settings::default(), &Paces::new(), operator(), false).await?;
+        let draft = make_plan(&link, &Settings::default(), &Paces::new(), operator(), false).await?;
         print(format, &draft.plan, render::plan).map(|()| (link, draft.opening))
     };
     Session { store: Store::open(lock)?.0, roll: None, id: new_roll_id(Timestamp::now()), signals, format }
@@ -190,7 +190,7 @@ pub async fn demo(journals: &Journals) -> Result<Exit, Failure> {
         .map(|report| exit_of(&report))
 }
 
-fn link_to_demo(cluster: &ClusterName, demo: &Demo, time: Option<Timestamp>) -> Result<Link, Failure> {
+fn link_to_demo(cluster: &ClusterName, demo: &Demo, time: Option<Timestamp>) -> Result<Connections, Failure> {
     tell(&format!(
         "This cluster is SIMULATED, at {} times real speed. Nothing here touches AWS or Kubernetes.",
         Demo::SPEED
@@ -198,5 +198,5 @@ fn link_to_demo(cluster: &ClusterName, demo: &Demo, time: Option<Timestamp>) -> 
     let sim = demo.start(time).map_err(|error| {
         Failure::error(format!("cannot read the simulated cluster: {error}; delete the demo's journal folder"))
     })?;
-    Ok(Link::to_simulator(cluster, &sim))
+    Ok(Connections::to_simulator(cluster, &sim))
 }

@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::args::Format;
 use super::{live, output, render};
-use crate::app::connect::Link;
+use crate::app::connect::Connections;
 use crate::app::failure::{Exit, Failure};
 use crate::app::process::{STOP_PATIENCE, Signals, interrupted, listen, runner_name, shell};
 use crate::app::socket::{Request, Response};
@@ -33,7 +33,7 @@ impl Session {
     /// `prepare` reaches the cluster and gives the first events. `status` is answered meanwhile.
     pub async fn run(
         self,
-        prepare: impl Future<Output = Result<(Link, Vec<Event>), Failure>>,
+        prepare: impl Future<Output = Result<(Connections, Vec<Event>), Failure>>,
     ) -> Result<Report, Failure> {
         let Self { store, roll, id, mut signals, format } = self;
         let (server, name) = (listen(store.folder())?, runner_name());

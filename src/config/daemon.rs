@@ -122,7 +122,7 @@ pub fn parse(
 
 fn cluster(entry: &Entry<'_>, folder: &Path, drift_interval: Duration) -> Result<ClusterSettings, SettingsError> {
     let mut settings = Settings::default();
-    own::add(&mut settings, entry, Some(folder), &CLUSTER_KEYS)?;
+    file::add(&mut settings, entry, Some(folder), &CLUSTER_KEYS)?;
     settings.strategy(&Strategy::default()).map_err(|error| entry.error(error))?;
     let auto = entry.boolean("auto")?.unwrap_or(false);
     if auto && settings.selection().force {

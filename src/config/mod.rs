@@ -2,9 +2,9 @@
 
 pub mod daemon;
 mod document;
+mod file;
 mod flags;
 mod kops;
-mod own;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -13,8 +13,8 @@ mod values;
 mod window;
 
 pub use self::document::{LARGEST_FILE, read_file};
+pub use self::file::{as_request, from_pairs, from_request, request_schema, schema};
 pub use self::flags::{AccessFlags, Flags, StrategyFlags};
-pub use self::own::{as_request, from_pairs, from_request, request_schema, schema};
 pub use self::settings::Settings;
 pub use self::values::{cluster_name, journal_url};
 

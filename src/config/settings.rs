@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::document::{self, Entry};
 use super::flags::{AccessFlags, Flags, RuleFlags, StrategyFlags};
-use super::{SettingsError, kops, own, upgrade_manager};
+use super::{SettingsError, file, kops, upgrade_manager};
 use crate::roll::event::Access;
 use crate::roll::fleet::Role;
 use crate::roll::hooks::{Hook, Script};
@@ -74,7 +74,7 @@ impl Settings {
         document: &Entry<'_>,
         folder: Option<&Path>,
     ) -> Result<Option<String>, SettingsError> {
-        let Some(kind) = document.get("kind")? else { return own::add(self, document, folder, &[]).map(|()| None) };
+        let Some(kind) = document.get("kind")? else { return file::add(self, document, folder, &[]).map(|()| None) };
         let version = document.get("apiVersion")?.map(|version| version.text()).transpose()?.unwrap_or_default();
         match (kind.text()?, version.split(['/', '.']).next().unwrap_or_default()) {
             ("Cluster" | "InstanceGroup", "kops") => kops::add(self, cluster, document),

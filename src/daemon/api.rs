@@ -14,7 +14,7 @@ use axum::{Json, Router};
 use tokio::sync::oneshot;
 
 use super::openapi;
-use super::state::{Hub, Post, View};
+use super::state::{ClusterHandle, SharedState, View};
 use crate::app::failure::{Exit, Failure};
 use crate::app::page::page;
 use crate::app::socket::{Errand, Request, Response, Verb};
@@ -30,7 +30,7 @@ fn refusal(status: StatusCode, exit: Exit, message: impl ToString) -> (StatusCod
     (status, Json(Failure::new(exit, message)))
 }
 
-pub fn router(hub: Arc<Hub>) -> Router {
+pub fn router(shared: Arc<SharedState>) -> Router {
     let v1 = Router::new()
         .route("/openapi.json", get(async || Json(openapi::description())))
         .route("/events", get(events))
@@ -39,14 +39,14 @@ pub fn router(hub: Arc<Hub>) -> Router {
         .route("/clusters/{name}/status", get(status))
         .route("/clusters/{name}/history", get(history))
         .route("/clusters/{name}/{verb}", post(errand))
-        .layer(middleware::from_fn_with_state(hub.clone(), admit));
+        .layer(middleware::from_fn_with_state(shared.clone(), admit));
     Router::new()
         .route("/", get(async || ([(header::X_FRAME_OPTIONS, "DENY")], Html(page(None)))))
         .route("/healthz", get(health))
         .route("/readyz", get(readiness))
         .route("/metrics", get(metrics))
         .nest("/v1", v1)
-        .with_state(hub)
+        .with_state(shared)
 }
 
 /// A request that a proxy passed on, or that a browser made for another site's name, is not from loopback.
@@ -60,11 +60,11 @@ fn is_local(headers: &HeaderMap) -> bool {
         && ["forwarded", "x-forwarded-for", "x-real-ip"].iter().all(|name| !headers.contains_key(*name))
 }
 
-async fn admit(State(hub): State<Arc<Hub>>, request: HttpRequest, next: Next) -> HttpResponse {
+async fn admit(State(shared): State<Arc<SharedState>>, request: HttpRequest, next: Next) -> HttpResponse {
     let offered = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     let has_token =
-        offered.is_some_and(|(scheme, token)| scheme.eq_ignore_ascii_case("bearer") && hub.is_token(token.trim()));
-    if has_token || (request.method() == Method::GET && hub.lets_anyone_read() && is_local(request.headers())) {
+        offered.is_some_and(|(scheme, token)| scheme.eq_ignore_ascii_case("bearer") && shared.is_token(token.trim()));
+    if has_token || (request.method() == Method::GET && shared.lets_anyone_read() && is_local(request.headers())) {
         return (
             [(header::X_CONTENT_TYPE_OPTIONS, "nosniff"), (header::CACHE_CONTROL, "no-store")],
             next.run(request).await,
@@ -76,60 +76,61 @@ async fn admit(State(hub): State<Arc<Hub>>, request: HttpRequest, next: Next) ->
     ([(header::WWW_AUTHENTICATE, "Bearer")], refusal(StatusCode::UNAUTHORIZED, Exit::Error, message)).into_response()
 }
 
-/// A keeper's thread that has died would otherwise go unnoticed.
-async fn health(State(hub): State<Arc<Hub>>) -> (StatusCode, &'static str) {
-    if hub.posts().iter().any(|post| post.requests.is_closed()) {
-        (StatusCode::INTERNAL_SERVER_ERROR, "a cluster's keeper has stopped\n")
+/// A controller's thread that has died would otherwise go unnoticed.
+async fn health(State(shared): State<Arc<SharedState>>) -> (StatusCode, &'static str) {
+    if shared.handles().iter().any(|handle| handle.requests.is_closed()) {
+        (StatusCode::INTERNAL_SERVER_ERROR, "a cluster's controller has stopped\n")
     } else {
         (StatusCode::OK, "ok\n")
     }
 }
 
-async fn readiness(State(hub): State<Arc<Hub>>) -> (StatusCode, &'static str) {
-    if hub.posts().iter().all(|post| post.view.borrow().is_ready) {
+async fn readiness(State(shared): State<Arc<SharedState>>) -> (StatusCode, &'static str) {
+    if shared.handles().iter().all(|handle| handle.view.borrow().is_ready) {
         (StatusCode::OK, "ok\n")
     } else {
         (StatusCode::SERVICE_UNAVAILABLE, "starting\n")
     }
 }
 
-async fn metrics(State(hub): State<Arc<Hub>>) -> impl IntoResponse {
+async fn metrics(State(shared): State<Arc<SharedState>>) -> impl IntoResponse {
     (
         [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
-        hub.metrics.text(&hub.posts()),
+        shared.metrics.text(&shared.handles()),
     )
 }
 
-fn find(hub: &Hub, name: &str) -> Answer<Arc<Post>> {
-    hub.post(name)
+fn find(shared: &SharedState, name: &str) -> Answer<Arc<ClusterHandle>> {
+    shared
+        .post(name)
         .ok_or_else(|| refusal(StatusCode::NOT_FOUND, Exit::Error, format!("the daemon has no cluster {name}")))
 }
 
-async fn clusters(State(hub): State<Arc<Hub>>) -> Json<Vec<View>> {
-    Json(hub.posts().iter().map(|post| post.view.borrow().clone()).collect())
+async fn clusters(State(shared): State<Arc<SharedState>>) -> Json<Vec<View>> {
+    Json(shared.handles().iter().map(|handle| handle.view.borrow().clone()).collect())
 }
 
-async fn cluster(State(hub): State<Arc<Hub>>, Path(name): Path<String>) -> Answer<Json<View>> {
-    Ok(Json(find(&hub, &name)?.view.borrow().clone()))
+async fn cluster(State(shared): State<Arc<SharedState>>, Path(name): Path<String>) -> Answer<Json<View>> {
+    Ok(Json(find(&shared, &name)?.view.borrow().clone()))
 }
 
-async fn status(State(hub): State<Arc<Hub>>, Path(name): Path<String>) -> Answer {
-    let snapshot = find(&hub, &name)?.view.borrow().report.clone();
+async fn status(State(shared): State<Arc<SharedState>>, Path(name): Path<String>) -> Answer {
+    let snapshot = find(&shared, &name)?.view.borrow().report.clone();
     let snapshot = snapshot
         .ok_or_else(|| refusal(StatusCode::NOT_FOUND, Exit::Error, format!("the daemon knows of no roll of {name}")))?;
     Ok(([(header::CONTENT_TYPE, "application/json")], snapshot.json()).into_response())
 }
 
-async fn ask(post: &Post, request: Request) -> Answer<Response> {
+async fn ask(handle: &ClusterHandle, request: Request) -> Answer<Response> {
     let (reply, answer) = oneshot::channel();
     let busy = || {
         refusal(
             StatusCode::SERVICE_UNAVAILABLE,
             Exit::Error,
-            "the cluster's keeper is busy or starting over; ask again",
+            "the cluster's controller is busy or starting over; ask again",
         )
     };
-    post.requests.try_send((request, reply)).map_err(|_| busy())?;
+    handle.requests.try_send((request, reply)).map_err(|_| busy())?;
     match answer.await.map_err(|_| busy())? {
         Response::Refused(why) => Err(refusal(StatusCode::INTERNAL_SERVER_ERROR, Exit::Error, why)),
         Response::Errand(Err(failure)) => {
@@ -145,8 +146,8 @@ async fn ask(post: &Post, request: Request) -> Answer<Response> {
     }
 }
 
-async fn history(State(hub): State<Arc<Hub>>, Path(name): Path<String>) -> Answer {
-    let lines = if let Response::History(lines) = ask(&*find(&hub, &name)?, Request::History).await? {
+async fn history(State(shared): State<Arc<SharedState>>, Path(name): Path<String>) -> Answer {
+    let lines = if let Response::History(lines) = ask(&*find(&shared, &name)?, Request::History).await? {
         lines
     } else {
         Vec::new()
@@ -159,7 +160,7 @@ async fn history(State(hub): State<Arc<Hub>>, Path(name): Path<String>) -> Answe
 }
 
 async fn errand(
-    State(hub): State<Arc<Hub>>,
+    State(shared): State<Arc<SharedState>>,
     Path((name, verb)): Path<(String, String)>,
     request: HttpRequest,
 ) -> Answer {
@@ -174,22 +175,22 @@ async fn errand(
         refusal(StatusCode::PAYLOAD_TOO_LARGE, Exit::Usage, "the body must be whole, and 64 KiB at most")
     })?;
     let errand = Errand { verb, by, settings: String::from_utf8_lossy(&body).into_owned() };
-    match ask(&*find(&hub, &name)?, Request::Errand(errand)).await? {
+    match ask(&*find(&shared, &name)?, Request::Errand(errand)).await? {
         Response::Errand(Ok(accepted)) => Ok(Json(accepted).into_response()),
-        _ => Err(refusal(StatusCode::INTERNAL_SERVER_ERROR, Exit::Error, "the keeper answered another question")),
+        _ => Err(refusal(StatusCode::INTERNAL_SERVER_ERROR, Exit::Error, "the controller answered another question")),
     }
 }
 
 /// A reader that falls behind is cut off, so that it knows that it has missed events.
-async fn events(State(hub): State<Arc<Hub>>) -> Answer {
-    if hub.events.receiver_count() >= STREAMS {
+async fn events(State(shared): State<Arc<SharedState>>) -> Answer {
+    if shared.events.receiver_count() >= STREAMS {
         return Err(refusal(
             StatusCode::SERVICE_UNAVAILABLE,
             Exit::Error,
             format!("{STREAMS} event streams are open already"),
         ));
     }
-    let lines = futures::stream::unfold(hub.events.subscribe(), async |mut events| {
+    let lines = futures::stream::unfold(shared.events.subscribe(), async |mut events| {
         let line = events.recv().await.ok()?;
         Some((Ok::<_, Infallible>(sse::Event::default().data(&*line)), events))
     });

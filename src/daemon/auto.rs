@@ -1,7 +1,7 @@
-//! When a keeper acts unasked: to go on with a roll that was running, or to start one.
+//! When a controller acts unasked: to go on with a roll that was running, or to start one.
 
-use super::drift::Lookout;
-use super::keeper::{DAEMON, Keeper, Task, WINDOW_CLOSED};
+use super::controller::{ClusterController, DAEMON, Task, WINDOW_CLOSED};
+use super::drift::DriftWatcher;
 use crate::app::failure::Failure;
 use crate::app::process::runner_name;
 use crate::app::socket::Verb;
@@ -12,13 +12,13 @@ use crate::ports::{Journal, LEASE_DURATION};
 use crate::roll::state::Status;
 use crate::roll::time::Timestamp;
 
-impl Keeper {
+impl ClusterController {
     /// Watches for drift until there is something to do.
     pub async fn own_task(
         &self,
         store: &Store,
         cluster: &ClusterSettings,
-        lookout: &mut Lookout,
+        watcher: &mut DriftWatcher,
         not_before: Timestamp,
     ) -> Result<Task, Failure> {
         let task = |verb, settings| Ok(Task { verb, by: DAEMON.to_owned(), settings, roll: None, reply: None });
@@ -30,7 +30,7 @@ impl Keeper {
                 (Some(roll.status), roll.halt.is_none() && roll.paused_by.as_deref() == Some(WINDOW_CLOSED))
             });
             let is_due =
-                cluster.auto && status.is_none_or(Status::is_final) && lookout.is_steady && !lookout.stale.is_empty();
+                cluster.auto && status.is_none_or(Status::is_final) && watcher.is_steady && !watcher.stale.is_empty();
             if may_act && status.is_some_and(Status::is_active) {
                 let Some(runner) = self.other_runner(store).await else {
                     return task(Verb::Resume, Settings::default());
@@ -40,17 +40,17 @@ impl Keeper {
                 continue;
             } else if may_start && awaits_window {
                 return task(Verb::Resume, Settings::default());
-            } else if is_due && let Some(group) = self.past(store)?.aborted_among(&lookout.stale) {
+            } else if is_due && let Some(group) = self.history(store)?.aborted_among(&watcher.stale) {
                 let why =
                     format!("the roll of {group} to this target was aborted; change the target, or roll it by hand");
-                self.post.view.send_modify(|view| view.held_back = Some(why));
+                self.handle.view.send_modify(|view| view.held_back = Some(why));
             } else if is_due && may_start {
                 return task(Verb::Roll, cluster.settings.clone());
             }
-            if now >= lookout.due {
-                let drift = lookout.look(self, cluster).await;
+            if now >= watcher.due {
+                let drift = watcher.look(self, cluster).await;
                 self.catch_up(store).await?;
-                let (found, is_current) = (drift.as_ref().ok().cloned(), drift.is_ok() && lookout.stale.is_empty());
+                let (found, is_current) = (drift.as_ref().ok().cloned(), drift.is_ok() && watcher.stale.is_empty());
                 self.publish(|view| {
                     (view.drift, view.held_back) =
                         (found.or(view.drift.take()), view.held_back.take().filter(|_| !is_current))
@@ -59,7 +59,7 @@ impl Keeper {
                     self.note_trouble(drift.err());
                 }
             } else {
-                let wake = [lookout.due, not_before, opens].into_iter().filter(|at| *at > now).min().unwrap_or(now);
+                let wake = [watcher.due, not_before, opens].into_iter().filter(|at| *at > now).min().unwrap_or(now);
                 tokio::time::sleep(wake.duration_since(now).unsigned_abs()).await;
             }
         }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::keeper::Keeper;
-use crate::app::connect::Link;
+use super::controller::ClusterController;
+use crate::app::connect::Connections;
 use crate::app::failure::Failure;
 use crate::config::daemon::ClusterSettings;
 use crate::roll::cluster::ClusterView;
@@ -40,8 +40,8 @@ pub struct GroupDrift {
 }
 
 #[derive(Default)]
-pub struct Lookout {
-    link: Option<Link>,
+pub struct DriftWatcher {
+    link: Option<Connections>,
     looks: u32,
     /// Only those that ask to be replaced.
     nodes: ClusterView,
@@ -52,31 +52,40 @@ pub struct Lookout {
     pub is_steady: bool,
 }
 
-impl Lookout {
+impl DriftWatcher {
     /// After a roll, what was known of the cluster is out of date.
     pub fn forget(&mut self) {
         *self = Self { link: self.link.take(), ..Self::default() };
     }
 
-    pub async fn look(&mut self, keeper: &Keeper, cluster: &ClusterSettings) -> Result<Drift, Failure> {
-        let (calls, before) = (keeper.post.counts.calls(), std::mem::take(&mut self.stale));
-        (self.due, self.is_steady) = (after(keeper.now(), cluster.drift_interval), false);
+    pub async fn look(&mut self, controller: &ClusterController, cluster: &ClusterSettings) -> Result<Drift, Failure> {
+        let (calls, before) = (controller.handle.counts.calls(), std::mem::take(&mut self.stale));
+        (self.due, self.is_steady) = (after(controller.now(), cluster.drift_interval), false);
         let is_first = self.link.is_none();
         let link = match self.link.take() {
             Some(link) => link,
-            None => keeper.reach.link(cluster, true).await?,
+            None => controller.connector.link(cluster, true).await?,
         };
-        let drift = self.read(keeper, cluster, &link).await;
+        let drift = self.read(controller, cluster, &link).await;
         self.link = Some(link);
         // A cluster whose look takes more calls is looked at less often.
-        let intervals =
-            if is_first { 1 } else { (keeper.post.counts.calls() - calls).div_ceil(CALLS_PER_INTERVAL).clamp(1, 30) };
-        self.due = after(keeper.now(), cluster.drift_interval.checked_mul(intervals as i32).unwrap_or(Duration::MAX));
+        let intervals = if is_first {
+            1
+        } else {
+            (controller.handle.counts.calls() - calls).div_ceil(CALLS_PER_INTERVAL).clamp(1, 30)
+        };
+        self.due =
+            after(controller.now(), cluster.drift_interval.checked_mul(intervals as i32).unwrap_or(Duration::MAX));
         self.is_steady = self.stale == before;
         drift
     }
 
-    async fn read(&mut self, keeper: &Keeper, cluster: &ClusterSettings, link: &Link) -> Result<Drift, Failure> {
+    async fn read(
+        &mut self,
+        controller: &ClusterController,
+        cluster: &ClusterSettings,
+        link: &Connections,
+    ) -> Result<Drift, Failure> {
         let (selection, strategy) = (&cluster.settings.selection(), &cluster.settings.strategy(&Strategy::default())?);
         let mut cloud = link.read_cloud(&CloudScope::default()).await?;
         selection.check(&cloud.fleet)?;
@@ -88,7 +97,7 @@ impl Lookout {
         }
         if self.looks.is_multiple_of(LOOKS_PER_NODE_LIST)
             && !strategy.cloud_only
-            && let Some(direct) = keeper.direct().await?
+            && let Some(direct) = controller.direct().await?
         {
             match direct.nodes().await {
                 Ok(all) => {
@@ -99,7 +108,7 @@ impl Lookout {
             }
         }
         self.looks = self.looks.wrapping_add(1);
-        let (paces, now) = (&BTreeMap::new(), keeper.now());
+        let (paces, now) = (&BTreeMap::new(), controller.now());
         let plan =
             Planner { cluster: &cluster.name, cloud: &cloud, view: Some(&self.nodes), selection, strategy, paces, now }
                 .plan();

@@ -6,28 +6,28 @@ use std::time::Duration;
 
 use tokio::sync::Mutex;
 
-use super::keeper::{Keeper, refuse};
+use super::controller::{ClusterController, refuse};
 use super::state::Inbox;
 use crate::app::connect::SystemClock;
 use crate::app::failure::{Exit, Failure};
 use crate::app::journals;
 use crate::app::process::runner_name;
 use crate::ports::Holder;
-use crate::runner::{Leaseholder, Standing, SteadyClock};
+use crate::runner::{Leaseholder, MonotonicClock, Standing};
 
 const RENEWAL: Duration = Duration::from_secs(2);
 /// How long a leader that has handed over leaves the Lease to the others.
 const HANDOVER: Duration = Duration::from_secs(30);
 const FOLLOWER_REFRESH: Duration = Duration::from_secs(30);
 
-impl Keeper {
+impl ClusterController {
     /// Waits to be the leader, and then serves a term.
     pub async fn stand_and_lead(&self, inbox: &Mutex<Inbox>) -> Result<(), Failure> {
         let Some(direct) = self.direct().await? else { return self.term(inbox).await };
         let me = Holder { roll: runner_name().into(), runner: runner_name() };
-        let lease = Leaseholder::new(direct, Rc::new(SteadyClock::new(Rc::new(SystemClock), None)), me);
+        let lease = Leaseholder::new(direct, Rc::new(MonotonicClock::new(Rc::new(SystemClock), None)), me);
         let not_leader = || {
-            let leader = self.post.view.borrow().leader.clone().unwrap_or_else(|| "not chosen yet".to_owned());
+            let leader = self.handle.view.borrow().leader.clone().unwrap_or_else(|| "not chosen yet".to_owned());
             Failure::new(
                 Exit::Busy,
                 format!("this replica is not the leader, which is {leader}; ask that one, or use --journal-url"),
@@ -71,7 +71,7 @@ impl Keeper {
             match lease.renew().await {
                 Ok(Standing::Held) => return,
                 Ok(Standing::Contested(holder) | Standing::Lost(holder)) => {
-                    self.post.view.send_modify(|view| {
+                    self.handle.view.send_modify(|view| {
                         (view.leader, view.error, view.is_ready) = (Some(holder.runner), None, true)
                     });
                 }

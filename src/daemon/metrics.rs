@@ -1,4 +1,4 @@
-//! Prometheus metrics. Counters grow with events; gauges are read off the keepers' views at each scrape.
+//! Prometheus metrics. Counters grow with events; gauges are read off the controllers' views at each scrape.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use super::state::Post;
+use super::state::ClusterHandle;
 use crate::roll::event::{Entry, Event, State};
 use crate::roll::state::{Roll, Status};
 
@@ -36,7 +36,7 @@ impl Metrics {
     }
 
     pub fn observe(&self, roll: &Roll, entry: &Entry) {
-        let labels = |name, value: String| vec![("cluster", roll.charter.cluster.to_string()), (name, value)];
+        let labels = |name, value: String| vec![("cluster", roll.spec.cluster.to_string()), (name, value)];
         match &entry.event {
             Event::Halted(halt) => {
                 let cause = serde_json::json!(halt.cause).as_str().unwrap_or_default().to_owned();
@@ -54,7 +54,7 @@ impl Metrics {
         }
     }
 
-    pub fn text(&self, posts: &[Arc<Post>]) -> String {
+    pub fn text(&self, handles: &[Arc<ClusterHandle>]) -> String {
         let mut registry = Registry::with_prefix("noderoll");
         registry.register("halts", "Halts, by reason", self.halts.clone());
         registry.register(
@@ -84,12 +84,12 @@ impl Metrics {
             registry.register(name, help, family.clone());
             family
         });
-        for post in posts {
-            let view = post.view.borrow().clone();
+        for handle in handles {
+            let view = handle.view.borrow().clone();
             let own = vec![("cluster", view.name.to_string())];
             let with = |name, value: &dyn ToString| [own.clone(), vec![(name, value.to_string())]].concat();
-            calls.get_or_create(&own).inc_by(post.counts.calls());
-            throttles.get_or_create(&own).inc_by(post.counts.throttles());
+            calls.get_or_create(&own).inc_by(handle.counts.calls());
+            throttles.get_or_create(&own).inc_by(handle.counts.throttles());
             // A follower's figures would only be old copies of the leader's.
             if view.leader.is_some() {
                 continue;

@@ -1,22 +1,22 @@
-//! `noderoll daemon`: a keeper for each cluster, each on a thread of its own, and one HTTP server.
+//! `noderoll daemon`: a controller for each cluster, each on a thread of its own, and one HTTP server.
 
 mod api;
 mod auto;
+mod connector;
+mod controller;
 mod drift;
 mod election;
-mod keeper;
+mod history;
 mod metrics;
 mod notices;
 mod openapi;
-mod past;
-mod reach;
+mod publisher;
 mod rolls;
 mod server;
 mod state;
 #[cfg(test)]
 mod tests;
 mod upgrades;
-mod witness;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -26,9 +26,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{oneshot, watch};
 use tracing::Instrument;
 
-use self::keeper::Keeper;
-use self::reach::RealReach;
-use self::state::{Hub, Post};
+use self::connector::RealConnector;
+use self::controller::ClusterController;
+use self::state::{ClusterHandle, SharedState};
 use crate::app::failure::{Exit, Failure};
 use crate::app::journals::Journals;
 use crate::app::process::{STOP_PATIENCE, Signals};
@@ -39,17 +39,17 @@ use crate::roll::ids::ClusterName;
 
 const SHORTEST_TOKEN: usize = 16;
 
-/// A keeper's thread. It stops when `settings` is dropped.
+/// A controller's thread. It stops when `settings` is dropped.
 struct Running {
     settings: watch::Sender<Arc<ClusterSettings>>,
     ended: oneshot::Receiver<()>,
 }
 
 struct Daemon {
-    hub: Arc<Hub>,
+    shared: Arc<SharedState>,
     journals: Journals,
     elects: bool,
-    keepers: BTreeMap<ClusterName, Running>,
+    controllers: BTreeMap<ClusterName, Running>,
 }
 
 fn load(path: &Path) -> Result<(DaemonSettings, Option<String>), Failure> {
@@ -117,17 +117,17 @@ pub async fn run(Start { path, settings, token, journals }: Start) -> Result<Exi
     let listener = tokio::net::TcpListener::bind(settings.listen).await;
     let listener = listener
         .map_err(|error| Failure::error(format!("cannot listen on {}: {error}; change `listen`", settings.listen)))?;
-    let hub = Arc::new(Hub::new(settings.listen.ip().is_loopback()));
+    let shared = Arc::new(SharedState::new(settings.listen.ip().is_loopback()));
     let fixed = |settings: &DaemonSettings| {
         (settings.listen, settings.journal.clone(), settings.journal_url.clone(), settings.leader_election)
     };
     let (at_start, mut daemon) = (
         fixed(&settings),
-        Daemon { hub: hub.clone(), journals, elects: settings.leader_election, keepers: BTreeMap::new() },
+        Daemon { shared: shared.clone(), journals, elects: settings.leader_election, controllers: BTreeMap::new() },
     );
     daemon.apply(settings, token)?;
     tracing::info!("listening on http://{}", listener.local_addr().map_err(Failure::error)?);
-    tokio::spawn(server::serve(listener, api::router(hub.clone())));
+    tokio::spawn(server::serve(listener, api::router(shared.clone())));
     loop {
         tokio::select! {
             () = stop.next() => break,
@@ -138,7 +138,7 @@ pub async fn run(Start { path, settings, token, journals }: Start) -> Result<Exi
                     }
                     daemon.apply(settings, token)
                 });
-                hub.metrics.note_reload(reloaded.is_ok());
+                shared.metrics.note_reload(reloaded.is_ok());
                 match reloaded {
                     Ok(()) => tracing::info!("the settings are reloaded"),
                     Err(failure) => tracing::error!("the old settings stay: {}", failure.message),
@@ -146,7 +146,7 @@ pub async fn run(Start { path, settings, token, journals }: Start) -> Result<Exi
             }
         }
     }
-    let ended = futures::future::join_all(daemon.keepers.into_values().map(|running| running.ended));
+    let ended = futures::future::join_all(daemon.controllers.into_values().map(|running| running.ended));
     let _ = tokio::time::timeout(STOP_PATIENCE * 2, ended).await;
     tracing::info!("stopped; a roll that was running goes on at the next start");
     Ok(Exit::Done)
@@ -155,17 +155,17 @@ pub async fn run(Start { path, settings, token, journals }: Start) -> Result<Exi
 impl Daemon {
     fn apply(&mut self, settings: DaemonSettings, token: Option<String>) -> Result<(), Failure> {
         let token = token.map_or_else(|| own_token(self.journals.root()?), Ok)?;
-        self.hub.configure(token, settings.require_token, notices::start(settings.webhooks));
-        self.keepers.retain(|name, _| settings.clusters.iter().any(|cluster| cluster.name == *name));
-        self.hub
-            .posts
+        self.shared.configure(token, settings.require_token, notices::start(settings.webhooks));
+        self.controllers.retain(|name, _| settings.clusters.iter().any(|cluster| cluster.name == *name));
+        self.shared
+            .handles
             .write()
             .unwrap_or_else(|poisoned| poisoned.into_inner())
-            .retain(|name, _| self.keepers.contains_key(name));
+            .retain(|name, _| self.controllers.contains_key(name));
         for cluster in settings.clusters {
-            match self.keepers.get(&cluster.name) {
+            match self.controllers.get(&cluster.name) {
                 Some(running) => drop(running.settings.send_replace(Arc::new(cluster))),
-                None => drop(self.keepers.insert(cluster.name.clone(), self.start(cluster)?)),
+                None => drop(self.controllers.insert(cluster.name.clone(), self.start(cluster)?)),
             }
         }
         Ok(())
@@ -173,21 +173,21 @@ impl Daemon {
 
     /// A journal's syncs and a large cluster's decisions block a thread, and must not block another cluster's.
     fn start(&self, cluster: ClusterSettings) -> Result<Running, Failure> {
-        let (name, folder, hub, elects) =
-            (cluster.name.clone(), self.journals.of(&cluster.name)?, self.hub.clone(), self.elects);
-        let ((post, inbox), (settings, changes), (end, ended)) =
-            (Post::new(&cluster), watch::channel(Arc::new(cluster)), oneshot::channel());
-        hub.posts.write().unwrap_or_else(|poisoned| poisoned.into_inner()).insert(name.clone(), post.clone());
+        let (name, folder, shared, elects) =
+            (cluster.name.clone(), self.journals.of(&cluster.name)?, self.shared.clone(), self.elects);
+        let ((handle, inbox), (settings, changes), (end, ended)) =
+            (ClusterHandle::new(&cluster), watch::channel(Arc::new(cluster)), oneshot::channel());
+        shared.handles.write().unwrap_or_else(|poisoned| poisoned.into_inner()).insert(name.clone(), handle.clone());
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Failure::error)?;
         let keep = move || {
-            let reach = RealReach { counts: post.counts.clone() };
-            let keeper = Keeper::new(hub, post, folder, changes, Box::new(reach));
-            runtime.block_on(keeper.keep(inbox, elects).instrument(tracing::error_span!("cluster", name = &*name)));
+            let connector = RealConnector { counts: handle.counts.clone() };
+            let controller = ClusterController::new(shared, handle, folder, changes, Box::new(connector));
+            runtime.block_on(controller.keep(inbox, elects).instrument(tracing::error_span!("cluster", name = &*name)));
             runtime.shutdown_background();
             let _ = end.send(());
         };
         std::thread::Builder::new()
-            .name("keeper".to_owned())
+            .name("controller".to_owned())
             .stack_size(16 << 20)
             .spawn(keep)
             .map_err(Failure::error)?;

@@ -1,4 +1,4 @@
-//! A keeper carrying out a task: the same planning, runner and journal as on the command line.
+//! A controller carrying out a task: the same planning, runner and journal as on the command line.
 
 use std::time::Duration;
 
@@ -6,14 +6,14 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::sync::{mpsc, oneshot};
 
-use super::keeper::{DAEMON, Keeper, Task, WINDOW_CLOSED};
+use super::controller::{ClusterController, DAEMON, Task, WINDOW_CLOSED};
+use super::publisher::EventPublisher;
 use super::upgrades::is_upgrade;
-use super::witness::Witness;
-use crate::app::connect::Link;
+use crate::app::connect::Connections;
 use crate::app::failure::{Exit, Failure};
 use crate::app::journals;
 use crate::app::planning::{
-    awaits_a_decision, check_and_resume, draw_up, new_roll_id, refuse_blockers, warn_if_cloud_only,
+    awaits_a_decision, check_and_resume, make_plan, new_roll_id, refuse_blockers, warn_if_cloud_only,
 };
 use crate::app::process::{STOP_PATIENCE, runner_name, shell};
 use crate::app::socket::{Accepted, Verb};
@@ -31,14 +31,14 @@ const REFRESH: Duration = Duration::from_millis(500);
 /// What a task comes to.
 enum Course {
     Answer(Accepted),
-    Run(Box<Link>, RollId, Vec<Event>),
+    Run(Box<Connections>, RollId, Vec<Event>),
 }
 
 fn answer(task: &mut Task, answer: Result<Accepted, &Failure>) {
     task.reply.take().map(|reply| reply.send(answer.map_err(|failure| Failure::new(failure.exit, &failure.message))));
 }
 
-impl Keeper {
+impl ClusterController {
     /// The outer error ends the term: the journal may no longer be as this process knows it.
     pub async fn carry_out(&self, store: &mut Store, mut task: Task) -> Result<Result<(), Failure>, Failure> {
         let course = tokio::select! {
@@ -81,9 +81,7 @@ impl Keeper {
             Verb::Pause => Event::Paused { by },
             Verb::Abort => Event::AbortRequested { by, strategy: task.settings.strategy(&roll.standing_strategy())? },
             Verb::Roll
-                if awaits_a_decision(&roll)
-                    || task.settings.selection() != roll.charter.selection
-                    || is_upgrade(&by) =>
+                if awaits_a_decision(&roll) || task.settings.selection() != roll.spec.selection || is_upgrade(&by) =>
             {
                 return Err(Failure::new(
                     Exit::Busy,
@@ -107,9 +105,10 @@ impl Keeper {
     }
 
     async fn plan(&self, task: &Task, latest: Option<&Roll>) -> Result<Course, Failure> {
-        let link = self.reach.link(&self.cluster(), task.settings.strategy(&Strategy::default())?.cloud_only).await?;
+        let link =
+            self.connector.link(&self.cluster(), task.settings.strategy(&Strategy::default())?.cloud_only).await?;
         let draft =
-            draw_up(&link, &task.settings, &latest.map(paces).unwrap_or_default(), task.by.clone(), false).await?;
+            make_plan(&link, &task.settings, &latest.map(paces).unwrap_or_default(), task.by.clone(), false).await?;
         refuse_blockers(&draft.plan)?;
         Ok(if draft.plan.has_work() {
             Course::Run(Box::new(link), new_roll_id(self.now()), draft.opening)
@@ -128,13 +127,13 @@ impl Keeper {
         // A roll keeps its settings, but hooks that came from the daemon's file can only be mended there.
         let own = cluster.settings.strategy(&Strategy::default())?;
         shell(&self.folder, [&own])?;
-        if roll.halt.is_some() && roll.charter.by.ends_with(DAEMON) {
+        if roll.halt.is_some() && roll.spec.by.ends_with(DAEMON) {
             (strategy.validation_command, strategy.rules.hooks) =
                 (own.validation_command.clone(), own.rules.hooks.clone());
             strategy.groups.iter_mut().for_each(|(name, rules)| rules.hooks = own.rules_of(name, name).hooks.clone());
         }
         self.keep_upgrade_scripts(roll).await?;
-        let link = self.reach.link(&cluster, strategy.cloud_only).await?;
+        let link = self.connector.link(&cluster, strategy.cloud_only).await?;
         let opening = check_and_resume(&link, roll, task.by.clone(), strategy).await?;
         Ok(Course::Run(Box::new(link), roll.id.clone(), opening))
     }
@@ -149,7 +148,7 @@ impl Keeper {
     async fn roll(
         &self,
         store: &Store,
-        mut link: Link,
+        mut link: Connections,
         id: RollId,
         opening: Vec<Event>,
         task: &mut Task,
@@ -158,9 +157,9 @@ impl Keeper {
         link.ports.shell = shell(&self.folder, opening.iter().filter_map(Event::strategy))?;
         let ((orders, mut inbox), (node_events, mut unsent)) = (mpsc::unbounded_channel(), mpsc::channel(256));
         let (began, opened) = oneshot::channel();
-        let mut journal = Witness {
+        let mut journal = EventPublisher {
             store: store.clone(),
-            keeper: self,
+            controller: self,
             link: &link,
             orders: orders.clone(),
             node_events,

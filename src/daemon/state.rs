@@ -1,4 +1,4 @@
-//! What the keepers' threads and the HTTP server share. Readers take snapshots, and never wait for a roll.
+//! What the controllers' threads and the HTTP server share. Readers take snapshots, and never wait for a roll.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock, PoisonError, RwLock};
@@ -22,8 +22,8 @@ use crate::roll::time::Timestamp;
 const EVENTS_KEPT: usize = 4096;
 const REQUESTS_QUEUED: usize = 16;
 
-pub struct Hub {
-    pub posts: RwLock<BTreeMap<ClusterName, Arc<Post>>>,
+pub struct SharedState {
+    pub handles: RwLock<BTreeMap<ClusterName, Arc<ClusterHandle>>>,
     pub metrics: Metrics,
     /// Every event of every cluster, as JSON.
     pub events: broadcast::Sender<Arc<str>>,
@@ -40,8 +40,8 @@ struct Reloadable {
 
 pub type Inbox = mpsc::Receiver<(Request, oneshot::Sender<Response>)>;
 
-/// One cluster's side of the hub.
-pub struct Post {
+/// One cluster's side of the shared.
+pub struct ClusterHandle {
     pub view: watch::Sender<View>,
     pub requests: mpsc::Sender<(Request, oneshot::Sender<Response>)>,
     pub counts: CallCounts,
@@ -64,7 +64,7 @@ pub struct View {
     pub roll: Option<Summary>,
     #[serde(skip)]
     pub report: Option<Arc<Snapshot>>,
-    /// The keeper has had its first look.
+    /// The controller has had its first look.
     #[serde(skip)]
     pub is_ready: bool,
 }
@@ -101,7 +101,7 @@ impl View {
     }
 }
 
-impl Post {
+impl ClusterHandle {
     pub fn new(settings: &ClusterSettings) -> (Arc<Self>, Inbox) {
         let view = View {
             name: settings.name.clone(),
@@ -120,11 +120,11 @@ impl Post {
     }
 }
 
-impl Hub {
+impl SharedState {
     pub fn new(is_on_loopback: bool) -> Self {
         let events = broadcast::Sender::new(EVENTS_KEPT);
         Self {
-            posts: RwLock::default(),
+            handles: RwLock::default(),
             metrics: Metrics::default(),
             events,
             is_on_loopback,
@@ -137,12 +137,12 @@ impl Hub {
             Reloadable { token, require_token, webhooks };
     }
 
-    pub fn posts(&self) -> Vec<Arc<Post>> {
-        self.posts.read().unwrap_or_else(PoisonError::into_inner).values().cloned().collect()
+    pub fn handles(&self) -> Vec<Arc<ClusterHandle>> {
+        self.handles.read().unwrap_or_else(PoisonError::into_inner).values().cloned().collect()
     }
 
-    pub fn post(&self, name: &str) -> Option<Arc<Post>> {
-        self.posts.read().unwrap_or_else(PoisonError::into_inner).get(&name.into()).cloned()
+    pub fn post(&self, name: &str) -> Option<Arc<ClusterHandle>> {
+        self.handles.read().unwrap_or_else(PoisonError::into_inner).get(&name.into()).cloned()
     }
 
     pub fn is_token(&self, offered: &str) -> bool {

@@ -1,4 +1,4 @@
-//! A keeper on the simulator, with a real journal, in virtual time.
+//! A controller on the simulator, with a real journal, in virtual time.
 
 use std::path::Path;
 use std::rc::Rc;
@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-use super::keeper::{Keeper, WINDOW_CLOSED};
-use super::reach::Reach;
-use super::state::{Hub, Post};
-use crate::app::connect::Link;
+use super::connector::Connector;
+use super::controller::{ClusterController, WINDOW_CLOSED};
+use super::state::{ClusterHandle, SharedState};
+use crate::app::connect::Connections;
 use crate::app::failure::Failure;
 use crate::app::journals;
 use crate::app::socket::Verb;
@@ -29,13 +29,13 @@ use crate::sim::tests::plain_cluster;
 const WORKERS: usize = 4;
 
 #[async_trait::async_trait(?Send)]
-impl Reach for Rc<Sim> {
+impl Connector for Rc<Sim> {
     fn now(&self) -> Timestamp {
         Clock::now(&**self)
     }
 
-    async fn link(&self, cluster: &ClusterSettings, _: bool) -> Result<Link, Failure> {
-        Ok(Link::to_simulator(&cluster.name, self))
+    async fn link(&self, cluster: &ClusterSettings, _: bool) -> Result<Connections, Failure> {
+        Ok(Connections::to_simulator(&cluster.name, self))
     }
 
     async fn direct(&self, _: &ClusterSettings) -> Result<Option<Direct>, Failure> {
@@ -47,26 +47,32 @@ fn parse(text: &str) -> Result<daemon::DaemonSettings, String> {
     daemon::parse(Path::new("daemon.yaml"), text.as_bytes(), &|_| None).map_err(|error| error.to_string())
 }
 
-/// Runs a keeper from Monday, 15 March 2027, until the story ends. Returns its journal.
-async fn keep(cluster: &str, story: impl AsyncFnOnce(&Keeper, &Sim)) -> Vec<Entry> {
+/// Runs a controller from Monday, 15 March 2027, until the story ends. Returns its journal.
+async fn keep(cluster: &str, story: impl AsyncFnOnce(&ClusterController, &Sim)) -> Vec<Entry> {
     let cluster =
         parse(&format!("{{driftInterval: 10m, clusters: [{{name: test, {cluster}}}]}}")).unwrap().clusters.remove(0);
     let (root, sim) = (tempfile::tempdir().unwrap(), plain_cluster("2027-03-15T12:00Z".parse().unwrap()));
-    let (folder, (post, inbox)) = (Folder::of(root.path(), &cluster.name), Post::new(&cluster));
+    let (folder, (handle, inbox)) = (Folder::of(root.path(), &cluster.name), ClusterHandle::new(&cluster));
     let (_settings, changes) = watch::channel(Arc::new(cluster));
-    let keeper = Keeper::new(Arc::new(Hub::new(true)), post, folder.clone(), changes, Box::new(sim.clone()));
+    let controller = ClusterController::new(
+        Arc::new(SharedState::new(true)),
+        handle,
+        folder.clone(),
+        changes,
+        Box::new(sim.clone()),
+    );
     tokio::select! {
-        () = keeper.keep(inbox, false) => panic!("the keeper stopped"),
-        () = story(&keeper, &sim) => {}
+        () = controller.keep(inbox, false) => panic!("the controller stopped"),
+        () = story(&controller, &sim) => {}
     }
     let lines = journals::history(&folder).await.unwrap();
     lines.iter().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
-async fn ask(keeper: &Keeper, verb: Verb, flags: &str) {
+async fn ask(controller: &ClusterController, verb: Verb, flags: &str) {
     let mut settings = Settings::default();
     settings.flags = from_request(flags.as_bytes()).unwrap();
-    keeper.submit(verb, "tester".into(), settings, None).await.unwrap();
+    controller.submit(verb, "tester".into(), settings, None).await.unwrap();
 }
 
 async fn hours(count: u64) {
@@ -78,12 +84,12 @@ fn publish_template(sim: &Sim) {
     sim.world().reconcile(WORKERS);
 }
 
-fn status(keeper: &Keeper) -> Option<Status> {
-    keeper.board.borrow().roll.as_ref().map(|roll| roll.status)
+fn status(controller: &ClusterController) -> Option<Status> {
+    controller.board.borrow().roll.as_ref().map(|roll| roll.status)
 }
 
-fn stale(keeper: &Keeper) -> u32 {
-    keeper.post.view.borrow().drift.as_ref().unwrap().stale
+fn stale(controller: &ClusterController) -> u32 {
+    controller.handle.view.borrow().drift.as_ref().unwrap().stale
 }
 
 /// In UTC.
@@ -102,12 +108,12 @@ fn is_start(event: &Event) -> bool {
 #[tokio::test(start_paused = true)]
 async fn a_month_of_templates_is_rolled_as_each_window_opens_across_daylight_saving() {
     let settings = "auto: true, windows: [{cron: '0 22 * * TUE,FRI', duration: 2h, timeZone: Europe/Berlin}]";
-    let journal = keep(settings, async |keeper, sim| {
+    let journal = keep(settings, async |controller, sim| {
         for _ in 0..30 {
             publish_template(sim);
             hours(24).await;
         }
-        assert_eq!((status(keeper), stale(keeper)), (Some(Status::Completed), 0));
+        assert_eq!((status(controller), stale(controller)), (Some(Status::Completed), 0));
     })
     .await;
     let (winter, summer) = (["03-16", "03-19", "03-23", "03-26"], ["03-30", "04-02", "04-06", "04-09", "04-13"]);
@@ -118,16 +124,16 @@ async fn a_month_of_templates_is_rolled_as_each_window_opens_across_daylight_sav
 
 #[tokio::test(start_paused = true)]
 async fn a_window_that_closes_lets_what_is_in_flight_finish_and_the_next_one_goes_on() {
-    let journal = keep("auto: true, windows: [{cron: '0 22 * * *', duration: 20s}]", async |keeper, sim| {
+    let journal = keep("auto: true, windows: [{cron: '0 22 * * *', duration: 20s}]", async |controller, sim| {
         publish_template(sim);
         hours(12).await;
-        let report = keeper.post.view.borrow().report.clone().unwrap();
+        let report = controller.handle.view.borrow().report.clone().unwrap();
         assert_eq!(report.report.paused_by.as_deref(), Some(WINDOW_CLOSED));
         let states: Vec<_> = report.report.updates.iter().map(|update| (update.state, update.in_flight)).collect();
         assert!(states.contains(&(State::Done, false)) && states.contains(&(State::Pending, false)), "{states:?}");
         assert!(states.iter().all(|(_, in_flight)| !in_flight), "{states:?}");
         hours(24 * 4).await;
-        assert_eq!(status(keeper), Some(Status::Completed));
+        assert_eq!(status(controller), Some(Status::Completed));
     })
     .await;
     let began = journal.iter().filter(|entry| matches!(entry.event, Event::UpdateBegan { .. }));
@@ -137,37 +143,37 @@ async fn a_window_that_closes_lets_what_is_in_flight_finish_and_the_next_one_goe
 
 #[tokio::test(start_paused = true)]
 async fn an_operators_roll_needs_no_window_and_an_operators_pause_outlasts_one() {
-    keep("auto: true, windows: [{cron: '0 22 * * *', duration: 2h}]", async |keeper, sim| {
+    keep("auto: true, windows: [{cron: '0 22 * * *', duration: 2h}]", async |controller, sim| {
         publish_template(sim);
 
-        ask(keeper, Verb::Roll, "").await;
-        ask(keeper, Verb::Pause, "").await;
+        ask(controller, Verb::Roll, "").await;
+        ask(controller, Verb::Pause, "").await;
         hours(48).await;
-        assert_eq!((status(keeper), stale(keeper)), (Some(Status::Paused), 4));
-        ask(keeper, Verb::Resume, "").await;
+        assert_eq!((status(controller), stale(controller)), (Some(Status::Paused), 4));
+        ask(controller, Verb::Resume, "").await;
         hours(1).await;
-        assert_eq!((status(keeper), stale(keeper)), (Some(Status::Completed), 0));
+        assert_eq!((status(controller), stale(controller)), (Some(Status::Completed), 0));
     })
     .await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn neither_a_halt_nor_an_abort_is_retried_until_the_target_changes() {
-    let journal = keep("auto: true, validationTimeout: 2m", async |keeper, sim| {
+    let journal = keep("auto: true, validationTimeout: 2m", async |controller, sim| {
         publish_template(sim);
         let bad = sim.world().groups[WORKERS].version;
         sim.world().groups[WORKERS].bad_versions.insert(bad);
         hours(48).await;
-        assert_eq!(status(keeper), Some(Status::Halted));
-        ask(keeper, Verb::Abort, "").await;
+        assert_eq!(status(controller), Some(Status::Halted));
+        ask(controller, Verb::Abort, "").await;
         hours(48).await;
-        assert_eq!((status(keeper), stale(keeper)), (Some(Status::Aborted), 4));
-        ask(keeper, Verb::Roll, "{asg: nodes-b, force: true}").await;
+        assert_eq!((status(controller), stale(controller)), (Some(Status::Aborted), 4));
+        ask(controller, Verb::Roll, "{asg: nodes-b, force: true}").await;
         hours(48).await;
-        assert_eq!((status(keeper), stale(keeper)), (Some(Status::Completed), 4));
+        assert_eq!((status(controller), stale(controller)), (Some(Status::Completed), 4));
         publish_template(sim);
         hours(2).await;
-        assert_eq!((status(keeper), stale(keeper)), (Some(Status::Completed), 0));
+        assert_eq!((status(controller), stale(controller)), (Some(Status::Completed), 0));
     })
     .await;
     assert_eq!(times(&journal, is_start).len(), 3);
@@ -176,42 +182,42 @@ async fn neither_a_halt_nor_an_abort_is_retried_until_the_target_changes() {
 
 #[tokio::test(start_paused = true)]
 async fn an_order_for_an_earlier_roll_leaves_the_latest_alone() {
-    keep("auto: false", async |keeper, sim| {
+    keep("auto: false", async |controller, sim| {
         publish_template(sim);
         for verb in [Verb::Roll, Verb::Pause] {
-            ask(keeper, verb, "").await;
-            keeper.submit(Verb::Abort, "late".into(), Settings::default(), Some("earlier".into())).await.unwrap();
+            ask(controller, verb, "").await;
+            controller.submit(Verb::Abort, "late".into(), Settings::default(), Some("earlier".into())).await.unwrap();
         }
-        assert_eq!(status(keeper), Some(Status::Paused));
+        assert_eq!(status(controller), Some(Status::Paused));
     })
     .await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_abort_does_not_wait_out_an_earlier_refusal_by_preflight() {
-    keep("auto: true", async |keeper, sim| {
+    keep("auto: true", async |controller, sim| {
         let suspend = |is_suspended: bool| {
             sim.world().groups[WORKERS].suspended = is_suspended.then_some(Process::Launch).into_iter().collect();
             publish_template(sim);
         };
         suspend(true);
-        keeper.post.view.subscribe().wait_for(|view| view.held_back.is_some()).await.unwrap();
+        controller.handle.view.subscribe().wait_for(|view| view.held_back.is_some()).await.unwrap();
         suspend(false);
         for verb in [Verb::Roll, Verb::Pause, Verb::Abort] {
-            ask(keeper, verb, "").await;
+            ask(controller, verb, "").await;
         }
         tokio::time::sleep(Duration::from_mins(2)).await;
-        assert_eq!(status(keeper), Some(Status::Aborted));
+        assert_eq!(status(controller), Some(Status::Aborted));
     })
     .await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn without_auto_drift_is_only_reported() {
-    let journal = keep("auto: false", async |keeper, sim| {
+    let journal = keep("auto: false", async |controller, sim| {
         publish_template(sim);
         hours(24).await;
-        assert_eq!(stale(keeper), 4);
+        assert_eq!(stale(controller), 4);
     })
     .await;
     assert_eq!(journal, []);
@@ -241,7 +247,7 @@ fn bad_settings_are_refused_with_their_cause() {
 
 #[test]
 fn off_loopback_nobody_reads_without_the_token() {
-    assert!(Hub::new(true).lets_anyone_read());
-    assert!(!Hub::new(false).lets_anyone_read());
-    assert!(!Hub::new(true).is_token(""));
+    assert!(SharedState::new(true).lets_anyone_read());
+    assert!(!SharedState::new(false).lets_anyone_read());
+    assert!(!SharedState::new(true).is_token(""));
 }

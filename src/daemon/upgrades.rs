@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::keeper::Keeper;
+use super::controller::ClusterController;
 use crate::app::failure::{Exit, Failure};
 use crate::app::process::shell;
 use crate::app::socket::Verb;
@@ -14,7 +14,7 @@ use crate::kubernetes::rolling_upgrade::{Condition, Upgrade, UpgradeStatus};
 use crate::roll::report::Report;
 use crate::roll::state::{Roll, Status};
 use crate::roll::strategy::Strategy;
-use crate::roll::time::spell;
+use crate::roll::time::format_duration;
 
 const OWNER: &str = "RollingUpgrade ";
 const POLL: Duration = Duration::from_secs(2);
@@ -66,7 +66,7 @@ pub fn status_of(report: &Report) -> UpgradeStatus {
     UpgradeStatus {
         start_time: Some(format!("{:.0}", report.started)),
         end_time: ended.map(|at| format!("{at:.0}")),
-        total_processing_time: ended.map(|at| spell(at.duration_since(report.started))),
+        total_processing_time: ended.map(|at| format_duration(at.duration_since(report.started))),
         total_nodes: total.try_into().ok(),
         nodes_processed: done.try_into().ok(),
         complete_percentage: Some(format!("{}%", (100 * done).checked_div(total).unwrap_or(100))),
@@ -74,7 +74,7 @@ pub fn status_of(report: &Report) -> UpgradeStatus {
     }
 }
 
-impl Keeper {
+impl ClusterController {
     /// Never returns.
     pub async fn serve_upgrades(&self, store: &Store) {
         loop {
@@ -104,7 +104,7 @@ impl Keeper {
 
     async fn reconcile(&self, store: &Store, cluster: &ClusterSettings) -> Result<(), Failure> {
         // Read before the list, so that a roll's resource is never missing only because it is newer.
-        let latest = self.post.view.borrow().report.clone();
+        let latest = self.handle.view.borrow().report.clone();
         let Some(upgrades) = self.upgrades(cluster).await? else { return Ok(()) };
         let latest = latest.as_ref().map(|snapshot| &snapshot.report);
         let namespace = cluster.upgrades.as_ref().and_then(|served| served.namespace.as_ref());
@@ -132,7 +132,7 @@ impl Keeper {
             .filter(|upgrade| !matches!(upgrade.status.current_status.as_deref(), Some("completed" | "error")))
         {
             // During a roll the journal grows all the time, and is not read again for every look.
-            let ended = if is_free { self.past(store)?.upgrades.get(&owner(upgrade)).cloned() } else { None };
+            let ended = if is_free { self.history(store)?.upgrades.get(&owner(upgrade)).cloned() } else { None };
             let status = if let Some(ended) = ended {
                 ended
             } else if std::mem::take(&mut is_free) {
@@ -159,12 +159,11 @@ impl Keeper {
     /// The journal holds no command's text, so a new leader takes it from the resource again.
     pub async fn keep_upgrade_scripts(&self, roll: &Roll) -> Result<(), Failure> {
         let cluster = self.cluster();
-        if roll.status == Status::Aborting || !is_upgrade(&roll.charter.by) || roll.strategy.scripts().next().is_none()
-        {
+        if roll.status == Status::Aborting || !is_upgrade(&roll.spec.by) || roll.strategy.scripts().next().is_none() {
             return Ok(());
         }
         let upgrades = self.upgrades(&cluster).await?.unwrap_or_default();
-        let Some(upgrade) = upgrades.iter().find(|upgrade| owner(upgrade) == roll.charter.by) else { return Ok(()) };
+        let Some(upgrade) = upgrades.iter().find(|upgrade| owner(upgrade) == roll.spec.by) else { return Ok(()) };
         shell(&self.folder, [&settings_of(&cluster, upgrade)?.strategy(&Strategy::default())?]).map(drop)
     }
 }

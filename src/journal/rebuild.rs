@@ -115,7 +115,7 @@ pub fn read_export(cluster: &ClusterName, mut export: impl BufRead) -> Result<Ve
         let record =
             codec::decode(&previous, line.as_bytes()).map_err(|error: DecodeError| refuse(error.to_string()))?;
         Roll::advance(&mut roll, &record.entry).map_err(|error| refuse(error.to_string()))?;
-        if let Some(other) = roll.as_ref().map(|roll| &roll.charter.cluster).filter(|other| *other != cluster) {
+        if let Some(other) = roll.as_ref().map(|roll| &roll.spec.cluster).filter(|other| *other != cluster) {
             return Err(JournalError::Import(format!(
                 "the export is the journal of {other}, not of {cluster}; import it under that name"
             )));

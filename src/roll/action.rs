@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cluster::{NodeRef, PodRef};
 use super::fleet::{Balancer, Process, RaisedMax};
-use super::hooks::{Occasion, Script};
+use super::hooks::{HookPoint, Script};
 use super::ids::{GroupName, InstanceId, NodeName};
 use super::marks::Mark;
 use super::time::Duration;
@@ -24,7 +24,8 @@ pub enum Action {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename = "command")]
 pub struct Command {
-    pub occasion: Occasion,
+    #[serde(rename = "occasion")]
+    pub point: HookPoint,
     pub script: Script,
     pub timeout: Duration,
     pub group: GroupName,
@@ -137,7 +138,7 @@ pub enum Call {
     Evict(InstanceId),
     Process(GroupName, Process),
     Max(GroupName),
-    Command(InstanceId, Occasion),
+    Command(InstanceId, HookPoint),
 }
 
 impl Call {
@@ -165,7 +166,7 @@ impl Call {
             Self::LowerDesired,
             Self::Evict,
         ];
-        let commands = Occasion::ALL.map(|occasion| Self::Command(instance.clone(), occasion));
+        let commands = HookPoint::ALL.map(|point| Self::Command(instance.clone(), point));
         calls.map(|call| call(instance.clone())).into_iter().chain(commands)
     }
 }
@@ -181,7 +182,7 @@ impl Action {
             Self::Cloud(Terminate { instance, .. }) => Call::Terminate(instance.clone()),
             Self::Cloud(RaiseDesired { instance, .. }) => Call::RaiseDesired(instance.clone()),
             Self::Cloud(ForgetGrowth { instance, .. }) => Call::ForgetGrowth(instance.clone()),
-            Self::Command(command) => Call::Command(command.instance.clone(), command.occasion),
+            Self::Command(command) => Call::Command(command.instance.clone(), command.point),
             Self::Cloud(LowerDesired { instance, .. }) => Call::LowerDesired(instance.clone()),
             Self::Cloud(Suspend { group, process, .. } | Resume { group, process, .. }) => {
                 Call::Process(group.clone(), *process)

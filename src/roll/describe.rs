@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use super::action::{Action, Call, CloudAction, ClusterAction, Command, Eviction, Outcome, Via};
 use super::event::{Checkpoint, Ending, Event, Loss, Method, Withdrawal};
-use super::trouble::Subject;
+use super::wait::Subject;
 
 /// Joins items with commas, and counts those beyond the first twelve.
 pub fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
@@ -33,7 +33,7 @@ pub fn printable(text: &str) -> String {
 impl Display for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::RollStarted(charter) => write!(f, "{} started a roll of {}", charter.by, charter.cluster),
+            Self::RollStarted(spec) => write!(f, "{} started a roll of {}", spec.by, spec.cluster),
             Self::ClusterIdentified { uid, .. } => write!(f, "the Kubernetes cluster ({uid}) runs on these groups"),
             Self::UpdatePlanned { instance, group, reason } => {
                 write!(f, "{instance} of {group} is to be replaced: {reason}")
@@ -110,8 +110,8 @@ impl Display for Action {
             Self::Cloud(Terminate { instance, .. }) => write!(f, "terminate {instance}"),
             Self::Cloud(RaiseDesired { group, to, .. }) => write!(f, "raise the desired capacity of {group} to {to}"),
             Self::Cloud(ForgetGrowth { group, instance }) => write!(f, "remove the tag for {instance} from {group}"),
-            Self::Command(Command { occasion, script, instance, .. }) => {
-                write!(f, "run {occasion} {script} for {instance}")
+            Self::Command(Command { point, script, instance, .. }) => {
+                write!(f, "run {point} {script} for {instance}")
             }
             Self::Cloud(LowerDesired { group, to, .. }) => write!(f, "lower the desired capacity of {group} to {to}"),
             Self::Cloud(Suspend { group, process, .. }) => write!(f, "suspend {process} in {group}"),
@@ -137,7 +137,7 @@ impl Display for Call {
             Self::Terminate(id) => write!(f, "the termination of {id}"),
             Self::RaiseDesired(id) => write!(f, "the raising of desired capacity for {id}"),
             Self::ForgetGrowth(id) => write!(f, "the removal of the tag for {id}"),
-            Self::Command(id, occasion) => write!(f, "the {occasion} command for {id}"),
+            Self::Command(id, point) => write!(f, "the {point} command for {id}"),
             Self::LowerDesired(id) => write!(f, "the lowering of desired capacity for {id}"),
             Self::Marks(id) => write!(f, "the change to the node of {id}"),
             Self::Evict(id) => write!(f, "the evictions from {id}"),

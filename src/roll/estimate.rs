@@ -126,7 +126,7 @@ pub fn paces(roll: &Roll) -> BTreeMap<GroupName, Pace> {
     let of_group = |name| updates.get(name).into_iter().flatten().copied();
     let of_roles =
         Role::ALL.map(|role| Pace::of_updates(roll, roll.groups_of(role).flat_map(|(name, _)| of_group(name))));
-    let mut paces = roll.charter.paces.clone();
+    let mut paces = roll.spec.paces.clone();
     for (name, run) in &roll.groups {
         let of_role = of_roles[run.role as usize]
             .filter(|_| paces.get(name).is_none_or(|pace| pace.source != Source::EarlierRolls));

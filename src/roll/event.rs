@@ -11,12 +11,13 @@ use super::cluster::NodeRef;
 use super::drift::{Reason, Target};
 use super::estimate::Pace;
 use super::fleet::{Balancer, GroupMarks, Role};
+use super::halt::Halt;
 use super::ids::{ClusterName, GroupName, InstanceId, NodeName, RollId, Uid};
 use super::marks::Mark;
 use super::selection::Selection;
 use super::strategy::Strategy;
 use super::time::Timestamp;
-use super::trouble::{Halt, Subject, WaitKind};
+use super::wait::{Subject, WaitKind};
 
 /// An event, with when it happened and to which roll.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -30,7 +31,7 @@ pub struct Entry {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Event {
-    RollStarted(Box<Charter>),
+    RollStarted(Box<RollSpec>),
     /// A Node was found to be one of the fleet's instances, so this is the right cluster.
     ClusterIdentified {
         uid: Uid,
@@ -160,7 +161,7 @@ impl Event {
     /// The settings that it puts in force.
     pub fn strategy(&self) -> Option<&Strategy> {
         match self {
-            Self::RollStarted(charter) => Some(&charter.strategy),
+            Self::RollStarted(spec) => Some(&spec.strategy),
             Self::Resumed { strategy, .. } | Self::AbortRequested { strategy, .. } => Some(strategy),
             _ => None,
         }
@@ -169,7 +170,8 @@ impl Event {
 
 /// What is fixed when a roll starts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Charter {
+#[schemars(rename = "Charter")]
+pub struct RollSpec {
     pub cluster: ClusterName,
     pub by: String,
     pub access: Access,

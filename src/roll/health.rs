@@ -15,13 +15,13 @@ const CONTROL_PLANE_PODS: [&str; 3] = [API_SERVER, "kube-controller-manager", "k
 
 /// Kubernetes as the cache shows it, overlaid with a live read where there is one.
 #[derive(Clone, Copy)]
-pub struct Sight<'a> {
+pub struct KubeSnapshot<'a> {
     pub cache: &'a ClusterView,
     pub api: &'a ApiStatus,
     pub live: Option<&'a Inspection>,
 }
 
-impl<'a> Sight<'a> {
+impl<'a> KubeSnapshot<'a> {
     pub fn host(&self, instance: &InstanceId) -> Option<Host<'a>> {
         match self.live {
             Some(live) if live.covers.contains(instance) => live.view.host(instance),
@@ -31,19 +31,19 @@ impl<'a> Sight<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub struct Examiner<'a> {
+pub struct HealthChecker<'a> {
     pub fleet: &'a Fleet,
     /// Absent when only the cloud is to be asked.
-    pub sight: Option<Sight<'a>>,
+    pub kube: Option<KubeSnapshot<'a>>,
     /// The etcd pods that every control-plane node must run.
     pub etcd: &'a BTreeSet<String>,
     /// What the roll has done outranks a read that does not show it yet.
     pub roll: Option<&'a Roll>,
 }
 
-impl<'a> Examiner<'a> {
+impl<'a> HealthChecker<'a> {
     pub fn host(&self, instance: &InstanceId) -> Option<Host<'a>> {
-        self.sight?.host(instance)
+        self.kube?.host(instance)
     }
 
     fn is_leaving(&self, instance: &InstanceId) -> bool {
@@ -51,32 +51,32 @@ impl<'a> Examiner<'a> {
     }
 
     /// Why the instance is not healthy, as the rest of a sentence about it.
-    pub fn sickness(&self, role: Role, instance: &Instance) -> Option<String> {
+    pub fn why_unhealthy(&self, role: Role, instance: &Instance) -> Option<String> {
         if !instance.lifecycle.is_live() || instance.lifecycle == Lifecycle::Pending {
             return Some(format!("is {}", instance.lifecycle));
         }
         if !instance.healthy {
             return Some("is Unhealthy in its group".to_owned());
         }
-        match self.sight.filter(|_| role.has_nodes())?.host(&instance.id) {
+        match self.kube.filter(|_| role.has_nodes())?.host(&instance.id) {
             None => Some("has not joined the cluster".to_owned()),
-            Some(host) => node_sickness(host).or_else(|| self.missing_component(role, host)),
+            Some(host) => why_node_is_unhealthy(host).or_else(|| self.missing_component(role, host)),
         }
     }
 
     /// Why the instance does not count as serving capacity.
-    pub fn unavailability(&self, role: Role, instance: &Instance) -> Option<String> {
+    pub fn why_unavailable(&self, role: Role, instance: &Instance) -> Option<String> {
         if self.is_leaving(&instance.id) {
             return Some("is being replaced".to_owned());
         }
         let cordoned = || self.host(&instance.id).filter(|host| host.node.is_cordoned());
-        self.sickness(role, instance).or_else(|| cordoned().map(|_| "is cordoned".to_owned()))
+        self.why_unhealthy(role, instance).or_else(|| cordoned().map(|_| "is cordoned".to_owned()))
     }
 
     /// Why the instance does not count towards its group's desired capacity.
     pub fn member_fault(&self, role: Role, instance: &Instance) -> Option<String> {
         if instance.lifecycle.fills_desired() {
-            self.unavailability(role, instance)
+            self.why_unavailable(role, instance)
         } else {
             Some(format!("is {}", instance.lifecycle))
         }
@@ -100,10 +100,10 @@ impl<'a> Examiner<'a> {
     pub fn problems(&self, excused: &[&InstanceId]) -> Vec<String> {
         let mut problems = self.member_problems(Role::Bastion, excused);
         problems.extend(self.member_problems(Role::ControlPlane, excused));
-        if let Some(sight) = self.sight {
-            let unready = sight.live.map_or(&sight.api.unready, |live| &live.unready);
+        if let Some(kube) = self.kube {
+            let unready = kube.live.map_or(&kube.api.unready, |live| &live.unready);
             problems.extend(unready.iter().map(|why| format!("the API server's /readyz fails: {why}")));
-            problems.extend(self.critical_pod_problems(sight, excused));
+            problems.extend(self.critical_pod_problems(kube, excused));
         }
         problems
     }
@@ -111,7 +111,7 @@ impl<'a> Examiner<'a> {
     /// The groups of a role that lack their capacity.
     pub fn member_problems(&self, role: Role, excused: &[&InstanceId]) -> Vec<String> {
         let none = BTreeMap::new();
-        let planned: &BTreeMap<GroupName, Membership> = self.roll.map_or(&none, |roll| &roll.charter.members);
+        let planned: &BTreeMap<GroupName, Membership> = self.roll.map_or(&none, |roll| &roll.spec.members);
         let unlisted = planned.iter().filter(|(name, member)| member.role == role && self.fleet.group(name).is_none());
         let mut problems: Vec<String> =
             unlisted.map(|(name, _)| format!("{role} group {name} is no longer listed")).collect();
@@ -127,23 +127,23 @@ impl<'a> Examiner<'a> {
         problems
     }
 
-    fn critical_pod_problems(&self, sight: Sight<'_>, excused: &[&InstanceId]) -> Vec<String> {
+    fn critical_pod_problems(&self, kube: KubeSnapshot<'_>, excused: &[&InstanceId]) -> Vec<String> {
         let find = |id: &InstanceId| self.fleet.groups().find_map(|group| Some((group.role, group.instances.get(id)?)));
         let is_out = |id: &InstanceId| {
             self.is_leaving(id)
-                || find(id).is_some_and(|(role, instance)| self.unavailability(role, instance).is_some())
+                || find(id).is_some_and(|(role, instance)| self.why_unavailable(role, instance).is_some())
         };
         let is_broken = |id: &InstanceId| {
-            let healthy_but_leaving = |(role, instance)| self.sickness(role, instance).is_none();
+            let healthy_but_leaving = |(role, instance)| self.why_unhealthy(role, instance).is_none();
             !find(id).is_some_and(healthy_but_leaving)
         };
         // A pod may be unschedulable only because the excused node is down.
         let excuses_unscheduled = excused.iter().copied().any(is_broken);
         let unready =
-            sight.cache.cluster_critical_pods().filter(|pod| !pod.ready && !pod.finished && pod.stopping.is_none());
+            kube.cache.cluster_critical_pods().filter(|pod| !pod.ready && !pod.finished && pod.stopping.is_none());
         let counted = unready.filter(|pod| {
             let Some(name) = &pod.node else { return !excuses_unscheduled };
-            sight.cache.node(name).is_some_and(|node| {
+            kube.cache.node(name).is_some_and(|node| {
                 let own_fault = |id| excused.contains(&id) && matches!(pod.owner, Owner::Mirror(_));
                 node.ready
                     && !node.is_cordoned()
@@ -173,7 +173,7 @@ pub fn shortfall(group: &Group, needed: u64, fault: impl Fn(&Instance) -> Option
     })
 }
 
-fn node_sickness(host: Host<'_>) -> Option<String> {
+fn why_node_is_unhealthy(host: Host<'_>) -> Option<String> {
     if !host.node.ready || host.node.awaits_controller {
         return Some("is not Ready".to_owned());
     }

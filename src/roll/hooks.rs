@@ -31,14 +31,15 @@ impl fmt::Display for Hook {
 /// Why a command runs. A hook that fails halts the roll; a validation is tried until its deadline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Occasion {
+#[schemars(rename = "Occasion")]
+pub enum HookPoint {
     ValidateBefore,
     ValidateAfter,
     #[serde(untagged)]
     Hook(Hook),
 }
 
-impl Occasion {
+impl HookPoint {
     pub const ALL: [Self; 6] = [
         Self::ValidateBefore,
         Self::Hook(Hook::BeforeDrain),
@@ -49,7 +50,7 @@ impl Occasion {
     ];
 }
 
-impl fmt::Display for Occasion {
+impl fmt::Display for HookPoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::ValidateBefore => f.write_str("validate-before"),

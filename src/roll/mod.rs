@@ -8,6 +8,7 @@ pub mod drift;
 pub mod estimate;
 pub mod event;
 pub mod fleet;
+pub mod halt;
 pub mod health;
 pub mod hooks;
 pub mod ids;
@@ -21,5 +22,5 @@ pub mod strategy;
 #[cfg(test)]
 pub mod tests;
 pub mod time;
-pub mod trouble;
+pub mod wait;
 pub mod world;

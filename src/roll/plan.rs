@@ -8,14 +8,14 @@ use super::cluster::{ClusterView, Host};
 use super::describe::list;
 use super::drift::{Reason, Target};
 use super::estimate::{self, Pace, Source, Work};
-use super::event::{Access, Charter, Event, Membership, PlannedGroup};
+use super::event::{Access, Event, Membership, PlannedGroup, RollSpec};
 use super::fleet::{ControlPlane, Fleet, Group, GroupMarks, Instance, Lifecycle, Role};
 use super::ids::{ClusterName, GroupName, InstanceId};
 use super::preflight::Finding;
 use super::selection::Selection;
 use super::state::Roll;
 use super::strategy::{Budget, Strategy, SurgeBy};
-use super::time::{Duration, Timestamp, spell};
+use super::time::{Duration, Timestamp, format_duration};
 use super::world::{CloudScope, CloudView, Machine};
 
 #[derive(Debug, Serialize)]
@@ -195,7 +195,7 @@ impl Planner<'_> {
             stale_warm: self.stale_warm(group),
         };
         let members = self.cloud.fleet.groups().filter(|group| group.role.is_serial());
-        let charter = Charter {
+        let spec = RollSpec {
             cluster: self.cluster.clone(),
             by,
             access,
@@ -212,7 +212,7 @@ impl Planner<'_> {
             group: update.group.clone(),
             reason: update.reason.clone(),
         });
-        [Event::RollStarted(Box::new(charter))].into_iter().chain(planned).collect()
+        [Event::RollStarted(Box::new(spec))].into_iter().chain(planned).collect()
     }
 
     fn picked(&self) -> impl Iterator<Item = &Group> {
@@ -335,7 +335,7 @@ impl Planner<'_> {
         for (change, strategy) in changes {
             let saved = plan.estimated_seconds - duration(&plan.groups, &strategy).as_secs();
             if saved > 0 && saved >= plan.estimated_seconds / 10 {
-                let (saved, extra) = (spell(Duration::from_secs(saved)), peak_surge(&plan.groups, &strategy));
+                let (saved, extra) = (format_duration(Duration::from_secs(saved)), peak_surge(&plan.groups, &strategy));
                 plan.notes.push(format!("{change} would save about {saved}, with up to {extra} extra instances."));
             }
         }

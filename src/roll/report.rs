@@ -9,10 +9,11 @@ use super::decide::Waiting;
 use super::estimate::time_left;
 use super::event::{Ending, State};
 use super::fleet::Role;
+use super::halt::Cause;
 use super::ids::{ClusterName, GroupName, InstanceId, NodeName, RollId};
 use super::state::{Roll, Status, Update};
 use super::time::Timestamp;
-use super::trouble::{Cause, Subject};
+use super::wait::Subject;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Report {
@@ -107,12 +108,12 @@ impl Report {
         let others =
             waits.iter().filter(|(subject, _)| !matches!(subject, Subject::Update(_)) && !roll.status.is_final());
         Self {
-            cluster: roll.charter.cluster.clone(),
+            cluster: roll.spec.cluster.clone(),
             roll: roll.id.clone(),
             status: roll.status,
             runner: live.map(|(runner, _)| runner.to_owned()),
             started: roll.started,
-            started_by: roll.charter.by.clone(),
+            started_by: roll.spec.by.clone(),
             as_of: now.max(roll.last_event),
             last_event: roll.last_event,
             halt: roll.halt.as_ref().map(|halt| HaltReport {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::describe::list;
 use super::fleet::{Fleet, Group, Role};
 use super::ids::{GroupName, InstanceId};
-use super::time::{Duration, Timestamp, spell};
+use super::time::{Duration, Timestamp, format_duration};
 
 /// An empty set selects everything. Named groups add up; roles and instances narrow.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -98,7 +98,7 @@ impl fmt::Display for Selection {
             ("--asg", list(&self.asgs)),
             ("--instance-group-roles", list(&self.roles)),
             ("--instance", list(&self.instances)),
-            ("--max-age", list(self.max_age.map(spell))),
+            ("--max-age", list(self.max_age.map(format_duration))),
             ("forceRefresh of", list(self.refreshed.keys())),
             ("not", list(&self.excluded)),
             ("at most", list(self.only_terminates.iter().flatten())),

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fleet::Role;
 use super::hooks::{Hook, Script};
-use super::time::{Duration, spell};
+use super::time::{Duration, format_duration};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Strategy {
@@ -144,13 +144,18 @@ impl fmt::Display for Strategy {
         write!(f, "{} --parallel-groups {}", self.rules, self.parallel_groups)?;
         self.max_total_surge.iter().try_for_each(|cap| write!(f, " --max-total-surge {cap}"))?;
         self.max_total_unavailable.iter().try_for_each(|cap| write!(f, " --max-total-unavailable {cap}"))?;
-        write!(f, " --settle {} --validation-timeout {}", spell(self.settle), spell(self.validation_timeout))?;
+        write!(
+            f,
+            " --settle {} --validation-timeout {}",
+            format_duration(self.settle),
+            format_duration(self.validation_timeout)
+        )?;
         if !self.stay_valid.is_zero() {
-            write!(f, " --stay-valid {}", spell(self.stay_valid))?;
+            write!(f, " --stay-valid {}", format_duration(self.stay_valid))?;
         }
         self.validation_command.iter().try_for_each(|script| write!(f, " --validation-command {script}"))?;
         if self.scripts().next().is_some() {
-            write!(f, " --hook-timeout {}", spell(self.hook_timeout))?;
+            write!(f, " --hook-timeout {}", format_duration(self.hook_timeout))?;
         }
         write!(f, " --on-target-change {}", word(self.on_target_change))?;
         self.pause_after.iter().try_for_each(|point| write!(f, " --pause-after {}", word(point)))?;
@@ -166,12 +171,14 @@ impl fmt::Display for Rules {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "--max-surge {}", self.max_surge)?;
         self.max_unavailable.iter().try_for_each(|amount| write!(f, " --max-unavailable {amount}"))?;
-        write!(f, " --surge-by {} --drain-timeout {}", word(self.surge_by), spell(self.drain_timeout))?;
+        write!(f, " --surge-by {} --drain-timeout {}", word(self.surge_by), format_duration(self.drain_timeout))?;
         write!(f, " --on-drain-timeout {}", word(self.on_drain_timeout))?;
         if !self.post_drain_delay.is_zero() {
-            write!(f, " --post-drain-delay {}", spell(self.post_drain_delay))?;
+            write!(f, " --post-drain-delay {}", format_duration(self.post_drain_delay))?;
         }
-        self.intervals.iter().try_for_each(|(role, span)| write!(f, " --{role}-interval {}", spell(*span)))?;
+        self.intervals
+            .iter()
+            .try_for_each(|(role, span)| write!(f, " --{role}-interval {}", format_duration(*span)))?;
         self.readiness_gates.iter().try_for_each(|(key, value)| write!(f, " --readiness-gate {key}={value}"))?;
         self.hooks.iter().try_for_each(|(hook, script)| write!(f, " --{hook} {script}"))
     }

@@ -11,7 +11,7 @@ pub fn after(start: Timestamp, span: Duration) -> Timestamp {
 }
 
 /// A duration as Go prints it, to the second: `1h2m3s`.
-pub fn spell(span: Duration) -> String {
+pub fn format_duration(span: Duration) -> String {
     let total = span.as_secs().max(0);
     let (hours, minutes, seconds) = (total / 3600, total / 60 % 60, total % 60);
     match (hours, minutes) {

@@ -7,7 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use super::RunError;
-use super::steady::SteadyClock;
+use super::monotonic::MonotonicClock;
 use crate::ports::{Holder, LEASE_DURATION, Lease, Leases};
 use crate::roll::time::{Duration, Timestamp};
 use crate::roll::world::ReadError;
@@ -21,7 +21,7 @@ pub enum Standing {
 
 pub struct Leaseholder {
     cluster: Rc<dyn Leases>,
-    clock: Rc<SteadyClock>,
+    clock: Rc<MonotonicClock>,
     me: Holder,
     has_held: Cell<bool>,
     /// Another holder's Lease, and since when it has been seen unchanged.
@@ -29,7 +29,7 @@ pub struct Leaseholder {
 }
 
 impl Leaseholder {
-    pub fn new(cluster: Rc<dyn Leases>, clock: Rc<SteadyClock>, me: Holder) -> Self {
+    pub fn new(cluster: Rc<dyn Leases>, clock: Rc<MonotonicClock>, me: Holder) -> Self {
         Self { cluster, clock, me, has_held: Cell::new(false), watched: RefCell::new(None) }
     }
 

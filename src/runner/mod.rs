@@ -3,8 +3,8 @@
 mod act;
 mod lease;
 mod log;
+mod monotonic;
 mod observer;
-mod steady;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -17,8 +17,8 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
 pub use self::lease::{Leaseholder, Standing};
+pub use self::monotonic::MonotonicClock;
 use self::observer::{Observer, Reading};
-pub use self::steady::SteadyClock;
 use crate::ports::{AppendError, Clock, Cloud, Cluster, Holder, Journal, Shell};
 use crate::roll::action::Call;
 use crate::roll::decide::{Decision, Memory, Waiting, decide};
@@ -27,7 +27,7 @@ use crate::roll::ids::RollId;
 use crate::roll::report::Report;
 use crate::roll::state::{IllegalEvent, Roll};
 use crate::roll::time::{Duration, Timestamp, after};
-use crate::roll::trouble::Subject;
+use crate::roll::wait::Subject;
 use crate::roll::world::OwnHost;
 
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
@@ -37,7 +37,7 @@ const SHORTEST_SLEEP: Duration = Duration::from_millis(100);
 /// An action that could not be sent within this time of its decision is decided again.
 const DECISION_LASTS: Duration = Duration::from_secs(4);
 /// After this long, a runner that has lost the journal has sent all that it ever will.
-pub const LAST_WORD: Duration = Duration::from_secs(5);
+pub const FENCE_GRACE: Duration = Duration::from_secs(5);
 
 pub struct Ports {
     pub cloud: Rc<dyn Cloud>,
@@ -86,7 +86,7 @@ pub struct Runner<'a> {
     journal: &'a mut dyn Journal,
     board: &'a RefCell<Board>,
     roll: RollId,
-    clock: Rc<SteadyClock>,
+    clock: Rc<MonotonicClock>,
     lease: Option<Rc<Leaseholder>>,
     observer: Observer,
     memory: Memory,
@@ -109,7 +109,7 @@ impl<'a> Runner<'a> {
         own_host: OwnHost,
     ) -> Self {
         let clock =
-            Rc::new(SteadyClock::new(ports.clock.clone(), board.borrow().roll.as_ref().map(|roll| roll.last_event)));
+            Rc::new(MonotonicClock::new(ports.clock.clone(), board.borrow().roll.as_ref().map(|roll| roll.last_event)));
         let roll = holder.roll.clone();
         let lease = ports.cluster.clone().map(|cluster| Rc::new(Leaseholder::new(cluster, clock.clone(), holder)));
         Self {
@@ -137,7 +137,7 @@ impl<'a> Runner<'a> {
         if self.journal.is_shared()
             && self.board.borrow().roll.as_ref().is_some_and(|roll| roll.ledger.calls_in_flight() > 0)
         {
-            self.clock.sleep(LAST_WORD).await;
+            self.clock.sleep(FENCE_GRACE).await;
         }
         match OptionFuture::from(self.lease.as_ref().map(|lease| lease.take())).await {
             // An API server that this roll has just replaced refuses everyone for a while.

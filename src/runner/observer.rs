@@ -8,7 +8,7 @@ use futures::future::LocalBoxFuture;
 
 use super::Ports;
 use super::lease::{Leaseholder, Standing};
-use super::steady::SteadyClock;
+use super::monotonic::MonotonicClock;
 use crate::ports::{Cloud, Cluster, Holder};
 use crate::roll::ids::InstanceId;
 use crate::roll::time::{Duration, Timestamp, after};
@@ -68,7 +68,7 @@ impl Poll {
 pub struct Observer {
     cloud: Rc<dyn Cloud>,
     cluster: Option<(Rc<dyn Cluster>, Rc<Leaseholder>)>,
-    clock: Rc<SteadyClock>,
+    clock: Rc<MonotonicClock>,
     own_host: OwnHost,
     cloud_poll: Poll,
     /// When the reads so far will have been paid for, at the sustained rate.
@@ -87,7 +87,7 @@ pub struct Observer {
 }
 
 impl Observer {
-    pub fn new(ports: &Ports, clock: Rc<SteadyClock>, lease: Option<Rc<Leaseholder>>, own_host: OwnHost) -> Self {
+    pub fn new(ports: &Ports, clock: Rc<MonotonicClock>, lease: Option<Rc<Leaseholder>>, own_host: OwnHost) -> Self {
         Self {
             cloud: ports.cloud.clone(),
             cluster: ports.cluster.clone().zip(lease),

@@ -15,7 +15,7 @@ use crate::roll::describe::printable;
 use crate::roll::hooks::Script;
 use crate::roll::ids::{ClusterName, RollId};
 use crate::roll::strategy::Strategy;
-use crate::roll::time::spell;
+use crate::roll::time::format_duration;
 
 const LONGEST_LINE: u64 = 2048;
 const LINES_LOGGED: usize = 200;
@@ -71,7 +71,7 @@ impl Sh {
 #[async_trait(?Send)]
 impl Shell for Sh {
     async fn run(&self, roll: &RollId, command: &Command) -> Result<(), String> {
-        let (hook, node) = (command.occasion.to_string(), command.node.as_deref().unwrap_or_default());
+        let (hook, node) = (command.point.to_string(), command.node.as_deref().unwrap_or_default());
         let values = [
             ("NODEROLL_CLUSTER", &*self.cluster),
             ("NODEROLL_ROLL", roll),
@@ -97,7 +97,7 @@ impl Shell for Sh {
         let output = tokio::spawn(output);
         let status = tokio::time::timeout(command.timeout.unsigned_abs(), child.wait())
             .await
-            .map_err(|_| format!("it was killed after {} (--hook-timeout)", spell(command.timeout)))?
+            .map_err(|_| format!("it was killed after {} (--hook-timeout)", format_duration(command.timeout)))?
             .map_err(|error| error.to_string())?;
         // What it left running on purpose stays, and may keep the pipes open.
         group.0 = None;

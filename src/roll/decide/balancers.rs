@@ -11,12 +11,13 @@ use crate::roll::cluster::{Host, Pod};
 use crate::roll::describe::list;
 use crate::roll::event::State;
 use crate::roll::fleet::{Balancer, Group, Instance, Lifecycle, Process, Role};
-use crate::roll::health::Examiner;
+use crate::roll::halt::Cause;
+use crate::roll::health::HealthChecker;
 use crate::roll::ids::InstanceId;
 use crate::roll::marks::Mark;
 use crate::roll::state::{Roll, Update};
 use crate::roll::time::{Duration, after};
-use crate::roll::trouble::{Cause, WaitKind};
+use crate::roll::wait::WaitKind;
 use crate::roll::world::{GroupDetail, Machine, TargetState};
 
 /// How long a load balancer is given to find a new target healthy.
@@ -215,7 +216,7 @@ fn second_target(balancer: &Balancer) -> String {
 /// Deregistering from this group suspends its health checks, and only they replace a dead member.
 pub fn no_member_lies_dead(
     context: &Context<'_, '_>,
-    examiner: &Examiner<'_>,
+    health: &HealthChecker<'_>,
     group: &Group,
     except: &InstanceId,
 ) -> Flow<()> {
@@ -223,7 +224,7 @@ pub fn no_member_lies_dead(
         other.id != *except
             && other.lifecycle == Lifecycle::InService
             && !context.roll.is_leaving(&other.id)
-            && examiner.sickness(group.role, other).is_some()
+            && health.why_unhealthy(group.role, other).is_some()
     };
     let mut suspects = group.instances.iter().filter(|_| group.obeys_balancer_health).filter(is_suspect);
     match suspects.find(|other| context.machine(&other.id).is_ok_and(|machine| machine == Machine::Terminated)) {

@@ -7,17 +7,17 @@ use super::step::{Flow, Step};
 use crate::roll::describe::list;
 use crate::roll::event::State;
 use crate::roll::fleet::{Group, Instance, Role};
-use crate::roll::health::{Examiner, critical_daemons, shortfall};
+use crate::roll::health::{HealthChecker, critical_daemons, shortfall};
 use crate::roll::ids::{GroupName, InstanceId};
 use crate::roll::state::{Roll, Update};
-use crate::roll::trouble::WaitKind;
+use crate::roll::wait::WaitKind;
 
 fn none_of(context: &Context<'_, '_>, problems: &[String]) -> Flow<()> {
     if problems.is_empty() {
         return Ok(());
     }
     // The watch reports the rest.
-    if context.cloud_examiner().is_ok_and(|examiner| !examiner.problems(&[]).is_empty()) {
+    if context.cloud_health().is_ok_and(|health| !health.problems(&[]).is_empty()) {
         context.expect_cloud_change();
     }
     Err(Step::wait_longer(
@@ -30,17 +30,22 @@ fn none_of(context: &Context<'_, '_>, problems: &[String]) -> Flow<()> {
 /// `own` is the instance whose turn it is: its own faults do not block it.
 pub fn validates(
     context: &Context<'_, '_>,
-    examiner: &Examiner<'_>,
+    health: &HealthChecker<'_>,
     rolling: Role,
     own: Option<&InstanceId>,
 ) -> Flow<()> {
-    let next = (rolling == Role::Bastion).then(|| broken_member_in_queue(context, examiner)).flatten();
-    none_of(context, &examiner.problems(&own.into_iter().chain(next).collect::<Vec<_>>()))
+    let next = (rolling == Role::Bastion).then(|| broken_member_in_queue(context, health)).flatten();
+    none_of(context, &health.problems(&own.into_iter().chain(next).collect::<Vec<_>>()))
 }
 
 /// No member of a serial role is touched while another is down.
-pub fn peers_are_up(context: &Context<'_, '_>, examiner: &Examiner<'_>, role: Role, instance: &InstanceId) -> Flow<()> {
-    none_of(context, &examiner.member_problems(role, &[instance]))
+pub fn peers_are_up(
+    context: &Context<'_, '_>,
+    health: &HealthChecker<'_>,
+    role: Role,
+    instance: &InstanceId,
+) -> Flow<()> {
+    none_of(context, &health.member_problems(role, &[instance]))
 }
 
 /// The first bastion may be the only way in, so it goes without a look at Kubernetes.
@@ -55,36 +60,36 @@ pub fn is_first_bastion(roll: &Roll, group: &Group, update: &Update) -> bool {
 
 /// While bastions roll, a broken control-plane member that this roll will replace is no reason to
 /// stop short of it. Any second fault still shows.
-fn broken_member_in_queue<'a>(context: &Context<'_, '_>, examiner: &Examiner<'a>) -> Option<&'a InstanceId> {
-    let mut members = examiner.fleet.with_role(Role::ControlPlane).flat_map(|group| group.instances.live());
-    let broken = members.find(|member| examiner.unavailability(Role::ControlPlane, member).is_some())?;
+fn broken_member_in_queue<'a>(context: &Context<'_, '_>, health: &HealthChecker<'a>) -> Option<&'a InstanceId> {
+    let mut members = health.fleet.with_role(Role::ControlPlane).flat_map(|group| group.instances.live());
+    let broken = members.find(|member| health.why_unavailable(Role::ControlPlane, member).is_some())?;
     Some(&broken.id).filter(|id| context.roll.updates.get(id).is_some_and(|update| update.state == State::Pending))
 }
 
 /// The gate before the first disruptive act on an instance.
 pub fn can_spare(
     context: &Context<'_, '_>,
-    examiner: &Examiner<'_>,
+    health: &HealthChecker<'_>,
     group: &Group,
     update: &Update,
     instance: &Instance,
 ) -> Flow<()> {
     if is_first_bastion(context.roll, group, update) {
-        return peers_are_up(context, examiner, Role::Bastion, &instance.id);
+        return peers_are_up(context, health, Role::Bastion, &instance.id);
     }
-    validates(context, examiner, group.role, Some(&instance.id))?;
-    if group.role.is_serial() { Ok(()) } else { has_room(context, examiner, group, instance) }
+    validates(context, health, group.role, Some(&instance.id))?;
+    if group.role.is_serial() { Ok(()) } else { has_room(context, health, group, instance) }
 }
 
 /// Whether losing the instance would cost capacity.
-pub fn is_serving(examiner: &Examiner<'_>, group: &Group, instance: &Instance) -> bool {
-    examiner.sickness(group.role, instance).is_none()
-        && !examiner.host(&instance.id).is_some_and(|host| host.node.is_cordoned())
+pub fn is_serving(health: &HealthChecker<'_>, group: &Group, instance: &Instance) -> bool {
+    health.why_unhealthy(group.role, instance).is_none()
+        && !health.host(&instance.id).is_some_and(|host| host.node.is_cordoned())
 }
 
 /// Without the instance, the group must still have all but `maxUnavailable` of its capacity.
-fn has_room(context: &Context<'_, '_>, examiner: &Examiner<'_>, group: &Group, instance: &Instance) -> Flow<()> {
-    if !is_serving(examiner, group, instance) {
+fn has_room(context: &Context<'_, '_>, health: &HealthChecker<'_>, group: &Group, instance: &Instance) -> Flow<()> {
+    if !is_serving(health, group, instance) {
         return Ok(());
     }
     let roll = context.roll;
@@ -96,14 +101,14 @@ fn has_room(context: &Context<'_, '_>, examiner: &Examiner<'_>, group: &Group, i
         let booting = || {
             missing_daemon(
                 context,
-                examiner.host(&other.id),
-                examiner.host(&instance.id).into_iter().flat_map(critical_daemons),
+                health.host(&other.id),
+                health.host(&instance.id).into_iter().flat_map(critical_daemons),
             )
         };
-        examiner
-            .unavailability(group.role, other)
+        health
+            .why_unavailable(group.role, other)
             .or_else(booting)
-            .or_else(|| missing_label(roll, examiner, group, &other.id))
+            .or_else(|| missing_label(roll, health, group, &other.id))
     });
     let Some(short) = short else { return Ok(()) };
     let queued = roll.updates.get(&instance.id).is_some_and(|update| update.state == State::Pending);

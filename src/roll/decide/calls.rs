@@ -4,10 +4,11 @@ use super::context::Context;
 use super::step::{Flow, Step};
 use crate::roll::action::{Action, Call, CloudAction, Outcome};
 use crate::roll::event::Event;
+use crate::roll::halt::Cause;
 use crate::roll::ids::InstanceId;
 use crate::roll::state::Attempt;
 use crate::roll::time::{Duration, READ_LAG, Timestamp, after};
-use crate::roll::trouble::{Cause, WaitKind};
+use crate::roll::wait::WaitKind;
 
 /// The first refusal may only mean that a read lagged or a server was starting.
 const REFUSALS_BEFORE_HALT: u32 = 2;

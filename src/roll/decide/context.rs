@@ -6,11 +6,11 @@ use super::Memory;
 use super::step::{Flow, Step};
 use super::stopwatch::Condition;
 use crate::roll::fleet::{Group, Instance, Role};
-use crate::roll::health::{Examiner, Sight};
+use crate::roll::health::{HealthChecker, KubeSnapshot};
 use crate::roll::ids::{GroupName, InstanceId};
 use crate::roll::state::Roll;
 use crate::roll::time::{Duration, READ_LAG, Timestamp, after};
-use crate::roll::trouble::{Subject, WaitKind};
+use crate::roll::wait::{Subject, WaitKind};
 use crate::roll::world::{CloudView, GroupDetail, InspectionScope, Machine, Needs, Timed, World};
 
 /// How old a read may be when a destructive step rests on it, besides the time that reading takes.
@@ -86,21 +86,18 @@ impl<'a> Context<'a, '_> {
 
     /// For a change in AWS that matters only once the instance has a Ready node, which the watch will show.
     pub fn expect_cloud_change_unless_booting(&self, role: Role, instance: Option<&InstanceId>) {
-        let Some(sight) = self.examiner().ok().and_then(|examiner| examiner.sight).filter(|_| role.has_nodes()) else {
+        let Some(kube) = self.health().ok().and_then(|health| health.kube).filter(|_| role.has_nodes()) else {
             return self.expect_cloud_change();
         };
         match instance {
-            Some(instance) if sight.host(instance).is_some_and(|host| host.node.ready) => self.expect_cloud_change(),
+            Some(instance) if kube.host(instance).is_some_and(|host| host.node.ready) => self.expect_cloud_change(),
             Some(_) => {}
             None => {
                 let Some(cloud) = self.world.cloud else { return };
                 let is_stranger =
                     |id: &&InstanceId| cloud.value.fleet.groups().all(|group| group.instances.get(id).is_none());
-                let joined = sight
-                    .cache
-                    .newcomers()
-                    .filter(is_stranger)
-                    .map(|id| self.first_seen(Condition::Joined(id.clone())));
+                let joined =
+                    kube.cache.newcomers().filter(is_stranger).map(|id| self.first_seen(Condition::Joined(id.clone())));
                 // A node of no group, such as Karpenter's, stays a stranger.
                 if joined.max().is_some_and(|at| cloud.asked < after(at, READ_LAG)) {
                     self.expect_cloud_change();
@@ -168,19 +165,24 @@ impl<'a> Context<'a, '_> {
     }
 
     /// Judges by the cloud alone.
-    pub fn cloud_examiner(&self) -> Flow<Examiner<'a>> {
-        Ok(Examiner { fleet: &self.cloud()?.value.fleet, sight: None, etcd: &self.roll.etcd, roll: Some(self.roll) })
+    pub fn cloud_health(&self) -> Flow<HealthChecker<'a>> {
+        Ok(HealthChecker {
+            fleet: &self.cloud()?.value.fleet,
+            kube: None,
+            etcd: &self.roll.etcd,
+            roll: Some(self.roll),
+        })
     }
 
     /// Judges by the cloud and the watch cache. An API that is away opens no gate.
-    pub fn examiner(&self) -> Flow<Examiner<'a>> {
-        let examiner = self.cloud_examiner()?;
+    pub fn health(&self) -> Flow<HealthChecker<'a>> {
+        let health = self.cloud_health()?;
         if self.roll.strategy.cloud_only {
-            return Ok(examiner);
+            return Ok(health);
         }
         match &self.world.cluster {
             Ok((cache, api)) if self.roll.identity.as_ref() == Some(&api.identity) => {
-                Ok(Examiner { sight: Some(Sight { cache, api, live: None }), ..examiner })
+                Ok(HealthChecker { kube: Some(KubeSnapshot { cache, api, live: None }), ..health })
             }
             Ok(_) => Err(Step::wait(WaitKind::Outage, "the right Kubernetes cluster")),
             Err(error) => Err(Step::wait(WaitKind::Outage, format!("the Kubernetes API: {error}"))),
@@ -188,14 +190,14 @@ impl<'a> Context<'a, '_> {
     }
 
     /// Runs a check on the cache, then again on a live read, and returns what the live one found.
-    pub fn confirmed<T>(&self, focus: &Focus<'_>, check: impl Fn(&Examiner<'a>) -> Flow<T>) -> Flow<T> {
-        let cached = self.examiner()?;
+    pub fn confirmed<T>(&self, focus: &Focus<'_>, check: impl Fn(&HealthChecker<'a>) -> Flow<T>) -> Flow<T> {
+        let cached = self.health()?;
         let found = check(&cached)?;
         let earlier = self.world.inspections.get(focus.instance);
         // Asked for now, so that both reads run side by side.
         let cloud_is_fresh =
             if focus.control_plane { self.cloud_within(earlier.map_or(Duration::ZERO, Timed::took)) } else { Ok(()) };
-        let Some(sight) = cached.sight else { return cloud_is_fresh.map(|()| found) };
+        let Some(kube) = cached.kube else { return cloud_is_fresh.map(|()| found) };
 
         let members = cached
             .fleet
@@ -211,7 +213,7 @@ impl<'a> Context<'a, '_> {
         let wanted =
             members.map(|member| &member.id).chain(focus.partner).chain([focus.instance]).filter(may_have_node);
         let scope: InspectionScope =
-            wanted.map(|id| (id.clone(), sight.cache.host(id).map(|host| host.node.name.clone()))).collect();
+            wanted.map(|id| (id.clone(), kube.cache.host(id).map(|host| host.node.name.clone()))).collect();
         let read_again = |reason: Step| {
             if earlier.is_none_or(|earlier| self.has_come(after(earlier.answered, FRESH / 4)))
                 || reason.waits_for(WaitKind::Call)
@@ -233,9 +235,11 @@ impl<'a> Context<'a, '_> {
             _ => return Err(read_again(Step::wait(WaitKind::Call, "a live read of Kubernetes"))),
         };
         cloud_is_fresh?;
-        check(&Examiner { sight: Some(Sight { live: Some(live), ..sight }), ..cached }).map_err(|step| match step {
-            Step::Wait(ref wait) if wait.kind != WaitKind::Call => read_again(step),
-            other => other,
+        check(&HealthChecker { kube: Some(KubeSnapshot { live: Some(live), ..kube }), ..cached }).map_err(|step| {
+            match step {
+                Step::Wait(ref wait) if wait.kind != WaitKind::Call => read_again(step),
+                other => other,
+            }
         })
     }
 }

@@ -9,10 +9,10 @@ use crate::roll::action::{Call, Eviction};
 use crate::roll::cluster::{DisruptionBudget, Host, Pod, PodRef};
 use crate::roll::describe::list;
 use crate::roll::event::State;
-use crate::roll::health::Examiner;
+use crate::roll::health::HealthChecker;
 use crate::roll::ids::InstanceId;
 use crate::roll::time::{Duration, after};
-use crate::roll::trouble::WaitKind;
+use crate::roll::wait::WaitKind;
 
 /// The least time between two rounds for the same pod.
 const SOON: Duration = Duration::from_millis(500);
@@ -22,7 +22,7 @@ const REGARDLESS: Duration = Duration::from_secs(10);
 /// Empty once the node is drained and its volumes are detached.
 pub fn pods_to_evict(
     context: &Context<'_, '_>,
-    examiner: &Examiner<'_>,
+    health: &HealthChecker<'_>,
     instance: &InstanceId,
     host: Host<'_>,
 ) -> Flow<Vec<PodRef>> {
@@ -43,11 +43,11 @@ pub fn pods_to_evict(
             Some(Eviction::Retry { .. }) if rested(SOON * 2) => due.push(pod.id.clone()),
             Some(Eviction::Retry { cause }) => blocked.push(format!("pod {} ({cause})", pod.id)),
             Some(Eviction::Blocked { budget, cause }) => {
-                let known = budget.as_ref().and_then(|name| Some((name, *examiner.sight?.cache.budgets.get(name)?)));
+                let known = budget.as_ref().and_then(|name| Some((name, *health.kube?.cache.budgets.get(name)?)));
                 let (has_room, is_behind) = known.map_or((false, false), |(name, status)| {
                     let (left, ahead) = budgets
                         .entry(name)
-                        .or_insert_with(|| (status.allowed, pods_ahead(context, examiner, instance, name)));
+                        .or_insert_with(|| (status.allowed, pods_ahead(context, health, instance, name)));
                     *left = left.saturating_sub(1);
                     (*left >= *ahead, *ahead > 0)
                 });
@@ -75,14 +75,14 @@ pub fn pods_to_evict(
             format!("an earlier drain to finish with PodDisruptionBudget {}", list(queued)),
         ));
     } else {
-        return volumes_are_detached(examiner, host).map(|()| due);
+        return volumes_are_detached(health, host).map(|()| due);
     };
     Err(Step::wait(WaitKind::Drain, reason))
 }
 
 /// The pods of earlier drains that wait for the budget. Drains that shared it would all end late,
 /// and so free their slots late.
-fn pods_ahead(context: &Context<'_, '_>, examiner: &Examiner<'_>, instance: &InstanceId, budget: &str) -> i32 {
+fn pods_ahead(context: &Context<'_, '_>, health: &HealthChecker<'_>, instance: &InstanceId, budget: &str) -> i32 {
     let roll = context.roll;
     let place = |id: &InstanceId| {
         let update =
@@ -93,15 +93,15 @@ fn pods_ahead(context: &Context<'_, '_>, examiner: &Examiner<'_>, instance: &Ins
     let earlier = roll.ledger.evictions.iter().filter(|(id, _)| place(id).is_some_and(|place| place < own));
     let waiting = earlier.flat_map(|(id, answers)| {
         let is_blocked = |pod: &&Pod| matches!(answers.get(&pod.id.uid), Some(Eviction::Blocked { budget: Some(name), .. }) if name == budget);
-        examiner.sight.and_then(|sight| sight.cache.host(id)).into_iter().flat_map(|host| host.pods()).filter(|pod| pod.stopping.is_none()).filter(is_blocked)
+        health.kube.and_then(|kube| kube.cache.host(id)).into_iter().flat_map(|host| host.pods()).filter(|pod| pod.stopping.is_none()).filter(is_blocked)
     });
     waiting.count().try_into().unwrap_or(i32::MAX)
 }
 
 /// A volume that is still mounted when its instance stops keeps its pod down for minutes. A node
 /// that is not Ready unmounts nothing, and DaemonSet pods keep their volumes.
-fn volumes_are_detached(examiner: &Examiner<'_>, host: Host<'_>) -> Flow<()> {
-    let attachments = examiner.sight.iter().flat_map(|sight| sight.cache.attachments.values());
+fn volumes_are_detached(health: &HealthChecker<'_>, host: Host<'_>) -> Flow<()> {
+    let attachments = health.kube.iter().flat_map(|kube| kube.cache.attachments.values());
     let attached: Vec<_> = attachments
         .filter(|attachment| attachment.node == host.node.name)
         .map(|attachment| &attachment.volume)

@@ -8,9 +8,10 @@ use super::step::{Flow, Step, Wait};
 use super::stopwatch::Condition;
 use super::{Decision, Memory, Waiting};
 use crate::roll::event::Event;
+use crate::roll::halt::{Cause, Halt};
 use crate::roll::state::{IllegalEvent, Roll, Status};
-use crate::roll::time::{Duration, READ_LAG, Timestamp, after, spell};
-use crate::roll::trouble::{Cause, Halt, Subject, WaitKind};
+use crate::roll::time::{Duration, READ_LAG, Timestamp, after, format_duration};
+use crate::roll::wait::{Subject, WaitKind};
 use crate::roll::world::{Needs, World};
 
 /// A subject's steps follow each other within a tick, up to this many.
@@ -107,7 +108,7 @@ impl<'a> Driver<'a> {
             .map(|deadline| (deadline.since, deadline.at));
         let (since, deadline) = match journaled {
             Some((since, _)) if self.context().is_overdue(subject, kind) => {
-                let waited = spell(self.now.duration_since(since));
+                let waited = format_duration(self.now.duration_since(since));
                 return self.halt(subject, kind.overdue(), format!("{subject} waited {waited} for {reason}"));
             }
             Some((since, at)) => (since, Some(at)),

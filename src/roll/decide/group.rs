@@ -13,12 +13,12 @@ use crate::roll::health::shortfall;
 use crate::roll::ids::GroupName;
 use crate::roll::state::{GroupRun, Roll};
 use crate::roll::strategy::PauseAfter;
-use crate::roll::trouble::WaitKind;
+use crate::roll::wait::WaitKind;
 
 /// A healthy instance on the target that is nobody's replacement makes a canary needless.
 pub fn prove_target(context: &Context<'_, '_>, name: &GroupName) -> Flow {
     let roll = context.roll;
-    let (Ok(group), Ok(examiner)) = (context.group(name), context.examiner()) else { return Ok(Step::Idle) };
+    let (Ok(group), Ok(health)) = (context.group(name), context.health()) else { return Ok(Step::Idle) };
     if is_proven(roll, name) {
         return Ok(Step::Idle);
     }
@@ -27,9 +27,9 @@ pub fn prove_target(context: &Context<'_, '_>, name: &GroupName) -> Flow {
     let proof = group.instances.live().find(|instance| {
         group.target.is_run_by(instance)
             && unspoken_for(&instance.id)
-            && examiner.unavailability(group.role, instance).is_none()
-            && missing_label(roll, &examiner, group, &instance.id).is_none()
-            && (roll.is_original(name, &instance.id) || has_settled(context, &examiner, &instance.id))
+            && health.why_unavailable(group.role, instance).is_none()
+            && missing_label(roll, &health, group, &instance.id).is_none()
+            && (roll.is_original(name, &instance.id) || has_settled(context, &health, &instance.id))
     });
     Ok(proof.map_or(Step::Idle, |instance| {
         Step::record(Event::CanaryProved { group: name.clone(), instance: instance.id.clone() })
@@ -48,18 +48,18 @@ pub fn finish(context: &Context<'_, '_>, name: &GroupName) -> Flow {
         warm_pool::is_current(context, group)?;
     }
     if run.touched {
-        let (group, examiner) = (context.group(name)?, context.examiner()?);
+        let (group, health) = (context.group(name)?, context.health()?);
         let short = shortfall(group, group.desired.into(), |instance| {
             if context.roll.is_sent_away(&instance.id) || !instance.lifecycle.fills_desired() {
                 return Some("is on its way out".to_owned());
             }
-            examiner.sickness(group.role, instance)
+            health.why_unhealthy(group.role, instance)
         });
         if let Some(short) = short {
             context.expect_cloud_change();
             return Ok(Step::wait(WaitKind::Capacity, format!("its whole capacity: {short}")));
         }
-        validates(context, &examiner, group.role, None)?;
+        validates(context, &health, group.role, None)?;
         zones::are_even(context, group, run)?;
     }
     Ok(Step::record(Event::GroupFinished { group: name.clone() }))

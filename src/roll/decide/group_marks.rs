@@ -11,7 +11,7 @@ use crate::roll::fleet::{Group, Process, RaisedMax};
 use crate::roll::ids::{GroupName, InstanceId};
 use crate::roll::state::{Status, Update};
 use crate::roll::strategy::SurgeBy;
-use crate::roll::trouble::{Subject, WaitKind};
+use crate::roll::wait::{Subject, WaitKind};
 
 /// Rebalancing zones would terminate an instance without a drain.
 pub fn hold_rebalancing(context: &Context<'_, '_>, group: &Group) -> Flow<()> {
@@ -132,10 +132,9 @@ fn stays_suspended(context: &Context<'_, '_>, name: &GroupName, process: Process
             };
             // A surplus that is still registered waits for the group to replace a dead member.
             let is_leaving = |surplus: &InstanceId| {
-                let seen = context.examiner().ok().zip(context.group(name).ok());
+                let seen = context.health().ok().zip(context.group(name).ok());
                 roll.ledger.deregistered.contains_key(surplus)
-                    || seen
-                        .is_none_or(|(examiner, group)| no_member_lies_dead(context, &examiner, group, surplus).is_ok())
+                    || seen.is_none_or(|(health, group)| no_member_lies_dead(context, &health, group, surplus).is_ok())
             };
             let is_out_of_service = |update: &Update| {
                 roll.ledger.deregistered.contains_key(&update.instance)

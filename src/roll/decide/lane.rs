@@ -11,10 +11,11 @@ use super::{awaiting, group, growth, pending, terminating, validating, withdraw,
 use crate::roll::describe::list;
 use crate::roll::event::State;
 use crate::roll::fleet::Role;
+use crate::roll::halt::Cause;
 use crate::roll::ids::{GroupName, InstanceId};
 use crate::roll::state::Update;
 use crate::roll::time::{Duration, after};
-use crate::roll::trouble::{Cause, Subject};
+use crate::roll::wait::Subject;
 
 /// While its window is full, a queue is only looked at this often, for an instance that has broken or gone.
 const QUEUE_RESTS: Duration = Duration::from_secs(10);
@@ -162,16 +163,16 @@ fn in_order(context: &Context<'_, '_>, queue: Vec<InstanceId>, role: Role) -> Ve
     let (roll, own) = (context.roll, context.own_instance());
     let open = roll.groups_of(role).flat_map(|(name, _)| roll.open_updates(name));
     let due = soonest(open, own.as_ref()).filter(|rank| *rank != Rank::GivenUp);
-    let Ok(examiner) = context.examiner().or_else(|_| context.cloud_examiner()) else { return Vec::new() };
+    let Ok(health) = context.health().or_else(|_| context.cloud_health()) else { return Vec::new() };
     let mut zones = BTreeMap::new();
     let keyed = queue.into_iter().filter_map(|id| {
         let update = roll.updates.get(&id).filter(|update| update.state == State::Pending && update.start.is_none())?;
-        let group = examiner.fleet.group(&update.group)?;
+        let group = health.fleet.group(&update.group)?;
         let instance = group.instances.get(&id)?;
         let members = zones.entry(&update.group).or_insert_with(|| zones::members(roll, group));
         let crowd = members.get_mut(&*instance.zone).map_or(0, |zone| zone.pop().map_or(0, |_| zone.len()));
-        let available = examiner.unavailability(role, instance).is_none();
-        let healthy = available || examiner.sickness(role, instance).is_none();
+        let available = health.why_unavailable(role, instance).is_none();
+        let healthy = available || health.why_unhealthy(role, instance).is_none();
         // A broken instance cannot wait for the others: they are waiting for it.
         (Some(rank(update, own.as_ref())) == due || (!available && update.skips == 0))
             .then(|| (healthy, available, update.group.clone(), Reverse(crowd), id))

@@ -42,7 +42,7 @@ use super::fleet::Role;
 use super::ids::GroupName;
 use super::state::{IllegalEvent, Roll};
 use super::time::Timestamp;
-use super::trouble::Subject;
+use super::wait::Subject;
 use super::world::{Needs, World};
 
 #[derive(Debug, Default)]

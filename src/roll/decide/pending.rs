@@ -13,13 +13,14 @@ use super::{group_marks, growth, replacement, warm_pool, withdraw};
 use crate::roll::action::{Call, CloudAction, ClusterAction};
 use crate::roll::event::{Baseline, Ending, Event, Method, State};
 use crate::roll::fleet::{Balancer, Group, Instance, Lifecycle, Process, Role};
-use crate::roll::health::{Examiner, critical_daemons};
+use crate::roll::halt::Cause;
+use crate::roll::health::{HealthChecker, critical_daemons};
 use crate::roll::ids::{GroupName, InstanceId};
 use crate::roll::marks::Mark;
 use crate::roll::state::{Roll, Update};
 use crate::roll::strategy::{PauseAfter, SurgeBy};
 use crate::roll::time::Duration;
-use crate::roll::trouble::{Cause, Subject, WaitKind};
+use crate::roll::wait::{Subject, WaitKind};
 use crate::roll::world::TargetState;
 
 /// Comes to rest for an update that only waits for `begin`.
@@ -51,10 +52,8 @@ pub fn step(context: &Context<'_, '_>, update: &Update) -> Flow {
 pub fn adopt(context: &Context<'_, '_>, group: &Group, update: &Update, instance: &Instance) -> Flow {
     shows_it_put_back(context, update)?;
     // Only a surge shields the old node from scale-down.
-    let shielded = context
-        .examiner()?
-        .host(&instance.id)
-        .is_some_and(|host| host.node.marks.ours.contains(&Mark::ScaleDownShield));
+    let shielded =
+        context.health()?.host(&instance.id).is_some_and(|host| host.node.marks.ours.contains(&Mark::ScaleDownShield));
     let ours = shielded && instance.lifecycle != Lifecycle::Detached;
     began(context, group, update, if ours { Method::InheritedSurge } else { Method::SetAside })
 }
@@ -72,7 +71,7 @@ pub fn begin(context: &Context<'_, '_>, update: &Update) -> Flow {
         // A broken instance may be what the updates in flight are waiting for.
         if roll.groups.values().all(|run| run.begun.is_empty()) {
             return Ok(Step::record(Event::Paused { by: why.to_owned() }));
-        } else if context.examiner().is_ok_and(|examiner| is_serving(&examiner, group, instance))
+        } else if context.health().is_ok_and(|health| is_serving(&health, group, instance))
             || context.world.cluster.is_err()
         {
             return Ok(Step::wait(WaitKind::Turn, why));
@@ -93,14 +92,14 @@ pub fn begin(context: &Context<'_, '_>, update: &Update) -> Flow {
     context.detail(&group.name)?;
     warm_pool::is_current(context, group)?;
     if method.replaces_first() {
-        validates(context, &context.examiner()?, group.role, None)?;
+        validates(context, &context.health()?, group.role, None)?;
         if method == Method::Surge {
             keeps_a_target(context, group, instance)?;
         }
     } else {
-        spared(context, group, update, |examiner| {
-            no_member_lies_dead(context, examiner, group, &instance.id)?;
-            can_spare(context, examiner, group, update, instance)
+        spared(context, group, update, |health| {
+            no_member_lies_dead(context, health, group, &instance.id)?;
+            can_spare(context, health, group, update, instance)
         })?;
     }
     began(context, group, update, method)
@@ -111,10 +110,10 @@ pub fn spared<'a, T>(
     context: &Context<'a, '_>,
     group: &Group,
     update: &Update,
-    gate: impl Fn(&Examiner<'a>) -> Flow<T>,
+    gate: impl Fn(&HealthChecker<'a>) -> Flow<T>,
 ) -> Flow<T> {
     if is_first_bastion(context.roll, group, update) {
-        let found = gate(&context.cloud_examiner()?)?;
+        let found = gate(&context.cloud_health()?)?;
         return context.fresh_cloud().map(|()| found);
     }
     context.confirmed(
@@ -138,7 +137,7 @@ fn choose_method(context: &Context<'_, '_>, group: &Group, instance: &Instance) 
     if count(&|other| other.withdrawal.is_some()) > 0 {
         return turn("another instance to be put back");
     }
-    let (budget, proven, examiner) = (roll.budget(name), is_proven(roll, name), context.examiner()?);
+    let (budget, proven, health) = (roll.budget(name), is_proven(roll, name), context.health()?);
     let disrupted = count(&|other| {
         other.method() != Some(Method::Vanished) && (other.state > State::Pending || !other.replaces_first())
     });
@@ -152,9 +151,7 @@ fn choose_method(context: &Context<'_, '_>, group: &Group, instance: &Instance) 
     };
     let surge_is_free = count(&|other| holds_surge(roll, other)) < budget.surge
         && is_under(roll.strategy.max_total_surge, &|other| holds_surge(roll, other));
-    if !is_serving(&examiner, group, instance)
-        && goes_without_surge(context, &examiner, group, instance, surge_is_free)?
-    {
+    if !is_serving(&health, group, instance) && goes_without_surge(context, &health, group, instance, surge_is_free)? {
         // A wider outage must not cost the group every node at once.
         let room = if proven { using(Method::Unavailable) < budget.window() } else { disrupted == 0 };
         return if room { Ok(Method::Unavailable) } else { turn("its turn") };
@@ -197,7 +194,7 @@ fn holds_surge(roll: &Roll, update: &Update) -> bool {
 /// cordoned or one system pod restarts, it keeps its surge unless that would block the window.
 fn goes_without_surge(
     context: &Context<'_, '_>,
-    examiner: &Examiner<'_>,
+    health: &HealthChecker<'_>,
     group: &Group,
     instance: &Instance,
     surge_is_free: bool,
@@ -205,7 +202,7 @@ fn goes_without_surge(
     let roll = context.roll;
     let runs_pods = instance.healthy
         && instance.lifecycle == Lifecycle::InService
-        && examiner.host(&instance.id).is_some_and(|host| host.node.ready);
+        && health.host(&instance.id).is_some_and(|host| host.node.ready);
     let mut patience = roll.strategy.settle;
     if runs_pods && roll.budget(&group.name).surge > 0 {
         let lacks_room = |other: &Update| {
@@ -223,8 +220,8 @@ fn goes_without_surge(
 }
 
 pub fn began(context: &Context<'_, '_>, group: &Group, update: &Update, method: Method) -> Flow {
-    let (examiner, detail) = (context.examiner().or_else(|_| context.cloud_examiner())?, context.detail(&group.name)?);
-    let peers = || group.instances.live().filter(|peer| examiner.unavailability(group.role, peer).is_none());
+    let (health, detail) = (context.health().or_else(|_| context.cloud_health())?, context.detail(&group.name)?);
+    let peers = || group.instances.live().filter(|peer| health.why_unavailable(group.role, peer).is_none());
     // Where only nodes with a certain pod are healthy targets, the replacement cannot be one before the drain.
     let takes_every_node = |balancer: &&Balancer| {
         let mut targets = detail.targets.get(balancer).into_iter().flatten();
@@ -232,27 +229,27 @@ pub fn began(context: &Context<'_, '_>, group: &Group, update: &Update, method: 
             let is_original = |peer: &&Group| {
                 context.roll.groups.get(&peer.name).is_none_or(|_| context.roll.is_original(&peer.name, id))
             };
-            let mut homes = examiner.fleet.groups().filter(is_original);
+            let mut homes = health.fleet.groups().filter(is_original);
             homes.any(|home| {
-                home.instances.get(id).is_some_and(|peer| examiner.unavailability(home.role, peer).is_none())
+                home.instances.get(id).is_some_and(|peer| health.why_unavailable(home.role, peer).is_none())
             })
         };
         group.role.is_serial() || !targets.any(|(id, state)| *state == TargetState::Unhealthy && is_healthy_node(id))
     };
-    let model = examiner.host(&update.instance).or_else(|| peers().find_map(|peer| examiner.host(&peer.id)));
-    let workers = examiner
+    let model = health.host(&update.instance).or_else(|| peers().find_map(|peer| health.host(&peer.id)));
+    let workers = health
         .fleet
         .with_role(Role::Node)
         .filter(|_| group.role == Role::ControlPlane)
         .flat_map(|workers| workers.instances.live());
     let baseline = Baseline {
         desired: growth::wanted(context, group),
-        node: examiner.host(&update.instance).map(|host| host.node.name.clone()),
+        node: health.host(&update.instance).map(|host| host.node.name.clone()),
         serving: detail.serving(&update.instance).filter(takes_every_node).cloned().collect(),
         daemons: model.into_iter().flat_map(critical_daemons).map(str::to_owned).collect(),
         ready_workers: workers
             .map(|worker| worker.id.clone())
-            .filter(|id| examiner.host(id).is_some_and(|host| host.node.ready))
+            .filter(|id| health.host(id).is_some_and(|host| host.node.ready))
             .collect(),
     };
     Ok(Step::record(Event::UpdateBegan { instance: update.instance.clone(), method, baseline }))
@@ -279,15 +276,15 @@ fn surge(context: &Context<'_, '_>, group: &Group, update: &Update, instance: &I
             return Ok(Step::wait(WaitKind::Turn, "the canary"));
         }
     }
-    spared(context, group, update, |examiner| {
-        new.map_or(Ok(()), |new| replacement::has_proved_itself(context, examiner, group, update, new))?;
-        can_spare(context, examiner, group, update, instance)
+    spared(context, group, update, |health| {
+        new.map_or(Ok(()), |new| replacement::has_proved_itself(context, health, group, update, new))?;
+        can_spare(context, health, group, update, instance)
     })?;
     Ok(Step::transition(update, State::Terminating))
 }
 
 fn shield(context: &Context<'_, '_>, id: &InstanceId) -> Flow<()> {
-    let Some(host) = context.examiner()?.host(id) else { return Ok(()) };
+    let Some(host) = context.health()?.host(id) else { return Ok(()) };
     let (node, marks) = (host.node.reference(), BTreeSet::from([Mark::SoftTaint, Mark::ScaleDownShield]));
     if context.roll.ledger.has_marked(id, &node, &marks) {
         return Ok(());

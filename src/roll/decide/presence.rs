@@ -7,7 +7,7 @@ use crate::roll::action::Call;
 use crate::roll::fleet::{Group, Instance, Lifecycle};
 use crate::roll::ids::InstanceId;
 use crate::roll::time::{READ_LAG, after};
-use crate::roll::trouble::WaitKind;
+use crate::roll::wait::WaitKind;
 use crate::roll::world::Machine;
 
 pub enum Presence<'a> {

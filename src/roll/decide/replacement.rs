@@ -11,11 +11,12 @@ use crate::roll::action::Call;
 use crate::roll::cluster::Host;
 use crate::roll::event::{Event, Loss, Method};
 use crate::roll::fleet::{Group, Instance, Lifecycle, Role};
-use crate::roll::health::{Examiner, critical_daemons};
+use crate::roll::halt::Cause;
+use crate::roll::health::{HealthChecker, critical_daemons};
 use crate::roll::ids::InstanceId;
 use crate::roll::state::{Roll, Update};
-use crate::roll::time::{Duration, after, spell};
-use crate::roll::trouble::{Cause, WaitKind};
+use crate::roll::time::{Duration, after, format_duration};
+use crate::roll::wait::WaitKind;
 use crate::roll::world::TargetState;
 
 const LOSSES_BEFORE_HALT: u32 = 3;
@@ -127,7 +128,7 @@ fn await_launch(context: &Context<'_, '_>, group: &Group, update: &Update) -> Fl
 /// Opens when the replacement is healthy and serves wherever the old instance did.
 pub fn is_healthy(
     context: &Context<'_, '_>,
-    examiner: &Examiner<'_>,
+    health: &HealthChecker<'_>,
     group: &Group,
     update: &Update,
     new: &Instance,
@@ -146,15 +147,15 @@ pub fn is_healthy(
     if new.lifecycle != Lifecycle::InService {
         context.expect_cloud_change_unless_booting(group.role, Some(&new.id));
     }
-    if let Some(why) = examiner
-        .unavailability(group.role, new)
-        .or_else(|| missing_daemon(context, examiner.host(&new.id), daemons))
-        .or_else(|| missing_label(context.roll, examiner, group, &new.id))
+    if let Some(why) = health
+        .why_unavailable(group.role, new)
+        .or_else(|| missing_daemon(context, health.host(&new.id), daemons))
+        .or_else(|| missing_label(context.roll, health, group, &new.id))
         .or_else(unserved)
     {
         return Err(await_health(context, group, format!("its replacement {}, which {why}", new.id))?);
     }
-    check_skew(examiner, group, &new.id)
+    check_skew(health, group, &new.id)
 }
 
 pub fn await_health(context: &Context<'_, '_>, group: &Group, reason: String) -> Flow {
@@ -165,18 +166,18 @@ pub fn await_health(context: &Context<'_, '_>, group: &Group, reason: String) ->
 /// As `is_healthy`, and a canary or a control-plane replacement must have stayed so for `--settle`.
 pub fn has_proved_itself(
     context: &Context<'_, '_>,
-    examiner: &Examiner<'_>,
+    health: &HealthChecker<'_>,
     group: &Group,
     update: &Update,
     new: &Instance,
 ) -> Flow<()> {
-    is_healthy(context, examiner, group, update, new)?;
+    is_healthy(context, health, group, update, new)?;
     let is_canary = !is_proven(context.roll, &group.name);
-    if (is_canary || group.role == Role::ControlPlane) && !has_settled(context, examiner, &new.id) {
+    if (is_canary || group.role == Role::ControlPlane) && !has_settled(context, health, &new.id) {
         return Err(await_health(
             context,
             group,
-            format!("its replacement {} to stay healthy for {}", new.id, spell(context.roll.strategy.settle)),
+            format!("its replacement {} to stay healthy for {}", new.id, format_duration(context.roll.strategy.settle)),
         )?);
     }
     if is_canary {
@@ -187,8 +188,8 @@ pub fn has_proved_itself(
 }
 
 /// For an instance that is healthy now.
-pub fn has_settled(context: &Context<'_, '_>, examiner: &Examiner<'_>, id: &InstanceId) -> bool {
-    let ready_changed = examiner.host(id).and_then(|host| host.node.ready_changed);
+pub fn has_settled(context: &Context<'_, '_>, health: &HealthChecker<'_>, id: &InstanceId) -> bool {
+    let ready_changed = health.host(id).and_then(|host| host.node.ready_changed);
     context.has_held(Condition::Healthy(id.clone(), ready_changed), context.roll.strategy.settle)
 }
 
@@ -205,19 +206,19 @@ pub fn missing_daemon<'a>(
 }
 
 /// The first readiness gate that a node launched during the roll has not passed.
-pub fn missing_label(roll: &Roll, examiner: &Examiner<'_>, group: &Group, id: &InstanceId) -> Option<String> {
+pub fn missing_label(roll: &Roll, health: &HealthChecker<'_>, group: &Group, id: &InstanceId) -> Option<String> {
     let mut gates = roll.rules(&group.name).readiness_gates.iter();
-    let lacks = |key, value| examiner.host(id).is_some_and(|host| host.node.labels.get(key) != Some(value));
+    let lacks = |key, value| health.host(id).is_some_and(|host| host.node.labels.get(key) != Some(value));
     let (key, value) = gates.find(|(key, value)| !roll.is_original(&group.name, id) && lacks(*key, *value))?;
     Some(format!("lacks the label {key}={value}"))
 }
 
-fn check_skew(examiner: &Examiner<'_>, group: &Group, new: &InstanceId) -> Flow<()> {
-    let minor_of = |id| examiner.host(id)?.node.kubelet_minor;
-    let members = examiner.fleet.with_role(Role::ControlPlane).flat_map(|group| group.instances.live());
+fn check_skew(health: &HealthChecker<'_>, group: &Group, new: &InstanceId) -> Flow<()> {
+    let minor_of = |id| health.host(id)?.node.kubelet_minor;
+    let members = health.fleet.with_role(Role::ControlPlane).flat_map(|group| group.instances.live());
     let oldest = members
         .filter_map(|member| minor_of(&member.id))
-        .chain(examiner.sight.and_then(|sight| sight.api.minor_version))
+        .chain(health.kube.and_then(|kube| kube.api.minor_version))
         .min();
     match (minor_of(new), oldest) {
         (Some(kubelet), Some(server)) if group.role == Role::Node && kubelet > server => Err(Step::Halt(

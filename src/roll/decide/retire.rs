@@ -7,12 +7,12 @@ use super::{balancers, commands, drain, group_marks};
 use crate::roll::action::{Action, Call, CloudAction, ClusterAction, Via};
 use crate::roll::cluster::Pod;
 use crate::roll::fleet::{Group, Instance};
-use crate::roll::health::Examiner;
+use crate::roll::health::HealthChecker;
 use crate::roll::hooks::Hook;
 use crate::roll::marks::Mark;
 use crate::roll::state::Update;
-use crate::roll::time::{after, spell};
-use crate::roll::trouble::WaitKind;
+use crate::roll::time::{after, format_duration};
+use crate::roll::wait::WaitKind;
 
 pub struct Retirement<'a> {
     pub group: &'a Group,
@@ -23,29 +23,29 @@ pub struct Retirement<'a> {
 }
 
 impl Retirement<'_> {
-    pub fn has_cordoned(&self, context: &Context<'_, '_>, examiner: &Examiner<'_>) -> bool {
+    pub fn has_cordoned(&self, context: &Context<'_, '_>, health: &HealthChecker<'_>) -> bool {
         let id = &self.instance.id;
-        examiner.host(id).is_some_and(|host| {
+        health.host(id).is_some_and(|host| {
             host.node.is_cordoned()
                 && context.roll.ledger.has_marked(id, &host.node.reference(), &[Mark::Cordon].into())
         })
     }
 
-    pub fn is_draining(&self, context: &Context<'_, '_>, examiner: &Examiner<'_>) -> bool {
-        self.has_cordoned(context, examiner)
-            && examiner.host(&self.instance.id).is_some_and(|host| host.pods().any(Pod::blocks_drain))
+    pub fn is_draining(&self, context: &Context<'_, '_>, health: &HealthChecker<'_>) -> bool {
+        self.has_cordoned(context, health)
+            && health.host(&self.instance.id).is_some_and(|host| host.pods().any(Pod::blocks_drain))
     }
 
     /// The next act, if it may be sent now.
-    pub fn next(&self, context: &Context<'_, '_>, examiner: &Examiner<'_>) -> Flow<Action> {
-        let action = self.due(context, examiner)?;
+    pub fn next(&self, context: &Context<'_, '_>, health: &HealthChecker<'_>) -> Flow<Action> {
+        let action = self.due(context, health)?;
         context.may_send(&action.call()).map(|()| action)
     }
 
-    fn due(&self, context: &Context<'_, '_>, examiner: &Examiner<'_>) -> Flow<Action> {
+    fn due(&self, context: &Context<'_, '_>, health: &HealthChecker<'_>) -> Flow<Action> {
         let instance = self.instance.id.clone();
-        let host = examiner.host(&instance);
-        if let Some(host) = host.filter(|_| !self.has_cordoned(context, examiner)) {
+        let host = health.host(&instance);
+        if let Some(host) = host.filter(|_| !self.has_cordoned(context, health)) {
             let exclusion =
                 balancers::excludes_at_once(context, self.group, &instance)?.then_some(Mark::BalancerExclusion);
             let marks = [Mark::Cordon].into_iter().chain(exclusion).collect();
@@ -55,16 +55,16 @@ impl Retirement<'_> {
             return Ok(action);
         }
         if let Some(host) = host.filter(|_| self.update.is_none_or(|update| !update.drain_forced)) {
-            let pods = drain::pods_to_evict(context, examiner, &instance, host)?;
+            let pods = drain::pods_to_evict(context, health, &instance, host)?;
             if !pods.is_empty() {
                 return Ok(ClusterAction::Evict { instance, pods }.into());
             }
         }
         // This instance's pods may be on a Node that cannot be matched to it.
-        if let Some(node) = examiner
-            .sight
+        if let Some(node) = health
+            .kube
             .filter(|_| host.is_none() && self.group.role.has_nodes())
-            .and_then(|sight| sight.cache.busy_node_without_provider())
+            .and_then(|kube| kube.cache.busy_node_without_provider())
         {
             return Err(Step::wait(
                 WaitKind::Validation,
@@ -85,7 +85,7 @@ fn after_the_drain(context: &Context<'_, '_>, update: &Update) -> Flow<()> {
     let delay = context.roll.rules(&update.group).post_drain_delay;
     let drained = context.first_seen(Condition::Drained(update.instance.clone(), update.since));
     if !context.has_come(after(drained, delay)) {
-        return Err(Step::wait(WaitKind::Turn, format!("the post-drain delay of {} to pass", spell(delay))));
+        return Err(Step::wait(WaitKind::Turn, format!("the post-drain delay of {} to pass", format_duration(delay))));
     }
     commands::hook(context, update, Hook::BeforeTerminate)
 }

@@ -9,7 +9,7 @@ use crate::roll::event::Event;
 use crate::roll::fleet::Role;
 use crate::roll::ids::{GroupName, InstanceId};
 use crate::roll::state::{Roll, Status};
-use crate::roll::trouble::Subject;
+use crate::roll::wait::Subject;
 
 pub fn tick(driver: &mut Driver<'_>) -> Ran {
     let sees = driver.run(&Subject::Roll, survey::access)?;
@@ -121,7 +121,7 @@ fn abort(driver: &mut Driver<'_>) -> Ran {
 /// The last chance to see a target that moved, or marks that this journal does not know.
 fn last_look(context: &Context<'_, '_>) -> Flow<()> {
     if context.roll.identity.is_none() {
-        context.examiner()?;
+        context.health()?;
     }
     context.fresh_cloud()
 }

@@ -2,9 +2,10 @@
 
 use crate::roll::action::Action;
 use crate::roll::event::{Ending, Event, State};
+use crate::roll::halt::Cause;
 use crate::roll::state::Update;
 use crate::roll::time::Duration;
-use crate::roll::trouble::{Cause, WaitKind};
+use crate::roll::wait::WaitKind;
 
 #[derive(Debug)]
 pub enum Step {

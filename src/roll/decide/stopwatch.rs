@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::roll::drift::LaunchSource;
 use crate::roll::ids::{GroupName, InstanceId, Uid};
 use crate::roll::time::{Duration, Timestamp};
-use crate::roll::trouble::{Subject, WaitKind};
+use crate::roll::wait::{Subject, WaitKind};
 
 /// Ticks further apart than this mean that the process slept or the clock jumped.
 const LONGEST_GAP: Duration = Duration::from_secs(20);

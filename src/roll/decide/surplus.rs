@@ -12,11 +12,11 @@ use super::step::{Flow, Step};
 use crate::roll::action::{Action, Call, CloudAction, Via};
 use crate::roll::event::{Event, Loss, Method};
 use crate::roll::fleet::{Group, Instance, Lifecycle, Process};
-use crate::roll::health::{Examiner, shortfall};
+use crate::roll::health::{HealthChecker, shortfall};
 use crate::roll::ids::InstanceId;
 use crate::roll::marks::Mark;
 use crate::roll::state::Update;
-use crate::roll::trouble::WaitKind;
+use crate::roll::wait::WaitKind;
 use crate::roll::world::TargetState;
 
 /// Opens once the group is back at the size that it had.
@@ -61,9 +61,9 @@ fn find_surplus(context: &Context<'_, '_>, group: &Group, update: &Update) -> Fl
         return Ok(None);
     }
     // The roll that surged is lost. Its replacement never joined, or still has its shield.
-    let examiner = context.examiner()?;
+    let health = context.health()?;
     let is_shielded = |instance: &Instance| {
-        examiner.host(&instance.id).is_none_or(|host| host.node.marks.ours.contains(&Mark::ScaleDownShield))
+        health.host(&instance.id).is_none_or(|host| host.node.marks.ours.contains(&Mark::ScaleDownShield))
     };
     let is_free = |id| !roll.updates.contains_key(id) && !roll.claims.contains_key(id) && !roll.is_leaving(id);
     let current = group
@@ -71,9 +71,8 @@ fn find_surplus(context: &Context<'_, '_>, group: &Group, update: &Update) -> Fl
         .iter()
         .filter(|instance| instance.lifecycle.fills_desired() && group.target.is_run_by(instance));
     // A group that is tagged as grown has one too many, even if that one was never shielded.
-    let candidates = current.filter(|instance| {
-        examiner.sight.is_some() && is_free(&instance.id) && (is_shielded(instance) || update.grows())
-    });
+    let candidates = current
+        .filter(|instance| health.kube.is_some() && is_free(&instance.id) && (is_shielded(instance) || update.grows()));
     Ok(candidates.min_by_key(|instance| !is_shielded(instance)).map(|instance| instance.id.clone()))
 }
 
@@ -108,21 +107,21 @@ fn remove_surplus(context: &Context<'_, '_>, group: &Group, update: &Update, sur
     let detail = context.detail(&group.name)?;
     let retirement =
         Retirement { group, instance: surplus, via: Via::GroupWithDecrement { from: group.desired }, update: None };
-    let next = |examiner: &Examiner<'_>| {
-        if is_serving(examiner, group, surplus) && !retirement.has_cordoned(context, examiner) {
+    let next = |health: &HealthChecker<'_>| {
+        if is_serving(health, group, surplus) && !retirement.has_cordoned(context, health) {
             let unserved = || {
                 update.served().find(|balancer| {
                     detail.targets.get(balancer).is_some_and(|targets| targets.get(id) != Some(&TargetState::Healthy))
                 })
             };
             let obstacle = match old {
-                Some(old) => examiner
-                    .unavailability(group.role, old)
+                Some(old) => health
+                    .why_unavailable(group.role, old)
                     .or_else(|| unserved().map(|balancer| format!("is not healthy in {balancer}")))
                     .map(|why| format!("{id} {why}")),
                 // It died, so the group must be whole without it.
                 None => shortfall(group, growth::wanted(context, group).into(), |other| {
-                    examiner.sickness(group.role, other)
+                    health.why_unhealthy(group.role, other)
                 }),
             };
             if let Some(obstacle) = obstacle {
@@ -134,9 +133,9 @@ fn remove_surplus(context: &Context<'_, '_>, group: &Group, update: &Update, sur
             }
         }
         if !context.roll.ledger.deregistered.contains_key(&surplus.id) {
-            no_member_lies_dead(context, examiner, group, &surplus.id)?;
+            no_member_lies_dead(context, health, group, &surplus.id)?;
         }
-        retirement.next(context, examiner)
+        retirement.next(context, health)
     };
     context.confirmed(&Focus { instance: &surplus.id, partner: Some(id), control_plane: true }, next).map(Step::attempt)
 }

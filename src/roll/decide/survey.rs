@@ -7,13 +7,14 @@ use crate::roll::action::Call;
 use crate::roll::drift::Reason;
 use crate::roll::event::{Ending, Event, State};
 use crate::roll::fleet::{Group, Instance, Role};
-use crate::roll::health::{Examiner, etcd_components, mismatch};
+use crate::roll::halt::Cause;
+use crate::roll::health::{HealthChecker, etcd_components, mismatch};
 use crate::roll::ids::GroupName;
 use crate::roll::plan::standing_reason;
 use crate::roll::state::{GroupRun, Update};
 use crate::roll::strategy::OnTargetChange;
 use crate::roll::time::{Duration, after};
-use crate::roll::trouble::{Cause, WaitKind};
+use crate::roll::wait::WaitKind;
 use crate::roll::world::ReadError;
 
 /// Long enough for a refreshed credential to be picked up.
@@ -62,11 +63,11 @@ pub fn group(context: &Context<'_, '_>, name: &GroupName) -> Flow {
     if group.target != run.target {
         return moved_target(context, group, run);
     }
-    let examiner = context.examiner().or_else(|_| context.cloud_examiner())?;
+    let health = context.health().or_else(|_| context.cloud_health())?;
     let mut events = Vec::new();
     let mut doubt = None;
     for instance in group.instances.live() {
-        match newly_stale(context, &examiner, group, run, instance) {
+        match newly_stale(context, &health, group, run, instance) {
             Ok(None) => {}
             Ok(Some(reason)) => {
                 events.push(Event::UpdatePlanned { instance: instance.id.clone(), group: name.clone(), reason })
@@ -91,7 +92,7 @@ pub fn group(context: &Context<'_, '_>, name: &GroupName) -> Flow {
 
 pub fn is_no_longer_stale(context: &Context<'_, '_>, group: &Group, update: &Update) -> bool {
     let roll = context.roll;
-    let forced = roll.charter.selection.force && roll.is_original(&group.name, &update.instance);
+    let forced = roll.spec.selection.force && roll.is_original(&group.name, &update.instance);
     let is_current = |instance: &Instance| instance.lifecycle.is_live() && group.target.is_run_by(instance);
     matches!(update.reason, Reason::Drift { .. })
         && !forced
@@ -116,7 +117,7 @@ fn moved_target(context: &Context<'_, '_>, group: &Group, run: &GroupRun) -> Flo
 
 fn newly_stale(
     context: &Context<'_, '_>,
-    examiner: &Examiner<'_>,
+    health: &HealthChecker<'_>,
     group: &Group,
     run: &GroupRun,
     instance: &Instance,
@@ -130,10 +131,10 @@ fn newly_stale(
         return Ok(None);
     }
     if roll.is_original(&group.name, id) {
-        let reason = standing_reason(&run.target, instance, examiner.host(id));
+        let reason = standing_reason(&run.target, instance, health.host(id));
         // Marks that this roll has only just removed may still be in the cache.
         let is_ours = |reason: &Reason| *reason == Reason::LeftInStandby && roll.updates.contains_key(id);
-        return Ok(reason.filter(|reason| roll.charter.selection.picks_instance(id) && !is_ours(reason)));
+        return Ok(reason.filter(|reason| roll.spec.selection.picks_instance(id) && !is_ours(reason)));
     }
     let Some(reason) = run.target.drift_of(instance) else { return Ok(None) };
     let was_current = roll.claims.contains_key(id) || roll.released.contains(id) || roll.updates.contains_key(id);

@@ -11,13 +11,13 @@ use super::{balancers, commands, group_marks, growth, replacement, tidy, withdra
 use crate::roll::action::{Call, Via};
 use crate::roll::event::{Ending, Event, Method, State, Withdrawal};
 use crate::roll::fleet::{Group, Instance, Lifecycle};
-use crate::roll::health::Examiner;
-use crate::roll::hooks::{Hook, Occasion};
+use crate::roll::health::HealthChecker;
+use crate::roll::hooks::{Hook, HookPoint};
 use crate::roll::marks::Mark;
 use crate::roll::state::{Roll, Update};
 use crate::roll::strategy::OnDrainTimeout;
 use crate::roll::time::Duration;
-use crate::roll::trouble::{Subject, WaitKind};
+use crate::roll::wait::{Subject, WaitKind};
 
 /// How long an update that has touched its instance stays blocked before it puts it back.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -75,30 +75,30 @@ fn take_down(context: &Context<'_, '_>, group: &Group, update: &Update, instance
         _ => Via::Group,
     };
     let retirement = Retirement { group, instance, via, update: Some(update) };
-    let next = |examiner: &Examiner<'_>| {
+    let next = |health: &HealthChecker<'_>| {
         if !update.sets_aside() {
             let give_way = |blocked| withdraw::withdraw(context, update, Withdrawal::NoRoom).err().unwrap_or(blocked);
-            balancers::no_member_lies_dead(context, examiner, group, &instance.id).map_err(give_way)?;
+            balancers::no_member_lies_dead(context, health, group, &instance.id).map_err(give_way)?;
         }
-        new.map_or(Ok(()), |new| replacement::is_healthy(context, examiner, group, update, new))?;
-        if !retirement.has_cordoned(context, examiner) {
-            tidy::stale_nodes_are_tainted(context, examiner, group.role)?;
-            can_spare(context, examiner, group, update, instance)
+        new.map_or(Ok(()), |new| replacement::is_healthy(context, health, group, update, new))?;
+        if !retirement.has_cordoned(context, health) {
+            tidy::stale_nodes_are_tainted(context, health, group.role)?;
+            can_spare(context, health, group, update, instance)
                 .map_err(|blocked| reconsider(context, update, blocked))?;
             // The command may well be failing because of an instance that is already down.
-            if is_serving(examiner, group, instance) && !is_first_bastion(context.roll, group, update) {
-                commands::validate(context, update, Occasion::ValidateBefore)?;
+            if is_serving(health, group, instance) && !is_first_bastion(context.roll, group, update) {
+                commands::validate(context, update, HookPoint::ValidateBefore)?;
             }
             commands::hook(context, update, Hook::BeforeDrain)?;
         } else if group.role.is_serial() {
-            peers_are_up(context, examiner, group.role, &instance.id)
+            peers_are_up(context, health, group.role, &instance.id)
                 .map_err(|blocked| reconsider(context, update, blocked))?;
         }
-        retirement.next(context, examiner)
+        retirement.next(context, health)
     };
     // Evictions from a cordoned worker rest on nothing in AWS or on the control plane.
     let only_evicts =
-        !group.role.is_serial() && context.examiner().is_ok_and(|examiner| retirement.is_draining(context, &examiner));
+        !group.role.is_serial() && context.health().is_ok_and(|health| retirement.is_draining(context, &health));
     let action = if only_evicts {
         context
             .confirmed(

@@ -9,11 +9,11 @@ use super::step::{Flow, Step};
 use crate::roll::action::{Call, ClusterAction};
 use crate::roll::event::{Event, State};
 use crate::roll::fleet::{GroupMarks, Lifecycle, Process, Role};
-use crate::roll::health::Examiner;
+use crate::roll::health::HealthChecker;
 use crate::roll::ids::{GroupName, InstanceId};
 use crate::roll::marks::Mark;
 use crate::roll::state::{MarkedNode, Roll, Status, Update};
-use crate::roll::trouble::{Subject, WaitKind};
+use crate::roll::wait::{Subject, WaitKind};
 
 /// Keeps a sweep over thousands of nodes from flooding the API server.
 const CALLS_AT_ONCE: usize = 16;
@@ -40,7 +40,7 @@ pub fn sweep(driver: &mut Driver<'_>, role: Option<Role>) -> Ran<bool> {
             }
         }
         let is_tidy = sweep_nodes(driver, marked_or_due(&driver.context(), name, steering), steering)?;
-        if is_tidy && driver.context().examiner().is_ok() {
+        if is_tidy && driver.context().health().is_ok() {
             driver.recall().1.sweeps.settle(name);
         }
         done &= is_tidy;
@@ -82,7 +82,7 @@ fn inherited(context: &Context<'_, '_>, name: &GroupName) -> Vec<Event> {
     let (roll, ledger) = (context.roll, &context.roll.ledger);
     let mut events = Vec::new();
     // Without the Lease, these could be the marks of a roll that is running elsewhere.
-    let Ok(examiner) = context.examiner() else { return events };
+    let Ok(health) = context.health() else { return events };
     let Ok(group) = context.group(name) else { return events };
     let held = ledger.groups.get(name);
     let is_new = |process: &&Process| {
@@ -109,7 +109,7 @@ fn inherited(context: &Context<'_, '_>, name: &GroupName) -> Vec<Event> {
         events.push(Event::GroupMarksInherited { group: name.clone(), marks });
     }
     for id in group.instances.live().map(|instance| &instance.id).filter(|id| !ledger.nodes.contains_key(id)) {
-        let Some(node) = examiner.host(id).map(|host| host.node).filter(|node| !node.marks.ours.is_empty()) else {
+        let Some(node) = health.host(id).map(|host| host.node).filter(|node| !node.marks.ours.is_empty()) else {
             continue;
         };
         // A node that the ledger has let go of may still be marked in a lagging cache.
@@ -221,11 +221,11 @@ fn node(context: &Context<'_, '_>, id: &InstanceId, steering: Option<Role>) -> F
         let marks: BTreeSet<Mark> =
             marked.intended.iter().copied().filter(|mark| !is_wanted(context, id, *mark)).collect();
         if !marks.is_empty() {
-            context.examiner()?;
+            context.health()?;
             return throttled(ClusterAction::Unmark { instance: id.clone(), node: marked.node.clone(), marks });
         }
     }
-    let host = context.examiner().ok().and_then(|examiner| examiner.host(id));
+    let host = context.health().ok().and_then(|health| health.host(id));
     let (Some(mark), Some(host)) = (due(roll, id, steering), host) else { return Ok(Step::Idle) };
     let (node, marks) = (host.node.reference(), BTreeSet::from([mark]));
     if roll.ledger.has_marked(id, &node, &marks) {
@@ -236,7 +236,7 @@ fn node(context: &Context<'_, '_>, id: &InstanceId, steering: Option<Role>) -> F
 }
 
 /// The gate before a drain: its pods must not land on a node that is next.
-pub fn stale_nodes_are_tainted(context: &Context<'_, '_>, examiner: &Examiner<'_>, role: Role) -> Flow<()> {
+pub fn stale_nodes_are_tainted(context: &Context<'_, '_>, health: &HealthChecker<'_>, role: Role) -> Flow<()> {
     let (roll, taint) = (context.roll, BTreeSet::from([Mark::SoftTaint]));
     let steering = steering(roll, Some(role));
     let mut stale = steering
@@ -249,7 +249,7 @@ pub fn stale_nodes_are_tainted(context: &Context<'_, '_>, examiner: &Examiner<'_
         .map(|update| &update.instance);
     let lacks_it = |id| {
         due(roll, id, steering) == Some(Mark::SoftTaint)
-            && examiner.host(id).is_some_and(|host| !roll.ledger.has_marked(id, &host.node.reference(), &taint))
+            && health.host(id).is_some_and(|host| !roll.ledger.has_marked(id, &host.node.reference(), &taint))
     };
     if stale.any(lacks_it) { Err(Step::wait(WaitKind::Call, "the other stale nodes to be tainted")) } else { Ok(()) }
 }

@@ -11,7 +11,7 @@ pub fn is_current(context: &Context<'_, '_>, group: &Group) -> Flow<()> {
         return Ok(());
     }
     let roll = context.roll;
-    let planned = |id| roll.charter.groups.get(&group.name).is_some_and(|planned| planned.stale_warm.contains(id));
+    let planned = |id| roll.spec.groups.get(&group.name).is_some_and(|planned| planned.stale_warm.contains(id));
     // One that the group has taken into service is drained like any other.
     let mut stale = context.warm_pool(&group.name)?.iter().filter(|warm| {
         (planned(&warm.id) || !group.target.is_run_by(warm))

@@ -12,7 +12,7 @@ use crate::roll::event::{Ending, Event, Method, State, Withdrawal};
 use crate::roll::fleet::{Group, Instance, Lifecycle, Process};
 use crate::roll::marks::Mark;
 use crate::roll::state::Update;
-use crate::roll::trouble::{Subject, WaitKind};
+use crate::roll::wait::{Subject, WaitKind};
 
 /// Comes to rest when nothing is left to undo for the update.
 pub fn abort(context: &Context<'_, '_>, update: &Update) -> Flow {

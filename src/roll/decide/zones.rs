@@ -30,7 +30,7 @@ pub fn are_even(context: &Context<'_, '_>, group: &Group, run: &GroupRun) -> Flo
     else {
         return Ok(());
     };
-    if !resumes || fullest.len() <= fewest + 1 || !roll.charter.selection.instances.is_empty() {
+    if !resumes || fullest.len() <= fewest + 1 || !roll.spec.selection.instances.is_empty() {
         return Ok(());
     }
     // Where a zone cannot launch, the replacement lands in the same zone again.

@@ -7,10 +7,11 @@ use super::{Deadline, GroupRun, Ledger, Roll, Status, Update};
 use crate::roll::action::Call;
 use crate::roll::describe::list;
 use crate::roll::drift::{Reason, Target};
-use crate::roll::event::{Charter, Ending, Entry, Event, Loss, PlannedGroup, State, Withdrawal};
+use crate::roll::event::{Ending, Entry, Event, Loss, PlannedGroup, RollSpec, State, Withdrawal};
+use crate::roll::halt::{Cause, Halt};
 use crate::roll::ids::{GroupName, InstanceId, RollId};
 use crate::roll::time::Timestamp;
-use crate::roll::trouble::{Cause, Halt, Subject, WaitKind};
+use crate::roll::wait::{Subject, WaitKind};
 
 #[derive(Debug, thiserror::Error)]
 #[error("the event \"{event}\" cannot apply: {why}")]
@@ -41,8 +42,8 @@ impl Roll {
             (Event::RollStarted(_), Some(roll)) if !roll.status.is_final() => {
                 Err(illegal("the roll before it is unfinished"))
             }
-            (Event::RollStarted(charter), _) => {
-                *latest = Some(Self::new(entry.roll.clone(), charter, entry.at));
+            (Event::RollStarted(spec), _) => {
+                *latest = Some(Self::new(entry.roll.clone(), spec, entry.at));
                 Ok(())
             }
             (event, Some(roll)) if roll.id == entry.roll => roll.apply(event, entry.at),
@@ -51,7 +52,7 @@ impl Roll {
         }
     }
 
-    fn new(id: RollId, charter: &Charter, at: Timestamp) -> Self {
+    fn new(id: RollId, spec: &RollSpec, at: Timestamp) -> Self {
         let run = |planned: &PlannedGroup| GroupRun {
             role: planned.role,
             target: planned.target.clone(),
@@ -68,17 +69,17 @@ impl Roll {
         };
         Self {
             id,
-            charter: charter.clone(),
-            strategy: charter.strategy.clone(),
+            spec: spec.clone(),
+            strategy: spec.strategy.clone(),
             status: Status::Running,
             halt: None,
             paused_by: None,
-            set_going_by: charter.by.clone(),
+            set_going_by: spec.by.clone(),
             started: at,
             last_event: at,
             identity: None,
             etcd: BTreeSet::new(),
-            groups: charter.groups.iter().map(|(name, planned)| (name.clone(), run(planned))).collect(),
+            groups: spec.groups.iter().map(|(name, planned)| (name.clone(), run(planned))).collect(),
             updates: BTreeMap::new(),
             claims: BTreeMap::new(),
             released: BTreeSet::new(),
@@ -293,7 +294,7 @@ impl Roll {
         update.steps.push((to, at));
         if to == State::AwaitingReplacement {
             update.gone = true;
-            self.ledger.bury(instance);
+            self.ledger.forget_instance(instance);
         }
         if to == State::Done {
             let run = self.group_mut(&group)?;

@@ -183,7 +183,7 @@ impl Ledger {
     }
 
     /// The marks of an instance go with it.
-    pub(super) fn bury(&mut self, instance: &InstanceId) {
+    pub(super) fn forget_instance(&mut self, instance: &InstanceId) {
         self.nodes.remove(instance);
         self.deregistered.remove(instance);
         self.evictions.remove(instance);
@@ -235,7 +235,7 @@ impl Ledger {
                     }
                 }
             }
-            Action::Cloud(CloudAction::Terminate { instance, .. }) => self.bury(instance),
+            Action::Cloud(CloudAction::Terminate { instance, .. }) => self.forget_instance(instance),
             Action::Cloud(CloudAction::Register { instance, .. }) => {
                 self.deregistered.remove(instance);
             }

@@ -15,13 +15,14 @@ pub use self::ledger::{Attempt, Ledger, MarkedNode};
 pub use self::update::Update;
 use super::action::Call;
 use super::drift::Target;
-use super::event::{Charter, Checkpoint, State};
+use super::event::{Checkpoint, RollSpec, State};
 use super::fleet::Role;
+use super::halt::Halt;
 use super::ids::{GroupName, InstanceId, RollId, Uid};
 use super::marks::Mark;
 use super::strategy::{Budget, Rules, Strategy};
 use super::time::Timestamp;
-use super::trouble::{Halt, Subject, WaitKind};
+use super::wait::{Subject, WaitKind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum Status {
@@ -56,8 +57,8 @@ impl fmt::Display for Status {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Roll {
     pub id: RollId,
-    pub charter: Charter,
-    /// The charter's, unless a resume changed it.
+    pub spec: RollSpec,
+    /// The spec's, unless a resume changed it.
     pub strategy: Strategy,
     pub status: Status,
     pub halt: Option<Halt>,
@@ -119,7 +120,7 @@ pub struct Deadline {
 impl Roll {
     /// What the next runner takes over. `--cloudonly` as a way past an outage lasts for one run.
     pub fn standing_strategy(&self) -> Strategy {
-        Strategy { cloud_only: self.strategy.cloud_only && self.charter.strategy.cloud_only, ..self.strategy.clone() }
+        Strategy { cloud_only: self.strategy.cloud_only && self.spec.strategy.cloud_only, ..self.strategy.clone() }
     }
 
     pub fn open_updates<'a>(&'a self, group: &GroupName) -> impl Iterator<Item = &'a Update> + use<'a> {
@@ -137,15 +138,15 @@ impl Roll {
     }
 
     pub fn is_original(&self, group: &GroupName, instance: &InstanceId) -> bool {
-        self.charter.groups.get(group).is_some_and(|planned| planned.instances.contains(instance))
+        self.spec.groups.get(group).is_some_and(|planned| planned.instances.contains(instance))
     }
 
     pub fn short_name<'a>(&'a self, group: &'a GroupName) -> &'a str {
-        self.charter.groups.get(group).map_or(group, |planned| &planned.short_name)
+        self.spec.groups.get(group).map_or(group, |planned| &planned.short_name)
     }
 
     pub fn budget(&self, group: &GroupName) -> Budget {
-        let planned = self.charter.groups.get(group);
+        let planned = self.spec.groups.get(group);
         let (role, size) = planned.map_or((Role::ControlPlane, 0), |planned| (planned.role, planned.instances.len()));
         self.rules(group).budget(role, u32::try_from(size).unwrap_or(u32::MAX))
     }

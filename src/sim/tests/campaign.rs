@@ -15,11 +15,11 @@ use super::network::Weather;
 use super::trial::{End, Trial, on, sleep};
 use crate::roll::event::Event;
 use crate::roll::fleet::Role;
+use crate::roll::halt::Cause;
 use crate::roll::hooks::{Hook, Script};
 use crate::roll::state::Status;
 use crate::roll::strategy::{Amount, OnDrainTimeout, OnTargetChange, PauseAfter, Rules, Strategy, SurgeBy};
 use crate::roll::time::{Duration, Timestamp, after};
-use crate::roll::trouble::Cause;
 use crate::sim::blueprint::{Blueprint, GroupSpec, Workload};
 
 type Tally = BTreeMap<&'static str, u64>;

@@ -6,10 +6,10 @@ use crate::ports::{Holder, Lease};
 use crate::roll::action::Call;
 use crate::roll::event::Event;
 use crate::roll::fleet::Lifecycle;
+use crate::roll::halt::Cause;
 use crate::roll::state::Status;
 use crate::roll::strategy::{Amount, PauseAfter};
 use crate::roll::time::Duration;
-use crate::roll::trouble::Cause;
 use crate::roll::world::ReadError;
 use crate::sim::blueprint::Blueprint;
 

@@ -1,10 +1,10 @@
 //! A crash before and after every append and every effect.
 
 use super::trial::{End, Trial, on, sleep};
+use crate::roll::halt::Cause;
 use crate::roll::state::Status;
 use crate::roll::strategy::Amount;
 use crate::roll::time::Duration;
-use crate::roll::trouble::Cause;
 use crate::sim::blueprint::Blueprint;
 
 /// Runs `story` once to count its crash points, then once for each.

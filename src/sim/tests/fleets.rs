@@ -5,11 +5,11 @@ use std::cell::Cell;
 use super::rolling::{completes_with, is_draining, workers};
 use super::trial::{End, Trial, on, sleep};
 use crate::roll::fleet::Role;
+use crate::roll::halt::Cause;
 use crate::roll::marks::Mark;
 use crate::roll::state::Status;
 use crate::roll::strategy::{Amount, SurgeBy};
 use crate::roll::time::Duration;
-use crate::roll::trouble::Cause;
 use crate::roll::world::TargetState;
 use crate::sim::blueprint::{Blueprint, GroupSpec};
 

@@ -6,9 +6,9 @@ use super::trial::{Trial, on};
 use crate::roll::action::Outcome;
 use crate::roll::event::Event;
 use crate::roll::fleet::Role;
+use crate::roll::halt::Cause;
 use crate::roll::strategy::SurgeBy;
 use crate::roll::time::Duration;
-use crate::roll::trouble::Cause;
 use crate::sim::blueprint::{Blueprint, GroupSpec, Workload};
 
 /// The journal in words, without times, routine replies and waits. Instances are named for their group and age.

@@ -5,11 +5,11 @@ use std::cell::Cell;
 use super::rolling::{completes_watched, is_draining, workers};
 use super::trial::{End, Trial, on, sleep};
 use crate::roll::fleet::Role;
-use crate::roll::hooks::{Hook, Occasion, Script};
+use crate::roll::halt::Cause;
+use crate::roll::hooks::{Hook, HookPoint, Script};
 use crate::roll::state::Status;
 use crate::roll::strategy::PauseAfter;
 use crate::roll::time::Duration;
-use crate::roll::trouble::Cause;
 use crate::roll::world::Machine;
 
 fn with_every_command(trial: &Trial) {
@@ -18,8 +18,8 @@ fn with_every_command(trial: &Trial) {
     trial.strategy().validation_command = Some(Script::new("check"));
 }
 
-fn occasions(trial: &Trial) -> Vec<Occasion> {
-    trial.network.commands.borrow().iter().map(|(_, command)| command.occasion).collect()
+fn occasions(trial: &Trial) -> Vec<HookPoint> {
+    trial.network.commands.borrow().iter().map(|(_, command)| command.point).collect()
 }
 
 #[test]
@@ -33,12 +33,12 @@ fn commands_run_in_order_at_their_points_and_their_text_is_not_journaled() {
                 let index = world.find_machine(&command.instance).unwrap();
                 let (machine, has_pods) =
                     (&world.machines[index], world.pods_on(index).any(|pod| pod.workload.is_some()));
-                let is_right = match command.occasion {
-                    Occasion::ValidateBefore | Occasion::Hook(Hook::BeforeDrain) => {
+                let is_right = match command.point {
+                    HookPoint::ValidateBefore | HookPoint::Hook(Hook::BeforeDrain) => {
                         !machine.node.as_ref().unwrap().is_cordoned()
                     }
-                    Occasion::Hook(Hook::AfterDrain | Hook::BeforeTerminate) => !has_pods && machine.doomed.is_none(),
-                    Occasion::Hook(Hook::AfterTerminate) | Occasion::ValidateAfter => {
+                    HookPoint::Hook(Hook::AfterDrain | Hook::BeforeTerminate) => !has_pods && machine.doomed.is_none(),
+                    HookPoint::Hook(Hook::AfterTerminate) | HookPoint::ValidateAfter => {
                         machine.power == Machine::Terminated
                     }
                 };
@@ -47,7 +47,7 @@ fn commands_run_in_order_at_their_points_and_their_text_is_not_journaled() {
             false
         });
         completes_watched(trial, watch).await;
-        assert_eq!(occasions(trial), Occasion::ALL.repeat(2));
+        assert_eq!(occasions(trial), HookPoint::ALL.repeat(2));
         let commands = trial.network.commands.borrow();
         assert!(commands[3].0.duration_since(commands[2].0) >= Duration::from_secs(43));
         assert!(!(serde_json::to_string(&trial.events()).unwrap() + &trial.story()).contains("s3cret"));
@@ -59,7 +59,7 @@ fn a_failed_hook_halts_and_runs_again_on_resume() {
     for (hook, lost) in [(Hook::BeforeDrain, 0), (Hook::AfterDrain, 0), (Hook::AfterTerminate, 1)] {
         on(&workers(2), async |trial| {
             with_every_command(trial);
-            trial.network.failing.set(Some(Occasion::Hook(hook)));
+            trial.network.failing.set(Some(HookPoint::Hook(hook)));
             assert!(trial.halts(Cause::HookFailed).await.message.contains(&format!("{hook} command")));
             assert_eq!(trial.lost_originals().len(), lost);
             trial.network.failing.set(None);
@@ -88,11 +88,11 @@ fn a_hook_that_a_crash_or_a_pause_cut_short_runs_again() {
 
 #[test]
 fn a_validation_command_is_retried_and_nothing_goes_on_without_it() {
-    for (occasion, lost) in [(Occasion::ValidateBefore, 0), (Occasion::ValidateAfter, 1)] {
+    for (point, lost) in [(HookPoint::ValidateBefore, 0), (HookPoint::ValidateAfter, 1)] {
         on(&workers(3), async |trial| {
             trial.strategy().validation_command = Some(Script::new("check"));
-            trial.network.failing.set(Some(occasion));
-            assert!(trial.halts(Cause::ValidationTimeout).await.message.contains(&occasion.to_string()));
+            trial.network.failing.set(Some(point));
+            assert!(trial.halts(Cause::ValidationTimeout).await.message.contains(&point.to_string()));
             assert!(trial.lost_originals().len() == lost && occasions(trial).len() > 50);
             trial.network.failing.set(None);
             trial.completes().await;

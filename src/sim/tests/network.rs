@@ -12,7 +12,7 @@ use super::trial::sleep;
 use crate::ports::EffectError;
 use crate::roll::action::{Action, Command, Eviction};
 use crate::roll::event::{Entry, Event};
-use crate::roll::hooks::Occasion;
+use crate::roll::hooks::HookPoint;
 use crate::roll::time::{Duration, Timestamp};
 use crate::roll::world::ReadError;
 use crate::sim::ports::{Network, Service, Sim};
@@ -51,7 +51,7 @@ pub struct FaultyNetwork {
     /// Each run of a user's command that began.
     pub commands: RefCell<Vec<(Timestamp, Command)>>,
     /// Commands of this kind fail.
-    pub failing: Cell<Option<Occasion>>,
+    pub failing: Cell<Option<HookPoint>>,
     pub cloud_reads: Cell<i64>,
     dead: Cell<bool>,
     died: Notify,
@@ -145,7 +145,7 @@ impl Network for FaultyNetwork {
         self.commands.borrow_mut().push((sim.world().now, command.clone()));
         self.passes_crash_point();
         sleep(3.0).await;
-        if self.failing.get() == Some(command.occasion) { Err("it exited with 1".into()) } else { Ok(()) }
+        if self.failing.get() == Some(command.point) { Err("it exited with 1".into()) } else { Ok(()) }
     }
 
     fn read_error(&self, service: Service) -> Option<ReadError> {

@@ -5,9 +5,9 @@ use super::trial::{End, Trial, on, sleep};
 use crate::roll::action::{Action, CloudAction};
 use crate::roll::event::{Event, State};
 use crate::roll::fleet::{Lifecycle, Role};
+use crate::roll::halt::Cause;
 use crate::roll::selection::Selection;
 use crate::roll::state::Status;
-use crate::roll::trouble::Cause;
 use crate::sim::blueprint::Blueprint;
 use crate::sim::world::World;
 

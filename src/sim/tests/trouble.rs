@@ -5,11 +5,11 @@ use super::trial::{End, on, sleep};
 use crate::roll::cluster::Owner;
 use crate::roll::event::{Ending, Event};
 use crate::roll::fleet::{Process, Role};
+use crate::roll::halt::Cause;
 use crate::roll::preflight::Check;
 use crate::roll::state::Status;
 use crate::roll::strategy::{Amount, OnDrainTimeout};
 use crate::roll::time::Duration;
-use crate::roll::trouble::Cause;
 use crate::roll::world::{ReadError, TargetState};
 use crate::sim::blueprint::{Blueprint, GroupSpec, Workload};
 

@@ -11,7 +11,7 @@ use crate::roll::report::Report;
 use crate::roll::state::{Roll, Status};
 
 #[derive(Default)]
-pub struct Past {
+pub struct RollHistory {
     events_read: u64,
     /// Where the latest roll that was read begins.
     next_event: u64,
@@ -20,7 +20,7 @@ pub struct Past {
     pub upgrades: BTreeMap<String, UpgradeStatus>,
 }
 
-impl Past {
+impl RollHistory {
     pub fn catch_up(&mut self, store: &Store) -> Result<(), JournalError> {
         if self.events_read != store.length() {
             self.next_event = store.each_finished_roll(self.next_event, |roll| self.count(roll))?;
@@ -33,8 +33,8 @@ impl Past {
         roll.updates.values().for_each(|update| drop(self.aborted.remove(&update.group)));
         let left = roll.groups.iter().filter(|(_, run)| roll.status == Status::Aborted && !run.open.is_empty());
         self.aborted.extend(left.map(|(name, run)| (name.clone(), run.target.clone())));
-        if is_upgrade(&roll.charter.by) {
-            self.upgrades.insert(roll.charter.by.clone(), status_of(&Report::new(roll, None, roll.last_event)));
+        if is_upgrade(&roll.spec.by) {
+            self.upgrades.insert(roll.spec.by.clone(), status_of(&Report::new(roll, None, roll.last_event)));
         }
     }
 

@@ -1,55 +1,9 @@
-//! Why a roll waits, and why it halts.
+//! Why a roll halts, and what the operator can do about it.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::ids::{GroupName, InstanceId};
-
-/// What a wait or a halt is about.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Subject {
-    Roll,
-    Group(GroupName),
-    /// A group's suspended processes and maximum size.
-    GroupMarks(GroupName),
-    Update(InstanceId),
-    /// The marks on an instance's node.
-    NodeMarks(InstanceId),
-}
-
-/// Each kind has its own deadline, so that flapping between two of them extends neither.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum WaitKind {
-    /// Behind something else that has a deadline, so it needs none.
-    Turn,
-    /// A read or a write in flight, or its retry.
-    Call,
-    Outage,
-    Launch,
-    Health,
-    Validation,
-    Capacity,
-    Balancer,
-    Drain,
-    Shutdown,
-    Command,
-}
-
-impl WaitKind {
-    pub fn overdue(self) -> Cause {
-        match self {
-            Self::Turn | Self::Call | Self::Outage => Cause::Unreachable,
-            Self::Launch | Self::Health => Cause::ReplacementTimeout,
-            Self::Validation | Self::Capacity => Cause::ValidationTimeout,
-            Self::Balancer => Cause::BalancerTimeout,
-            Self::Drain => Cause::DrainTimeout,
-            Self::Command => Cause::HookFailed,
-            Self::Shutdown => Cause::ShutdownTimeout,
-        }
-    }
-}
+use super::wait::{Subject, WaitKind};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Halt {
@@ -108,6 +62,20 @@ impl Cause {
             Self::VersionSkew => "Roll the control plane first, or revert the launch template",
             Self::NodesSkipped => "Free the pods on those nodes, or pass --on-drain-timeout force",
             Self::JournalRepaired => "Check `noderoll status`: a pause or an abort may be among the lost events",
+        }
+    }
+}
+
+impl WaitKind {
+    pub fn overdue(self) -> Cause {
+        match self {
+            Self::Turn | Self::Call | Self::Outage => Cause::Unreachable,
+            Self::Launch | Self::Health => Cause::ReplacementTimeout,
+            Self::Validation | Self::Capacity => Cause::ValidationTimeout,
+            Self::Balancer => Cause::BalancerTimeout,
+            Self::Drain => Cause::DrainTimeout,
+            Self::Command => Cause::HookFailed,
+            Self::Shutdown => Cause::ShutdownTimeout,
         }
     }
 }

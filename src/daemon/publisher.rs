@@ -6,16 +6,17 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::sync::{mpsc, oneshot};
 
-use super::keeper::Keeper;
+use super::controller::ClusterController;
 use super::notices::Notice;
-use crate::app::connect::Link;
+use crate::app::connect::Connections;
 use crate::journal::Store;
 use crate::ports::{AppendError, Journal};
 use crate::roll::describe::printable;
 use crate::roll::event::{Entry, Event, State};
+use crate::roll::halt::Halt;
 use crate::roll::ids::NodeName;
 use crate::roll::state::Roll;
-use crate::roll::trouble::{Halt, Subject};
+use crate::roll::wait::Subject;
 use crate::runner::Order;
 
 pub struct NodeEvent {
@@ -26,30 +27,30 @@ pub struct NodeEvent {
 
 const HALTED: &str = "RollHalted";
 
-pub struct Witness<'a> {
+pub struct EventPublisher<'a> {
     pub store: Store,
-    pub keeper: &'a Keeper,
-    pub link: &'a Link,
+    pub controller: &'a ClusterController,
+    pub link: &'a Connections,
     pub orders: mpsc::UnboundedSender<Order>,
     pub node_events: mpsc::Sender<NodeEvent>,
     pub began: Option<oneshot::Sender<()>>,
 }
 
 #[async_trait(?Send)]
-impl Journal for Witness<'_> {
+impl Journal for EventPublisher<'_> {
     async fn append(&mut self, entries: &[Entry]) -> Result<(), AppendError> {
         self.store.append(entries).await?;
         self.began.take().map(|began| began.send(()));
         for entry in entries {
-            self.keeper.announce(entry);
-            let told = self.keeper.board.borrow().roll.as_ref().and_then(|roll| node_event(roll, &entry.event));
+            self.controller.announce(entry);
+            let told = self.controller.board.borrow().roll.as_ref().and_then(|roll| node_event(roll, &entry.event));
             told.map(|event| self.node_events.try_send(event));
             if let Event::UpdateBegan { instance, baseline, .. } = &entry.event {
                 let own = &self.link.own_host;
                 let is_own =
                     own.instance.as_ref() == Some(instance) || (own.node.is_some() && own.node == baseline.node);
-                if is_own && self.keeper.may_hand_over.get() {
-                    self.keeper.hands_over.set(true);
+                if is_own && self.controller.may_hand_over.get() {
+                    self.controller.hands_over.set(true);
                     let _ = self.orders.send(Order { event: Event::Interrupted, reply: None });
                 }
             }
@@ -75,16 +76,16 @@ fn node_event(roll: &Roll, event: &Event) -> Option<NodeEvent> {
     Some(NodeEvent { node, reason, message: printable(&format!("roll {}: {event}", roll.id)) })
 }
 
-impl Keeper {
+impl ClusterController {
     pub fn announce(&self, entry: &Entry) {
         let (cluster, board) = (&self.folder.cluster, self.board.borrow());
-        if self.hub.events.receiver_count() > 0 {
+        if self.shared.events.receiver_count() > 0 {
             let mut line = serde_json::json!(entry);
             line["cluster"] = (**cluster).into();
-            let _ = self.hub.events.send(line.to_string().into());
+            let _ = self.shared.events.send(line.to_string().into());
         }
-        board.roll.iter().for_each(|roll| self.hub.metrics.observe(roll, entry));
-        Notice::of(cluster, entry).into_iter().for_each(|notice| self.hub.notify(notice));
+        board.roll.iter().for_each(|roll| self.shared.metrics.observe(roll, entry));
+        Notice::of(cluster, entry).into_iter().for_each(|notice| self.shared.notify(notice));
     }
 
     /// Never returns.

@@ -8,10 +8,10 @@ use std::time::Duration;
 use futures::StreamExt;
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 
-use super::drift::Lookout;
-use super::past::Past;
-use super::reach::Reach;
-use super::state::{Hub, Inbox, Post, View};
+use super::connector::Connector;
+use super::drift::DriftWatcher;
+use super::history::RollHistory;
+use super::state::{ClusterHandle, Inbox, SharedState, View};
 use crate::app::failure::{Exit, Failure};
 use crate::app::journals;
 use crate::app::process::{listen, runner_name};
@@ -50,11 +50,11 @@ impl Task {
     }
 }
 
-pub struct Keeper {
-    pub hub: Arc<Hub>,
-    pub post: Arc<Post>,
+pub struct ClusterController {
+    pub shared: Arc<SharedState>,
+    pub handle: Arc<ClusterHandle>,
     pub folder: Folder,
-    pub reach: Box<dyn Reach>,
+    pub connector: Box<dyn Connector>,
     pub board: RefCell<Board>,
     pub is_rolling: Cell<bool>,
     /// Set to stop a runner, resumably.
@@ -64,25 +64,25 @@ pub struct Keeper {
     pub may_hand_over: Cell<bool>,
     settings: watch::Receiver<Arc<ClusterSettings>>,
     direct: RefCell<Option<Rc<Direct>>>,
-    past: RefCell<Past>,
+    history: RefCell<RollHistory>,
     tasks: mpsc::UnboundedSender<Task>,
     pub queue: Mutex<mpsc::UnboundedReceiver<Task>>,
 }
 
-impl Keeper {
+impl ClusterController {
     pub fn new(
-        hub: Arc<Hub>,
-        post: Arc<Post>,
+        shared: Arc<SharedState>,
+        handle: Arc<ClusterHandle>,
         folder: Folder,
         settings: watch::Receiver<Arc<ClusterSettings>>,
-        reach: Box<dyn Reach>,
+        connector: Box<dyn Connector>,
     ) -> Self {
         let (tasks, queue) = mpsc::unbounded_channel();
         Self {
-            hub,
-            post,
+            shared,
+            handle,
             folder,
-            reach,
+            connector,
             board: RefCell::default(),
             is_rolling: Cell::new(false),
             must_yield: watch::Sender::new(false),
@@ -90,14 +90,14 @@ impl Keeper {
             may_hand_over: Cell::new(false),
             settings,
             direct: RefCell::default(),
-            past: RefCell::default(),
+            history: RefCell::default(),
             tasks,
             queue: Mutex::new(queue),
         }
     }
 
     pub fn now(&self) -> Timestamp {
-        self.reach.now()
+        self.connector.now()
     }
 
     pub fn cluster(&self) -> Arc<ClusterSettings> {
@@ -106,16 +106,16 @@ impl Keeper {
 
     pub async fn direct(&self) -> Result<Option<Rc<Direct>>, Failure> {
         if self.direct.borrow().is_none() {
-            let direct = self.reach.direct(&self.cluster()).await?;
+            let direct = self.connector.direct(&self.cluster()).await?;
             self.direct.replace(direct.map(Rc::new));
         }
         Ok(self.direct.borrow().clone())
     }
 
-    pub fn past(&self, store: &Store) -> Result<RefMut<'_, Past>, Failure> {
-        let mut past = self.past.borrow_mut();
-        past.catch_up(store)?;
-        Ok(past)
+    pub fn history(&self, store: &Store) -> Result<RefMut<'_, RollHistory>, Failure> {
+        let mut history = self.history.borrow_mut();
+        history.catch_up(store)?;
+        Ok(history)
     }
 
     /// Takes in what other machines have appended.
@@ -137,7 +137,7 @@ impl Keeper {
 
     pub fn publish(&self, change: impl FnOnce(&mut View)) {
         let (cluster, now, report) = (self.cluster(), self.now(), self.report());
-        self.post.view.send_modify(|view| {
+        self.handle.view.send_modify(|view| {
             (view.auto, view.next_window) = (cluster.auto, Some(cluster.next_opening(now)).filter(|at| *at > now));
             view.show(report);
             change(view);
@@ -147,7 +147,7 @@ impl Keeper {
     /// Logs it unless it is the same as before.
     pub fn note_trouble(&self, failure: Option<Failure>) {
         let error = failure.map(|failure| failure.message);
-        if let Some(message) = error.as_ref().filter(|_| self.post.view.borrow().error != error) {
+        if let Some(message) = error.as_ref().filter(|_| self.handle.view.borrow().error != error) {
             tracing::warn!("{message}");
         }
         self.publish(|view| (view.error, view.is_ready) = (error, true));
@@ -199,7 +199,7 @@ impl Keeper {
             () = self.yielding() => return Ok(()),
         };
         self.board.borrow_mut().roll = roll;
-        self.past.take();
+        self.history.take();
         self.note_trouble(None);
         let answer = async |request| Some(self.answer(&store, request).await);
         let over_http = async {
@@ -264,13 +264,14 @@ impl Keeper {
     }
 
     async fn work(&self, mut store: Store) -> Result<(), Failure> {
-        let (mut lookout, mut not_before, mut settings) = (Lookout::default(), Timestamp::MIN, self.settings.clone());
+        let (mut watcher, mut not_before, mut settings) =
+            (DriftWatcher::default(), Timestamp::MIN, self.settings.clone());
         let mut cluster = self.cluster();
         self.direct.take();
         loop {
             let latest = settings.borrow_and_update().clone();
             if !Arc::ptr_eq(&cluster, &latest) {
-                (cluster, lookout, not_before) = (latest, Lookout::default(), Timestamp::MIN);
+                (cluster, watcher, not_before) = (latest, DriftWatcher::default(), Timestamp::MIN);
                 self.direct.take();
             }
             let task = tokio::select! {
@@ -278,7 +279,7 @@ impl Keeper {
                 () = self.yielding() => return Ok(()),
                 Some(task) = async { self.queue.lock().await.recv().await } => task,
                 Ok(()) = settings.changed() => continue,
-                task = self.own_task(&store, &cluster, &mut lookout, not_before) => task?,
+                task = self.own_task(&store, &cluster, &mut watcher, not_before) => task?,
             };
             let is_own = task.reply.is_none();
             match self.carry_out(&mut store, task).await? {
@@ -293,7 +294,7 @@ impl Keeper {
                 }
                 Err(_) => {}
                 Ok(()) => {
-                    lookout.forget();
+                    watcher.forget();
                     not_before = Timestamp::MIN;
                     self.publish(|view| view.held_back = None);
                 }

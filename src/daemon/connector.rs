@@ -1,8 +1,8 @@
-//! How a keeper gets at its cluster. Tests put the simulator here.
+//! How a controller gets at its cluster. Tests put the simulator here.
 
 use async_trait::async_trait;
 
-use crate::app::connect::{Link, kube_source};
+use crate::app::connect::{Connections, kube_source};
 use crate::app::failure::Failure;
 use crate::aws::CallCounts;
 use crate::config::daemon::ClusterSettings;
@@ -11,16 +11,16 @@ use crate::roll::event::Access;
 use crate::roll::time::Timestamp;
 
 #[async_trait(?Send)]
-pub trait Reach {
+pub trait Connector {
     fn now(&self) -> Timestamp;
 
-    async fn link(&self, cluster: &ClusterSettings, cloud_only: bool) -> Result<Link, Failure>;
+    async fn link(&self, cluster: &ClusterSettings, cloud_only: bool) -> Result<Connections, Failure>;
 
     /// `None` where there is no real Kubernetes API.
     async fn direct(&self, cluster: &ClusterSettings) -> Result<Option<Direct>, Failure>;
 }
 
-pub struct RealReach {
+pub struct RealConnector {
     pub counts: CallCounts,
 }
 
@@ -30,14 +30,20 @@ fn prefers(cluster: &ClusterSettings) -> Access {
 }
 
 #[async_trait(?Send)]
-impl Reach for RealReach {
+impl Connector for RealConnector {
     fn now(&self) -> Timestamp {
         Timestamp::now()
     }
 
-    async fn link(&self, cluster: &ClusterSettings, cloud_only: bool) -> Result<Link, Failure> {
-        Link::counted(&cluster.name, &cluster.settings.access(), &prefers(cluster), cloud_only, self.counts.clone())
-            .await
+    async fn link(&self, cluster: &ClusterSettings, cloud_only: bool) -> Result<Connections, Failure> {
+        Connections::counted(
+            &cluster.name,
+            &cluster.settings.access(),
+            &prefers(cluster),
+            cloud_only,
+            self.counts.clone(),
+        )
+        .await
     }
 
     async fn direct(&self, cluster: &ClusterSettings) -> Result<Option<Direct>, Failure> {

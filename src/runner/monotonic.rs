@@ -11,14 +11,14 @@ use crate::roll::time::{Duration, Timestamp, after};
 /// The wall clock gaining this much at once means that the machine may have been suspended.
 const JUMP: Duration = Duration::from_secs(2);
 
-pub struct SteadyClock {
+pub struct MonotonicClock {
     wall: Rc<dyn Clock>,
     origin: (Instant, Timestamp),
     /// How far the wall clock was ahead at the last look.
     lead: Cell<Duration>,
 }
 
-impl SteadyClock {
+impl MonotonicClock {
     /// `floor` is the time of the journal's last event.
     pub fn new(wall: Rc<dyn Clock>, floor: Option<Timestamp>) -> Self {
         let (now, start) = (wall.now(), wall.now().max(floor.unwrap_or(Timestamp::MIN)));
