@@ -133,7 +133,7 @@ pub async fn open(lock: Lock) -> Result<(Store, Option<Roll>), Failure> {
 pub async fn record(store: &mut Store, roll: &mut Roll, event: Event, now: Timestamp) -> Result<Entry, Failure> {
     loop {
         let mut changed = roll.clone();
-        let entry = Entry { at: now.max(roll.last_event), roll: roll.id.clone(), event: event.clone() };
+        let entry = Entry::new(now.max(roll.last_event), roll.id.clone(), event.clone());
         changed.apply(&entry.event, entry.at).map_err(|illegal| Failure::error(illegal.why))?;
         match store.append(std::slice::from_ref(&entry)).await {
             Err(AppendError::Overtaken) => *roll = store.catch_up().await?.ok_or_else(unexpected)?,

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::connect::{ClusterRead, Connections};
 use super::failure::{Exit, Failure};
 use crate::config::Settings;
+use crate::roll::actor::Actor;
 use crate::roll::describe::list;
 use crate::roll::estimate::Pace;
 use crate::roll::event::Event;
@@ -34,7 +35,7 @@ pub async fn make_plan(
     link: &Connections,
     settings: &Settings,
     paces: &Paces,
-    by: String,
+    by: Actor,
     in_detail: bool,
 ) -> Result<Draft, Failure> {
     let (selection, strategy) = (&settings.selection(), &settings.strategy(&Strategy::default())?);
@@ -96,7 +97,7 @@ pub fn refuse_blockers(plan: &Plan) -> Result<(), Failure> {
 pub async fn check_and_resume(
     link: &Connections,
     roll: &Roll,
-    by: String,
+    by: Actor,
     strategy: Strategy,
 ) -> Result<Vec<Event>, Failure> {
     let (spec, fleet) = (&roll.spec, link.read_cloud(&CloudScope::default()).await?.fleet);
@@ -126,8 +127,8 @@ fn home_of(arn: &str) -> String {
 
 /// A job that restarts repeats its command, and that must not count as an operator's decision.
 pub fn awaits_a_decision(roll: &Roll) -> bool {
-    roll.status == Status::Paused
-        || roll.halt.as_ref().is_some_and(|halt| matches!(halt.cause, Cause::CapacityLowered | Cause::StaleReplacement))
+    roll.status() == Status::Paused
+        || roll.halt().is_some_and(|halt| matches!(halt.cause, Cause::CapacityLowered | Cause::StaleReplacement))
 }
 
 pub fn warn_if_cloud_only(cloud_only: bool) {

@@ -7,16 +7,17 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use super::failure::{Exit, Failure};
 use super::socket::Server;
 use crate::journal::Folder;
+use crate::roll::actor::Actor;
 use crate::roll::strategy::Strategy;
 use crate::shell::Sh;
 
 pub const STOP_PATIENCE: std::time::Duration = std::time::Duration::from_secs(3);
 
 /// Who is at the keyboard, for the history.
-pub fn operator() -> String {
+pub fn operator() -> Actor {
     let user = ["SUDO_USER", "USER", "LOGNAME"].iter().find_map(|name| std::env::var(name).ok());
     let user = user.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()));
-    format!("{user}@{}", gethostname::gethostname().display())
+    Actor::Person(format!("{user}@{}", gethostname::gethostname().display()))
 }
 
 pub struct Signals([Signal; 2]);

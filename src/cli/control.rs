@@ -21,10 +21,10 @@ use crate::runner::FENCE_GRACE;
 
 pub async fn pause(journals: &Journals, which: &WhichCluster) -> Result<Exit, Failure> {
     let folder = journals.existing(which.cluster.as_ref()).await?;
-    if let Reached::Journal(lock) = journals::reach(&folder, &Request::Pause { by: operator() }).await? {
+    if let Reached::Journal(lock) = journals::reach(&folder, &Request::Pause { by: operator().to_string() }).await? {
         let (mut store, mut roll) = open(lock).await?;
-        if roll.status.is_final() {
-            tell(&format!("There is nothing to pause: the latest roll is {}.", roll.status));
+        if roll.status().is_final() {
+            tell(&format!("There is nothing to pause: the latest roll is {}.", roll.status()));
             return Ok(Exit::Done);
         }
         journals::record(&mut store, &mut roll, Event::Paused { by: operator() }, Timestamp::now()).await?;
@@ -44,7 +44,7 @@ pub async fn abort(journals: &Journals, args: &TakeUpArgs) -> Result<Exit, Failu
     let settings = signals.or_stop(settings::to_take_up(&folder.cluster, args)).await?;
     let (lock, delegated) = signals.or_stop(leave_it_to_any_runner(&folder, &settings)).await?;
     let (mut store, mut roll) = open(lock).await?;
-    let has_work = match roll.status {
+    let has_work = match roll.status() {
         Status::Completed => false,
         Status::Aborted => !delegated && (!roll.given_up.is_empty() || roll.outstanding() != roll.left_behind),
         _ => true,
@@ -86,7 +86,7 @@ async fn leave_it_to_any_runner(folder: &Folder, settings: &Settings) -> Result<
             Reached::Runner(Response::Status { runner, strategy, .. }) if !delegated => {
                 let strategy = Box::new(settings.strategy(&strategy.unwrap_or_default())?);
                 if let Reached::Journal(lock) =
-                    journals::reach(folder, &Request::Abort { by: operator(), strategy }).await?
+                    journals::reach(folder, &Request::Abort { by: operator().to_string(), strategy }).await?
                 {
                     return Ok((lock, false));
                 }

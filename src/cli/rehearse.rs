@@ -93,9 +93,14 @@ pub async fn run(
         settings.flags.strategy = flags.clone();
         strategies.push((name.clone(), settings.strategy(&given)?));
     }
-    let draft =
-        make_plan(&request.connect().await?, &request.settings, &request.paces(journals).await, String::new(), true)
-            .await?;
+    let draft = make_plan(
+        &request.connect().await?,
+        &request.settings,
+        &request.paces(journals).await,
+        "a rehearsal".into(),
+        true,
+    )
+    .await?;
     let plan = &draft.plan;
     let timings = plan.groups.iter().filter(|group| group.stale > 0).map(|group| Timing {
         group: &group.name,
@@ -162,7 +167,7 @@ async fn simulate(draft: &Draft, settings: String, strategy: &Strategy) -> Resul
             paces,
             now: sim.now(),
         };
-        planner.opening(&planner.plan(), String::new(), Access::default())
+        planner.opening(&planner.plan(), "a rehearsal".into(), Access::default())
     };
     let (ports, board, mut journal) = (simulated_ports(&sim), RefCell::new(Board::default()), NoJournal);
     let holder = Holder { roll: "rehearsal".into(), runner: String::new() };
@@ -175,7 +180,11 @@ async fn simulate(draft: &Draft, settings: String, strategy: &Strategy) -> Resul
         replaced: roll.updates.values().filter(|update| update.state == State::Done).count(),
         peak_extra_instances: meter.peak_extra.get(),
         pod_moves: meter.evictions.get(),
-        stall: roll.halt.map(|halt| Stall { cause: halt.cause, message: halt.message, remedy: halt.cause.remedy() }),
+        stall: roll.halt().cloned().map(|halt| Stall {
+            cause: halt.cause,
+            message: halt.message,
+            remedy: halt.cause.remedy(),
+        }),
     })
 }
 

@@ -37,7 +37,7 @@ async fn call(url: &str, path: &str, body: Option<String>) -> Result<Bytes, Fail
     if let Ok(token) = std::env::var("NODEROLL_TOKEN") {
         request = request.header("authorization", format!("Bearer {}", token.trim()));
     }
-    let by: String = operator().chars().filter(|c| c.is_ascii_graphic() || *c == ' ').collect();
+    let by: String = operator().to_string().chars().filter(|c| c.is_ascii_graphic() || *c == ' ').collect();
     let request = request
         .header("content-type", "application/json")
         .header("noderoll-operator", by)
@@ -107,7 +107,12 @@ impl Place {
                 decode(&call(url, &format!("clusters/{cluster}/{}", verb.name()), Some(settings)).await?)
             }
             Self::Folder(folder) => {
-                match socket::ask(folder.path(), &Request::Errand(Errand { verb, by: operator(), settings })).await {
+                match socket::ask(
+                    folder.path(),
+                    &Request::Errand(Errand { verb, by: operator().to_string(), settings }),
+                )
+                .await
+                {
                     Ok(Response::Errand(answer)) => {
                         answer.map_err(|failure| Failure::new(failure.exit, failure.message))
                     }

@@ -50,7 +50,7 @@ pub async fn roll(journals: &Journals, request: &Request) -> Result<Exit, Failur
     let opened = if folder.exists() { Some(signals.or_stop(journals::take(&folder)).await?) } else { None };
     let paces = opened.as_ref().and_then(|(_, roll)| roll.as_ref()).map(estimate::paces).unwrap_or_default();
     if let Some((store, Some(roll))) =
-        opened.filter(|(_, roll)| roll.as_ref().is_some_and(|roll| !roll.status.is_final()))
+        opened.filter(|(_, roll)| roll.as_ref().is_some_and(|roll| !roll.status().is_final()))
     {
         if roll.spec.selection != settings.selection() {
             return Err(Failure::usage(format!(
@@ -86,7 +86,7 @@ pub async fn roll(journals: &Journals, request: &Request) -> Result<Exit, Failur
     }
     warn_if_cloud_only(link.ports.cluster.is_none());
     let (store, roll) = signals.or_stop(journals::take(&folder)).await?;
-    if let Some(other) = roll.as_ref().filter(|roll| !roll.status.is_final()) {
+    if let Some(other) = roll.as_ref().filter(|roll| !roll.status().is_final()) {
         return Err(Failure::new(
             Exit::Busy,
             format!("roll {} began while this one was planned; see `noderoll status {}`", other.id, cluster),
@@ -102,7 +102,7 @@ pub async fn resume(folder: &Folder, settings: &Settings, format: Format) -> Res
     let mut signals = Signals::catch()?;
     let (store, roll) = signals.or_stop(journals::take(folder)).await?;
     let roll = roll.ok_or_else(|| journals::no_roll(folder))?;
-    if roll.status.is_final() {
+    if roll.status().is_final() {
         let report = Report::new(&roll, None, roll.last_event);
         conclude(format, &report)?;
         tell(&format!("There is nothing to resume. `noderoll roll {} --yes` starts a new roll.", folder.cluster));
@@ -166,7 +166,7 @@ pub async fn demo(journals: &Journals) -> Result<Exit, Failure> {
     }
     if folder.exists()
         && let Ok((store, Some(roll))) = Store::open(journals::lock(&folder).await?)
-        && !roll.status.is_final()
+        && !roll.status().is_final()
     {
         let strategy = roll.standing_strategy();
         return take_up(store, roll, signals, format, strategy, &AccessFlags::default())

@@ -13,6 +13,7 @@ use crate::app::process::{STOP_PATIENCE, Signals, interrupted, listen, runner_na
 use crate::app::socket::{Request, Response};
 use crate::journal::Store;
 use crate::ports::{Clock, Holder};
+use crate::roll::actor::Actor;
 use crate::roll::estimate::paces;
 use crate::roll::event::Event;
 use crate::roll::ids::RollId;
@@ -89,15 +90,17 @@ impl Session {
                 Some(store.history().map_or_else(|error| Response::Refused(error.to_string()), Response::History))
             }
             Request::Errand(_) => Some(Response::Refused("this runner is not a daemon".to_owned())),
-            Request::Pause { by } => relay(&orders, Event::Paused { by }).await,
-            Request::Abort { by, strategy } => relay(&orders, Event::AbortRequested { by, strategy: *strategy }).await,
+            Request::Pause { by } => relay(&orders, Event::Paused { by: Actor::Person(by) }).await,
+            Request::Abort { by, strategy } => {
+                relay(&orders, Event::AbortRequested { by: Actor::Person(by), strategy: *strategy }).await
+            }
         };
         let result = server.serve(answer, until_stopped).await;
 
         // A pause from another machine also takes the journal away, and is no error.
         let result = match result {
             Err(failure) if failure.exit == Exit::Busy => match store.catch_up().await {
-                Ok(Some(roll)) if !roll.status.is_active() => {
+                Ok(Some(roll)) if !roll.status().is_active() => {
                     board.borrow_mut().roll = Some(roll);
                     Ok(())
                 }

@@ -9,7 +9,7 @@ use super::document::{self, Entry};
 use super::settings::Settings;
 use super::values::{cluster_name, journal_url, timeout};
 use super::window::Window;
-use super::{SettingsError, own};
+use super::{SettingsError, file};
 use crate::roll::ids::ClusterName;
 use crate::roll::strategy::Strategy;
 use crate::roll::time::{Duration, Timestamp};

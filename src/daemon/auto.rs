@@ -1,6 +1,6 @@
 //! When a controller acts unasked: to go on with a roll that was running, or to start one.
 
-use super::controller::{ClusterController, DAEMON, Task, WINDOW_CLOSED};
+use super::controller::{ClusterController, Task};
 use super::drift::DriftWatcher;
 use crate::app::failure::Failure;
 use crate::app::process::runner_name;
@@ -9,6 +9,7 @@ use crate::config::Settings;
 use crate::config::daemon::ClusterSettings;
 use crate::journal::Store;
 use crate::ports::{Journal, LEASE_DURATION};
+use crate::roll::actor::Actor;
 use crate::roll::state::Status;
 use crate::roll::time::Timestamp;
 
@@ -21,13 +22,13 @@ impl ClusterController {
         watcher: &mut DriftWatcher,
         not_before: Timestamp,
     ) -> Result<Task, Failure> {
-        let task = |verb, settings| Ok(Task { verb, by: DAEMON.to_owned(), settings, roll: None, reply: None });
+        let task = |verb, settings| Ok(Task { verb, by: Actor::Daemon, settings, roll: None, reply: None });
         loop {
             let now = self.now();
             let (may_act, opens) = (now >= not_before, cluster.next_opening(now));
             let may_start = may_act && cluster.auto && opens <= now;
             let (status, awaits_window) = self.board.borrow().roll.as_ref().map_or((None, false), |roll| {
-                (Some(roll.status), roll.halt.is_none() && roll.paused_by.as_deref() == Some(WINDOW_CLOSED))
+                (Some(roll.status()), roll.halt().is_none() && roll.paused_by() == Some(&Actor::WindowEnd))
             });
             let is_due =
                 cluster.auto && status.is_none_or(Status::is_final) && watcher.is_steady && !watcher.stale.is_empty();

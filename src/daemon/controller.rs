@@ -20,15 +20,13 @@ use crate::config::daemon::ClusterSettings;
 use crate::config::{Settings, from_request};
 use crate::journal::{Folder, Store};
 use crate::kubernetes::Direct;
+use crate::roll::actor::Actor;
 use crate::roll::estimate::paces;
 use crate::roll::ids::RollId;
 use crate::roll::report::Report;
 use crate::roll::time::{self, Timestamp, after};
 use crate::runner::Board;
 
-/// Who a roll was started or resumed by, when no operator asked.
-pub const DAEMON: &str = "the daemon";
-pub const WINDOW_CLOSED: &str = "the end of the maintenance window";
 const RETRY: Duration = Duration::from_secs(15);
 /// Preflight reads every pod, so a refusal is not tried again at every look.
 const AFTER_A_REFUSAL: time::Duration = time::Duration::from_mins(10);
@@ -36,7 +34,7 @@ const AFTER_A_REFUSAL: time::Duration = time::Duration::from_mins(10);
 /// An errand with its settings read.
 pub struct Task {
     pub verb: Verb,
-    pub by: String,
+    pub by: Actor,
     /// For a new roll, all that apply. Otherwise only those that were asked for.
     pub settings: Settings,
     /// It is meant for this roll, and for no later one.
@@ -246,13 +244,13 @@ impl ClusterController {
         let flags = from_request(settings.as_bytes())?;
         let mut settings = if verb == Verb::Roll { self.cluster().settings.clone() } else { Settings::default() };
         settings.flags = flags;
-        self.submit(verb, format!("{by}, through {DAEMON}"), settings, None).await
+        self.submit(verb, Actor::ThroughDaemon(by), settings, None).await
     }
 
     pub async fn submit(
         &self,
         verb: Verb,
-        by: String,
+        by: Actor,
         settings: Settings,
         roll: Option<RollId>,
     ) -> Result<Accepted, Failure> {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::upgrades::{is_upgrade, status_of};
 use crate::journal::{JournalError, Store};
 use crate::kubernetes::rolling_upgrade::UpgradeStatus;
+use crate::roll::actor::Actor;
 use crate::roll::drift::Target;
 use crate::roll::ids::GroupName;
 use crate::roll::report::Report;
@@ -17,7 +18,7 @@ pub struct RollHistory {
     next_event: u64,
     aborted: BTreeMap<GroupName, Target>,
     /// By who started the roll.
-    pub upgrades: BTreeMap<String, UpgradeStatus>,
+    pub upgrades: BTreeMap<Actor, UpgradeStatus>,
 }
 
 impl RollHistory {
@@ -31,7 +32,7 @@ impl RollHistory {
 
     fn count(&mut self, roll: &Roll) {
         roll.updates.values().for_each(|update| drop(self.aborted.remove(&update.group)));
-        let left = roll.groups.iter().filter(|(_, run)| roll.status == Status::Aborted && !run.open.is_empty());
+        let left = roll.groups.iter().filter(|(_, run)| roll.status() == Status::Aborted && !run.open.is_empty());
         self.aborted.extend(left.map(|(name, run)| (name.clone(), run.target.clone())));
         if is_upgrade(&roll.spec.by) {
             self.upgrades.insert(roll.spec.by.clone(), status_of(&Report::new(roll, None, roll.last_event)));

@@ -28,7 +28,7 @@ pub struct Notice {
 }
 
 impl Notice {
-    pub fn of(cluster: &ClusterName, Entry { at, roll, event }: &Entry) -> Option<Self> {
+    pub fn of(cluster: &ClusterName, Entry { at, roll, event, .. }: &Entry) -> Option<Self> {
         let (kind, message) = match event {
             Event::RollStarted(_) => ("started", event.to_string()),
             Event::Paused { .. } | Event::Held { .. } => ("held", event.to_string()),

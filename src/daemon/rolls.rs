@@ -6,7 +6,7 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::sync::{mpsc, oneshot};
 
-use super::controller::{ClusterController, DAEMON, Task, WINDOW_CLOSED};
+use super::controller::{ClusterController, Task};
 use super::publisher::EventPublisher;
 use super::upgrades::is_upgrade;
 use crate::app::connect::Connections;
@@ -19,6 +19,7 @@ use crate::app::process::{STOP_PATIENCE, runner_name, shell};
 use crate::app::socket::{Accepted, Verb};
 use crate::journal::Store;
 use crate::ports::Holder;
+use crate::roll::actor::Actor;
 use crate::roll::estimate::paces;
 use crate::roll::event::Event;
 use crate::roll::ids::RollId;
@@ -68,7 +69,8 @@ impl ClusterController {
         let (by, latest) = (task.by.clone(), self.board.borrow().roll.clone());
         let is_undone = |roll: &Roll| roll.given_up.is_empty() && roll.outstanding() == roll.left_behind;
         let open = latest.clone().filter(|roll| {
-            !roll.status.is_final() || (task.verb == Verb::Abort && roll.status == Status::Aborted && !is_undone(roll))
+            !roll.status().is_final()
+                || (task.verb == Verb::Abort && roll.status() == Status::Aborted && !is_undone(roll))
         });
         let Some(mut roll) = open.filter(|roll| task.is_for(&roll.id)) else {
             return if task.verb == Verb::Roll {
@@ -85,14 +87,14 @@ impl ClusterController {
             {
                 return Err(Failure::new(
                     Exit::Busy,
-                    format!("roll {} is unfinished ({}); resume or abort it", roll.id, roll.status),
+                    format!("roll {} is unfinished ({}); resume or abort it", roll.id, roll.status()),
                 ));
             }
             // Another process may have paused it since the daemon chose to go on.
             Verb::Resume
                 if task.reply.is_none()
-                    && !roll.status.is_active()
-                    && roll.paused_by.as_deref() != Some(WINDOW_CLOSED) =>
+                    && !roll.status().is_active()
+                    && roll.paused_by() != Some(&Actor::WindowEnd) =>
             {
                 return Ok(Course::Answer(Accepted { roll: None }));
             }
@@ -119,7 +121,7 @@ impl ClusterController {
 
     async fn take_up(&self, task: &Task, roll: &Roll) -> Result<Course, Failure> {
         let cluster = self.cluster();
-        let mut strategy = task.settings.strategy(&if roll.status == Status::Aborting {
+        let mut strategy = task.settings.strategy(&if roll.status() == Status::Aborting {
             roll.strategy.clone()
         } else {
             roll.standing_strategy()
@@ -127,7 +129,7 @@ impl ClusterController {
         // A roll keeps its settings, but hooks that came from the daemon's file can only be mended there.
         let own = cluster.settings.strategy(&Strategy::default())?;
         shell(&self.folder, [&own])?;
-        if roll.halt.is_some() && roll.spec.by.ends_with(DAEMON) {
+        if roll.halt().is_some() && matches!(roll.spec.by, Actor::Daemon | Actor::ThroughDaemon(_)) {
             (strategy.validation_command, strategy.rules.hooks) =
                 (own.validation_command.clone(), own.rules.hooks.clone());
             strategy.groups.iter_mut().for_each(|(name, rules)| rules.hooks = own.rules_of(name, name).hooks.clone());
@@ -141,8 +143,8 @@ impl ClusterController {
     /// Windows bind only a roll that the daemon itself set going.
     fn hold_outside_windows(&self) {
         let (now, mut board) = (self.now(), self.board.borrow_mut());
-        let is_own = board.roll.as_ref().is_some_and(|roll| roll.set_going_by == DAEMON);
-        board.hold = (is_own && self.cluster().next_opening(now) > now).then(|| WINDOW_CLOSED.to_owned());
+        let is_own = board.roll.as_ref().is_some_and(|roll| roll.set_going_by == Actor::Daemon);
+        board.hold = (is_own && self.cluster().next_opening(now) > now).then_some(Actor::WindowEnd);
     }
 
     async fn roll(
@@ -225,7 +227,7 @@ impl ClusterController {
     /// A task that comes while a runner is at work.
     async fn relay(&self, mut task: Task, orders: &mpsc::UnboundedSender<Order>, id: &RollId) {
         let (by, latest) =
-            (task.by.clone(), self.board.borrow().roll.as_ref().map(|roll| (roll.strategy.clone(), roll.status)));
+            (task.by.clone(), self.board.borrow().roll.as_ref().map(|roll| (roll.strategy.clone(), roll.status())));
         let (strategy, status) = latest.unwrap_or((Strategy::default(), Status::Running));
         let event = match task.verb {
             _ if !task.is_for(id) => Ok(None),

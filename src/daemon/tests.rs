@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use super::connector::Connector;
-use super::controller::{ClusterController, WINDOW_CLOSED};
+use super::controller::ClusterController;
 use super::state::{ClusterHandle, SharedState};
 use crate::app::connect::Connections;
 use crate::app::failure::Failure;
@@ -85,7 +85,7 @@ fn publish_template(sim: &Sim) {
 }
 
 fn status(controller: &ClusterController) -> Option<Status> {
-    controller.board.borrow().roll.as_ref().map(|roll| roll.status)
+    controller.board.borrow().roll.as_ref().map(|roll| roll.status())
 }
 
 fn stale(controller: &ClusterController) -> u32 {
@@ -128,7 +128,7 @@ async fn a_window_that_closes_lets_what_is_in_flight_finish_and_the_next_one_goe
         publish_template(sim);
         hours(12).await;
         let report = controller.handle.view.borrow().report.clone().unwrap();
-        assert_eq!(report.report.paused_by.as_deref(), Some(WINDOW_CLOSED));
+        assert_eq!(report.report.paused_by.as_deref(), Some("the end of the maintenance window"));
         let states: Vec<_> = report.report.updates.iter().map(|update| (update.state, update.in_flight)).collect();
         assert!(states.contains(&(State::Done, false)) && states.contains(&(State::Pending, false)), "{states:?}");
         assert!(states.iter().all(|(_, in_flight)| !in_flight), "{states:?}");

@@ -11,21 +11,21 @@ use crate::config::Settings;
 use crate::config::daemon::ClusterSettings;
 use crate::journal::Store;
 use crate::kubernetes::rolling_upgrade::{Condition, Upgrade, UpgradeStatus};
+use crate::roll::actor::Actor;
 use crate::roll::report::Report;
 use crate::roll::state::{Roll, Status};
 use crate::roll::strategy::Strategy;
 use crate::roll::time::format_duration;
 
-const OWNER: &str = "RollingUpgrade ";
 const POLL: Duration = Duration::from_secs(2);
 const AFTER_AN_ERROR: Duration = Duration::from_secs(20);
 
-pub fn is_upgrade(by: &str) -> bool {
-    by.starts_with(OWNER)
+pub fn is_upgrade(by: &Actor) -> bool {
+    matches!(by, Actor::RollingUpgrade(_))
 }
 
-fn owner(upgrade: &Upgrade) -> String {
-    format!("{OWNER}{}/{} ({})", upgrade.namespace, upgrade.name, upgrade.uid)
+fn owner(upgrade: &Upgrade) -> Actor {
+    Actor::RollingUpgrade(format!("{}/{} ({})", upgrade.namespace, upgrade.name, upgrade.uid))
 }
 
 fn settings_of(cluster: &ClusterSettings, upgrade: &Upgrade) -> Result<Settings, Failure> {
@@ -109,16 +109,18 @@ impl ClusterController {
         let latest = latest.as_ref().map(|snapshot| &snapshot.report);
         let namespace = cluster.upgrades.as_ref().and_then(|served| served.namespace.as_ref());
         // One outside the namespace is not listed, and has not been deleted for that.
-        let served = namespace.map_or(OWNER.to_owned(), |namespace| format!("{OWNER}{namespace}/"));
+        let served =
+            Actor::RollingUpgrade(namespace.map_or(String::new(), |namespace| format!("{namespace}/"))).to_string();
         let owned = latest.filter(|report| report.started_by.starts_with(&served));
-        let (own, others): (Vec<_>, Vec<_>) =
-            upgrades.iter().partition(|upgrade| owned.is_some_and(|report| report.started_by == owner(upgrade)));
+        let (own, others): (Vec<_>, Vec<_>) = upgrades
+            .iter()
+            .partition(|upgrade| owned.is_some_and(|report| report.started_by == owner(upgrade).to_string()));
         match (owned, own.first()) {
             (Some(report), Some(upgrade)) => self.write(upgrade, &status_of(report)).await?,
             (Some(report), None) if !report.status.is_final() && report.status != Status::Aborting => {
                 self.submit(
                     Verb::Abort,
-                    format!("the deletion of {}", report.started_by),
+                    Actor::Person(format!("the deletion of {}", report.started_by)),
                     Settings::default(),
                     Some(report.roll.clone()),
                 )
@@ -159,7 +161,7 @@ impl ClusterController {
     /// The journal holds no command's text, so a new leader takes it from the resource again.
     pub async fn keep_upgrade_scripts(&self, roll: &Roll) -> Result<(), Failure> {
         let cluster = self.cluster();
-        if roll.status == Status::Aborting || !is_upgrade(&roll.spec.by) || roll.strategy.scripts().next().is_none() {
+        if roll.status() == Status::Aborting || !is_upgrade(&roll.spec.by) || roll.strategy.scripts().next().is_none() {
             return Ok(());
         }
         let upgrades = self.upgrades(&cluster).await?.unwrap_or_default();

@@ -10,6 +10,7 @@ use super::folder::{AS_FOUND, EVENTS, Lock, copy_tree};
 use super::head::{self, Head};
 use super::salvage::Remains;
 use super::store::{chain, moved, open_sled, store_records, sync_tree};
+use crate::roll::actor::Actor;
 use crate::roll::event::{Entry, Event};
 use crate::roll::ids::ClusterName;
 use crate::roll::state::Roll;
@@ -61,7 +62,7 @@ impl Salvage {
     }
 
     /// Replaces the journal with its sound events. The copy stays.
-    pub fn rebuild(self, lock: &Lock, by: String) -> Result<Repair, JournalError> {
+    pub fn rebuild(self, lock: &Lock, by: Actor) -> Result<Repair, JournalError> {
         let folder = lock.folder.path();
         let (mut entries, end) = self.remains.sound_entries();
         let kept = entries.len();
@@ -72,7 +73,7 @@ impl Salvage {
             .map(|head| head.last.seq.max(end.seq));
         let lost = written.map(|written| written.saturating_sub(kept as u64));
         let (roll, at) = entries.last().map_or(("".into(), self.at), |last| (last.roll.clone(), last.at.max(self.at)));
-        entries.push(Entry { at, roll, event: Event::JournalRepaired { by, lost } });
+        entries.push(Entry::new(at, roll, Event::JournalRepaired { by, lost }));
         replace(folder, &chain(Link::default(), &entries).map_err(|error| JournalError::io(folder, error))?)?;
         Ok(Repair { kept, lost, copy: self.copy })
     }

@@ -36,7 +36,7 @@ impl Remains {
             }
             let Some(later) = self.next_roll_after(end.seq) else { return (entries, end) };
             // A roll that was cut short cannot stand before another.
-            if let Some(cut) = roll.filter(|roll| !roll.status.is_final()) {
+            if let Some(cut) = roll.filter(|roll| !roll.status().is_final()) {
                 entries.retain(|entry| entry.roll != cut.id);
             }
             run = later;

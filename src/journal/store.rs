@@ -95,7 +95,7 @@ impl Store {
             Roll::advance(&mut latest, &entry).map_err(|error| JournalError::damaged(folder, error))?;
         }
         // The latest is read again next time, since an abort that has ended can be taken up again.
-        latest.iter().filter(|roll| roll.status.is_final()).for_each(each);
+        latest.iter().filter(|roll| roll.status().is_final()).for_each(each);
         Ok(next)
     }
 

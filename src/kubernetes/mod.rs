@@ -121,6 +121,12 @@ impl Cluster for Kubernetes {
         self.cache.changed().await;
     }
 
+    async fn sync_cache(&self) -> Result<(), ReadError> {
+        self.cache.start_over();
+        self.cache.changed().await;
+        self.synced().await.map(drop)
+    }
+
     async fn probe(&self) -> Result<ApiStatus, ReadError> {
         let namespace = self.connection.call(async |client| Api::<Namespace>::all(client).get("kube-system").await);
         let version = self.connection.call(async |client| client.apiserver_version().await);

@@ -167,6 +167,7 @@ impl From<SlimPod> for Pod {
                 annotations.get("karpenter.sh/do-not-disrupt").is_some_and(|value| value == "true")
             }),
             claims,
+            tolerates_cordon: false,
             id: PodRef {
                 namespace: metadata.namespace.unwrap_or_default().into(),
                 name: metadata.name.unwrap_or_default().into(),

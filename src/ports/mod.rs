@@ -31,6 +31,11 @@ pub trait Cluster: Leases {
     /// Returns once the cache's revision has moved since the last return, or it has been cut off or restored.
     async fn changed(&self);
 
+    /// Succeeds only once the cache holds every change to nodes and pods that was made before the call. A watch can
+    /// fall silent without an error, so nothing else shows that the cache is current.
+    #[expect(dead_code)]
+    async fn sync_cache(&self) -> Result<(), ReadError>;
+
     async fn probe(&self) -> Result<ApiStatus, ReadError>;
 
     async fn inspect(&self, scope: &InspectionScope) -> Result<Inspection, ReadError>;

@@ -72,6 +72,8 @@ pub struct Pod {
     pub finished: bool,
     /// It asks to be waited for rather than evicted.
     pub do_not_disrupt: bool,
+    /// The scheduler may put it, and so its successor, on a cordoned node.
+    pub tolerates_cordon: bool,
     /// How many persistent volumes it claims.
     pub claims: usize,
     /// The grace period, once the pod is being deleted.

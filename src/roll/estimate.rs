@@ -171,7 +171,7 @@ impl Work<'_> {
         let mut slots: Vec<f64> =
             self.in_flight.iter().map(|spent| cycle - spent.as_secs_f64().min(cycle + tail)).collect();
         slots.sort_by(|a, b| b.total_cmp(a));
-        let window = (self.budget.window() as usize).min(self.waiting + slots.len());
+        let window = (self.budget.slots() as usize).min(self.waiting + slots.len());
         slots.resize(window, if goes_alone { cycle } else { 0.0 });
         let end = in_turn(slots, std::iter::repeat_n(cycle, self.waiting - usize::from(goes_alone)));
         end.map_or(0.0, |end| end + tail + if is_canary { strategy.settle.as_secs_f64() } else { 0.0 })

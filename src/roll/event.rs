@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::action::{Action, Call, Eviction, Outcome};
+use super::actor::Actor;
 use super::cluster::NodeRef;
 use super::drift::{Reason, Target};
 use super::estimate::Pace;
@@ -26,6 +27,24 @@ pub struct Entry {
     pub roll: RollId,
     #[serde(flatten)]
     pub event: Event,
+    #[serde(skip)]
+    pub legality: Legality,
+}
+
+impl Entry {
+    pub fn new(at: Timestamp, roll: RollId, event: Event) -> Self {
+        Self { at, roll, event, legality: Legality::Current }
+    }
+}
+
+/// Whose rules say whether an event may follow those before it. A stored event was legal when it was written, so a
+/// rule that came later must not refuse it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Legality {
+    #[expect(dead_code)]
+    Format1,
+    #[default]
+    Current,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -129,7 +148,8 @@ pub enum Event {
     /// A signal stopped the runner.
     Interrupted,
     Paused {
-        by: String,
+        #[schemars(with = "String")]
+        by: Actor,
     },
     /// `--pause-after` holds for approval.
     Held {
@@ -138,12 +158,14 @@ pub enum Event {
     Halted(Halt),
     /// A runner takes the roll up. `targets` are those the operator accepts by resuming.
     Resumed {
-        by: String,
+        #[schemars(with = "String")]
+        by: Actor,
         strategy: Strategy,
         targets: BTreeMap<GroupName, Target>,
     },
     AbortRequested {
-        by: String,
+        #[schemars(with = "String")]
+        by: Actor,
         strategy: Strategy,
     },
     /// An abort leaves this part and goes on with the rest.
@@ -152,7 +174,8 @@ pub enum Event {
     Completed,
     /// `lost` is the number of events dropped, where that is known.
     JournalRepaired {
-        by: String,
+        #[schemars(with = "String")]
+        by: Actor,
         lost: Option<u64>,
     },
 }
@@ -173,7 +196,8 @@ impl Event {
 #[schemars(rename = "Charter")]
 pub struct RollSpec {
     pub cluster: ClusterName,
-    pub by: String,
+    #[schemars(with = "String")]
+    pub by: Actor,
     pub access: Access,
     pub selection: Selection,
     pub strategy: Strategy,

@@ -27,6 +27,7 @@ pub enum Cause {
     TargetMoved,
     StaleReplacement,
     ReplacementsLost,
+    PutBackTooOften,
     CapacityLowered,
     LastTarget,
     ProcessSuspended,
@@ -43,6 +44,7 @@ impl Cause {
             Self::ReplacementTimeout | Self::ReplacementsLost => {
                 "Fix or revert the launch template, or allow more with --validation-timeout"
             }
+            Self::PutBackTooOften => "Find what keeps taking its peers down, or undoing its surge",
             Self::ValidationTimeout => "Bring it back to health",
             Self::DrainTimeout => "Free the pod or its budget, or pass --drain-timeout or --on-drain-timeout",
             Self::BalancerTimeout => {

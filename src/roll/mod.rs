@@ -1,6 +1,7 @@
 //! What a roll is and what it does next. Nothing here reads, writes, sleeps or logs.
 
 pub mod action;
+pub mod actor;
 pub mod cluster;
 pub mod decide;
 pub mod describe;

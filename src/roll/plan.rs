@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Serialize, Serializer};
 
+use super::actor::Actor;
 use super::cluster::{ClusterView, Host};
 use super::describe::list;
 use super::drift::{Reason, Target};
@@ -99,7 +100,7 @@ pub fn standing_reason(target: &Target, instance: &Instance, host: Option<Host<'
 }
 
 /// The event with which a runner takes up an unfinished roll.
-pub fn resumption(roll: &Roll, fleet: &Fleet, by: String, strategy: Strategy) -> Event {
+pub fn resumption(roll: &Roll, fleet: &Fleet, by: Actor, strategy: Strategy) -> Event {
     let moved =
         fleet.groups().filter(|group| roll.groups.get(&group.name).is_some_and(|run| run.target != group.target));
     Event::Resumed { by, strategy, targets: moved.map(|group| (group.name.clone(), group.target.clone())).collect() }
@@ -185,7 +186,7 @@ impl Planner<'_> {
     }
 
     /// The events with which a roll of this plan begins.
-    pub fn opening(&self, plan: &Plan, by: String, access: Access) -> Vec<Event> {
+    pub fn opening(&self, plan: &Plan, by: Actor, access: Access) -> Vec<Event> {
         let pin = |group: &Group| PlannedGroup {
             arn: group.arn.clone(),
             short_name: group.short_name.clone(),

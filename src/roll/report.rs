@@ -106,23 +106,23 @@ impl Report {
             total: updates.len(),
         });
         let others =
-            waits.iter().filter(|(subject, _)| !matches!(subject, Subject::Update(_)) && !roll.status.is_final());
+            waits.iter().filter(|(subject, _)| !matches!(subject, Subject::Update(_)) && !roll.status().is_final());
         Self {
             cluster: roll.spec.cluster.clone(),
             roll: roll.id.clone(),
-            status: roll.status,
+            status: roll.status(),
             runner: live.map(|(runner, _)| runner.to_owned()),
             started: roll.started,
-            started_by: roll.spec.by.clone(),
+            started_by: roll.spec.by.to_string(),
             as_of: now.max(roll.last_event),
             last_event: roll.last_event,
-            halt: roll.halt.as_ref().map(|halt| HaltReport {
+            halt: roll.halt().map(|halt| HaltReport {
                 cause: halt.cause,
                 message: halt.message.clone(),
                 remedy: halt.cause.remedy().to_owned(),
             }),
-            paused_by: roll.paused_by.clone(),
-            seconds_left: live.filter(|_| roll.status == Status::Running).map(|_| time_left(roll, now).as_secs()),
+            paused_by: roll.paused_by().map(ToString::to_string),
+            seconds_left: live.filter(|_| roll.status() == Status::Running).map(|_| time_left(roll, now).as_secs()),
             waiting_for: others.map(|(subject, waiting)| format!("{subject} waits for {}", waiting.reason)).collect(),
             groups: groups.collect(),
             updates: runs
@@ -145,7 +145,7 @@ fn journaled_waits(roll: &Roll) -> BTreeMap<Subject, Waiting> {
 }
 
 fn update_report(roll: &Roll, update: &Update, waits: &BTreeMap<Subject, Waiting>) -> UpdateReport {
-    let open = update.state != State::Done && !roll.status.is_final();
+    let open = update.state != State::Done && !roll.status().is_final();
     let wait = waits.get(&Subject::Update(update.instance.clone())).filter(|_| open);
     let in_flight = open && update.start.is_some();
     let otherwise = if in_flight { "the roll to go on" } else { "its turn" };

@@ -192,7 +192,7 @@ pub struct Budget {
 
 impl Budget {
     /// How many updates can be in flight at once.
-    pub fn window(self) -> u32 {
+    pub fn slots(self) -> u32 {
         self.surge.saturating_add(self.unavailable).max(1)
     }
 }

@@ -78,9 +78,9 @@ proptest! {
             prop_assert_eq!(open, roll.groups.values().map(|run| run.open.len()).sum::<usize>());
             let begun = roll.updates.values().filter(|update| update.state != State::Done && update.start.is_some()).count();
             prop_assert_eq!(begun, roll.groups.values().map(|run| run.begun.len()).sum::<usize>());
-            prop_assert!(roll.status != Status::Completed || open == 0);
+            prop_assert!(roll.status() != Status::Completed || open == 0);
             let acted = matches!(entry.event, Event::Attempted { .. }) && roll != before;
-            prop_assert!(!acted || before.status.is_active(), "acted while {}", before.status);
+            prop_assert!(!acted || before.status().is_active(), "acted while {}", before.status());
         }
     }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::actor::Actor;
 use super::cluster::ClusterView;
 use super::fleet::{Balancer, Fleet, Instance};
 use super::ids::{GroupName, InstanceId, NodeName, Uid};
@@ -46,7 +47,7 @@ pub struct World<'a> {
     /// The machine this process runs on.
     pub own_host: &'a OwnHost,
     /// Why no further update is to begin. The roll pauses once those in flight are done.
-    pub hold: Option<&'a str>,
+    pub hold: Option<&'a Actor>,
 }
 
 #[derive(Clone, Debug, Default)]

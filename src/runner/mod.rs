@@ -21,6 +21,7 @@ pub use self::monotonic::MonotonicClock;
 use self::observer::{Observer, Reading};
 use crate::ports::{AppendError, Clock, Cloud, Cluster, Holder, Journal, Shell};
 use crate::roll::action::Call;
+use crate::roll::actor::Actor;
 use crate::roll::decide::{Decision, Memory, Waiting, decide};
 use crate::roll::event::{Entry, Event};
 use crate::roll::ids::RollId;
@@ -53,7 +54,7 @@ pub struct Board {
     pub roll: Option<Roll>,
     pub waits: BTreeMap<Subject, Waiting>,
     /// Set from outside: why no further update is to begin.
-    pub hold: Option<String>,
+    pub hold: Option<Actor>,
 }
 
 impl Board {
@@ -281,8 +282,8 @@ impl<'a> Runner<'a> {
         };
         self.settled.iter().try_for_each(|event| roll.apply(event, now))?;
         let mut decision = Decision::default();
-        if roll.status.is_active() {
-            let world = self.observer.world(hold.as_deref(), now);
+        if roll.status().is_active() {
+            let world = self.observer.world(hold.as_ref(), now);
             decision = tracing::trace_span!("decide").in_scope(|| decide(roll, &world, &mut self.memory, now))?;
             *waits = std::mem::take(&mut decision.waits);
         }
@@ -321,17 +322,13 @@ impl<'a> Runner<'a> {
     async fn commit(&mut self, events: Vec<Event>) -> Result<(), RunError> {
         let now = self.clock.now();
         for event in &events {
-            Roll::advance(
-                &mut self.board.borrow_mut().roll,
-                &Entry { at: now, roll: self.roll.clone(), event: event.clone() },
-            )?;
+            Roll::advance(&mut self.board.borrow_mut().roll, &Entry::new(now, self.roll.clone(), event.clone()))?;
         }
         self.append(events, now).await.map(drop)
     }
 
     async fn append(&mut self, events: Vec<Event>, at: Timestamp) -> Result<Vec<Entry>, RunError> {
-        let entries: Vec<Entry> =
-            events.into_iter().map(|event| Entry { at, roll: self.roll.clone(), event }).collect();
+        let entries: Vec<Entry> = events.into_iter().map(|event| Entry::new(at, self.roll.clone(), event)).collect();
         if !entries.is_empty() {
             self.journal.append(&entries).await?;
             entries.iter().for_each(log::entry);
@@ -340,6 +337,6 @@ impl<'a> Runner<'a> {
     }
 
     fn is_active(&self) -> bool {
-        self.board.borrow().roll.as_ref().is_some_and(|roll| roll.status.is_active())
+        self.board.borrow().roll.as_ref().is_some_and(|roll| roll.status().is_active())
     }
 }

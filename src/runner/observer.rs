@@ -10,6 +10,7 @@ use super::Ports;
 use super::lease::{Leaseholder, Standing};
 use super::monotonic::MonotonicClock;
 use crate::ports::{Cloud, Cluster, Holder};
+use crate::roll::actor::Actor;
 use crate::roll::ids::InstanceId;
 use crate::roll::time::{Duration, Timestamp, after};
 use crate::roll::world::{ApiStatus, CloudScope, CloudView, Inspection, Needs, OwnHost, ReadError, Timed, World};
@@ -107,7 +108,7 @@ impl Observer {
         }
     }
 
-    pub fn world<'a>(&'a self, hold: Option<&'a str>, now: Timestamp) -> World<'a> {
+    pub fn world<'a>(&'a self, hold: Option<&'a Actor>, now: Timestamp) -> World<'a> {
         let cluster = match (&self.cluster, &self.api) {
             (Some((cluster, _)), Ok(api)) if now.duration_since(api.asked) <= HEARTBEAT_LASTS => {
                 cluster.cache().map(|view| (view, &api.value))

@@ -287,6 +287,7 @@ fn plain_pod(name: &str) -> Pod {
         ready: false,
         finished: false,
         do_not_disrupt: false,
+        tolerates_cordon: false,
         claims: 0,
         stopping: None,
     }

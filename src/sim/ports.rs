@@ -152,6 +152,11 @@ impl Cluster for Sim {
         }
     }
 
+    async fn sync_cache(&self) -> Result<(), ReadError> {
+        tokio::time::sleep(self.network.lag(Service::Cluster).unsigned_abs()).await;
+        self.round_trip(Service::Cluster).await
+    }
+
     async fn probe(&self) -> Result<ApiStatus, ReadError> {
         self.round_trip(Service::Cluster).await?;
         Ok(ApiStatus { identity: "simulated".into(), minor_version: Some(34), unready: None })

@@ -105,7 +105,7 @@ fn a_start_reads_no_finished_roll_and_verifying_reads_them_all() {
     let db = open_sled(scratch.folder.path(), "events").unwrap();
     db.insert(3_u64.to_be_bytes(), "not an event").and_then(|_| db.flush()).unwrap();
     drop(db);
-    assert_eq!(Store::open(scratch.lock()).unwrap().1.unwrap().status, Status::Completed);
+    assert_eq!(Store::open(scratch.lock()).unwrap().1.unwrap().status(), Status::Completed);
     assert!(scratch.history().unwrap_err().to_string().contains("event 3"));
 }
 
@@ -115,7 +115,7 @@ fn repair_keeps_a_copy_and_the_sound_beginning_and_halts_the_roll() {
     flip_event(&scratch, flipped);
     let damaged = fs::read(scratch.file("events/db")).unwrap();
     assert_eq!(repair(&scratch), (SAMPLE[..flipped - 1].to_vec(), Some((SAMPLE.len() - flipped + 1) as u64)));
-    assert_eq!(Store::open(scratch.lock()).unwrap().1.unwrap().status, Status::Halted);
+    assert_eq!(Store::open(scratch.lock()).unwrap().1.unwrap().status(), Status::Halted);
     let copy = fs::read_dir(scratch.folder.path())
         .unwrap()
         .map(|entry| entry.unwrap().path().join("events/db"))

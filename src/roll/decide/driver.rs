@@ -68,7 +68,7 @@ impl<'a> Driver<'a> {
     /// Steps a subject until it has nothing to record. True if it came to rest without waiting.
     pub fn run(&mut self, subject: &Subject, next: impl Fn(&Context<'_, '_>) -> Flow) -> Ran<bool> {
         for _ in 0..STEPS_PER_TICK {
-            if !self.roll.status.is_active() {
+            if !self.roll.status().is_active() {
                 return Ok(false);
             }
             if self.roll.given_up.contains_key(subject) {
@@ -93,7 +93,7 @@ impl<'a> Driver<'a> {
     /// An abort is not stopped by one thing that it cannot undo.
     fn halt(&mut self, subject: &Subject, cause: Cause, message: String) -> Ran {
         let halt = Halt { subject: subject.clone(), cause, message };
-        self.record(if self.roll.status == Status::Aborting { Event::GaveUp(halt) } else { Event::Halted(halt) })
+        self.record(if self.roll.status() == Status::Aborting { Event::GaveUp(halt) } else { Event::Halted(halt) })
     }
 
     fn wait(&mut self, subject: &Subject, wait: Wait) -> Ran {
@@ -144,7 +144,7 @@ impl<'a> Driver<'a> {
             self.roll.deadlines.iter().flat_map(|(subject, waits)| waits.keys().map(|kind| (subject.clone(), *kind)));
         let over: Vec<_> = journaled.filter(|wait| !self.waited.contains(wait)).collect();
         for (subject, kind) in over {
-            if self.roll.status.is_active()
+            if self.roll.status().is_active()
                 && self.context().has_held(Condition::NotWaiting(subject.clone(), kind), FORGOTTEN)
             {
                 self.record(Event::WaitEnded { subject, kind })?;

@@ -91,7 +91,7 @@ pub fn release(context: &Context<'_, '_>, name: &GroupName) -> Flow {
         context.is_settled(&Call::RaiseDesired(instance.clone()))?;
         return context.send(CloudAction::ForgetGrowth { group: name.clone(), instance: instance.clone() });
     }
-    let will_grow = roll.status == Status::Running
+    let will_grow = roll.status() == Status::Running
         && roll.rules(name).surge_by == SurgeBy::Grow
         && roll.groups.get(name).is_some_and(|run| !run.finished);
     match marks.raised_max {
@@ -121,7 +121,7 @@ fn stays_suspended(context: &Context<'_, '_>, name: &GroupName, process: Process
     match process {
         Process::AZRebalance => {
             undoing.next().is_some()
-                || (roll.status == Status::Running && roll.groups.get(name).is_some_and(|run| !run.finished))
+                || (roll.status() == Status::Running && roll.groups.get(name).is_some_and(|run| !run.finished))
         }
         Process::HealthCheck => {
             let is_draining = |update: &Update| {

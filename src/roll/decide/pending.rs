@@ -10,6 +10,7 @@ use super::presence::{Presence, presence};
 use super::step::{Flow, Step};
 use super::stopwatch::Condition;
 use super::{group_marks, growth, replacement, warm_pool, withdraw};
+
 use crate::roll::action::{Call, CloudAction, ClusterAction};
 use crate::roll::event::{Baseline, Ending, Event, Method, State};
 use crate::roll::fleet::{Balancer, Group, Instance, Lifecycle, Process, Role};
@@ -70,11 +71,11 @@ pub fn begin(context: &Context<'_, '_>, update: &Update) -> Flow {
     if let Some(why) = context.world.hold {
         // A broken instance may be what the updates in flight are waiting for.
         if roll.groups.values().all(|run| run.begun.is_empty()) {
-            return Ok(Step::record(Event::Paused { by: why.to_owned() }));
+            return Ok(Step::record(Event::Paused { by: why.clone() }));
         } else if context.health().is_ok_and(|health| is_serving(&health, group, instance))
             || context.world.cluster.is_err()
         {
-            return Ok(Step::wait(WaitKind::Turn, why));
+            return Ok(Step::wait(WaitKind::Turn, why.to_string()));
         }
     }
     shows_it_put_back(context, update)?;
@@ -153,7 +154,7 @@ fn choose_method(context: &Context<'_, '_>, group: &Group, instance: &Instance) 
         && is_under(roll.strategy.max_total_surge, &|other| holds_surge(roll, other));
     if !is_serving(&health, group, instance) && goes_without_surge(context, &health, group, instance, surge_is_free)? {
         // A wider outage must not cost the group every node at once.
-        let room = if proven { using(Method::Unavailable) < budget.window() } else { disrupted == 0 };
+        let room = if proven { using(Method::Unavailable) < budget.slots() } else { disrupted == 0 };
         return if room { Ok(Method::Unavailable) } else { turn("its turn") };
     }
     let surge = if growth::may_grow(context, group) { Method::Grow } else { Method::Surge };

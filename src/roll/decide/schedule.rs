@@ -13,7 +13,7 @@ use crate::roll::wait::Subject;
 
 pub fn tick(driver: &mut Driver<'_>) -> Ran {
     let sees = driver.run(&Subject::Roll, survey::access)?;
-    match driver.roll().status {
+    match driver.roll().status() {
         Status::Running if sees => advance(driver),
         Status::Aborting if sees => abort(driver),
         _ => Ok(()),

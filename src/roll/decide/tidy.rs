@@ -35,7 +35,7 @@ pub fn sweep(driver: &mut Driver<'_>, role: Option<Role>) -> Ran<bool> {
             continue;
         }
         for event in inherited(&driver.context(), name) {
-            if driver.roll().status.is_active() {
+            if driver.roll().status().is_active() {
                 driver.record(event)?;
             }
         }
@@ -162,7 +162,7 @@ fn marked_or_due(context: &Context<'_, '_>, name: &GroupName, steering: Option<R
 }
 
 pub fn is_live(roll: &Roll, update: &Update) -> bool {
-    roll.status == Status::Running
+    roll.status() == Status::Running
         && update.state != State::Done
         && update.withdrawal.is_none()
         && !update.is_given_up()

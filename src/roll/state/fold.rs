@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::update::Start;
-use super::{Deadline, GroupRun, Ledger, Roll, Status, Update};
+use super::{Deadline, GroupRun, Ledger, Roll, RollPhase, Status, Update};
 use crate::roll::action::Call;
+use crate::roll::actor::Actor;
 use crate::roll::describe::list;
 use crate::roll::drift::{Reason, Target};
 use crate::roll::event::{Ending, Entry, Event, Loss, PlannedGroup, RollSpec, State, Withdrawal};
@@ -39,7 +40,7 @@ impl Roll {
     pub fn advance(latest: &mut Option<Self>, entry: &Entry) -> Result<(), IllegalEvent> {
         let illegal = |why| IllegalEvent { event: entry.event.to_string(), why };
         match (&entry.event, &mut *latest) {
-            (Event::RollStarted(_), Some(roll)) if !roll.status.is_final() => {
+            (Event::RollStarted(_), Some(roll)) if !roll.status().is_final() => {
                 Err(illegal("the roll before it is unfinished"))
             }
             (Event::RollStarted(spec), _) => {
@@ -71,9 +72,7 @@ impl Roll {
             id,
             spec: spec.clone(),
             strategy: spec.strategy.clone(),
-            status: Status::Running,
-            halt: None,
-            paused_by: None,
+            phase: RollPhase::Running,
             set_going_by: spec.by.clone(),
             started: at,
             last_event: at,
@@ -117,14 +116,14 @@ impl Roll {
                 Ok(())
             }
             Event::Paused { by } => {
-                require(!self.status.is_final(), "the roll has ended")?;
-                require(self.status != Status::Aborting, "an abort cannot be paused; to stop it, signal its runner")?;
-                (self.status, self.paused_by) = (Status::Paused, Some(by.clone()));
+                require(!self.status().is_final(), "the roll has ended")?;
+                require(self.status() != Status::Aborting, "an abort cannot be paused; to stop it, signal its runner")?;
+                self.phase = RollPhase::Paused { by: by.clone(), halt: self.halt().cloned() };
                 Ok(())
             }
             Event::Resumed { strategy, targets, by } => {
-                require(!self.status.is_final(), "the roll has ended")?;
-                if !self.status.is_active() {
+                require(!self.status().is_final(), "the roll has ended")?;
+                if !self.status().is_active() {
                     self.set_going_by = by.clone();
                 }
                 self.strategy = strategy.clone();
@@ -132,35 +131,33 @@ impl Roll {
                 Ok(())
             }
             Event::AbortRequested { strategy, .. } => {
-                require(self.status != Status::Completed, "the roll is complete")?;
+                require(self.status() != Status::Completed, "the roll is complete")?;
                 self.strategy = strategy.clone();
-                self.renew(Status::Aborting);
+                self.renew(RollPhase::Aborting);
                 Ok(())
             }
             Event::JournalRepaired { lost, .. } => {
-                if !self.status.is_final() && *lost != Some(0) {
+                if !self.status().is_final() && *lost != Some(0) {
                     self.ledger.distrust_marks(at);
                     self.identity = None;
-                    if self.status != Status::Aborting {
+                    if self.status() != Status::Aborting {
                         let message = "the journal was damaged, and events are lost".to_owned();
-                        (self.status, self.halt) = (
-                            Status::Halted,
-                            Some(Halt { subject: Subject::Roll, cause: Cause::JournalRepaired, message }),
-                        );
+                        self.phase =
+                            RollPhase::Halted(Halt { subject: Subject::Roll, cause: Cause::JournalRepaired, message });
                     }
                 }
                 Ok(())
             }
             decided => {
-                require(self.status.is_active(), "the roll is not running")?;
+                require(self.status().is_active(), "the roll is not running")?;
                 self.fold_decision(decided, at)
             }
         }
     }
 
     fn fold_decision(&mut self, event: &Event, at: Timestamp) -> Folded {
-        let running = require(self.status == Status::Running, "the roll is being aborted");
-        let aborting = require(self.status == Status::Aborting, "the roll is not being aborted");
+        let running = require(self.status() == Status::Running, "the roll is being aborted");
+        let aborting = require(self.status() == Status::Aborting, "the roll is not being aborted");
         match event {
             Event::ClusterIdentified { uid, etcd } => {
                 self.identity = Some(uid.clone());
@@ -191,12 +188,11 @@ impl Roll {
             Event::Held { checkpoints } => {
                 running?;
                 self.checkpoints.extend(checkpoints.iter().cloned());
-                (self.status, self.paused_by) =
-                    (Status::Paused, Some(format!("--pause-after, at {}", list(checkpoints))));
+                self.phase = RollPhase::Paused { by: Actor::Approval(list(checkpoints)), halt: None };
             }
             Event::Halted(halt) => {
                 running?;
-                (self.status, self.halt) = (Status::Halted, Some(halt.clone()));
+                self.phase = RollPhase::Halted(halt.clone());
             }
             Event::GaveUp(halt) => {
                 aborting?;
@@ -204,12 +200,12 @@ impl Roll {
             }
             Event::Aborted => {
                 aborting?;
-                self.status = Status::Aborted;
+                self.phase = RollPhase::Aborted;
             }
             Event::Completed => {
                 running?;
                 require(self.groups.values().all(|run| run.finished), "a group is unfinished")?;
-                self.status = Status::Completed;
+                self.phase = RollPhase::Completed;
             }
             about_an_update => self.fold_update(about_an_update, at)?,
         }
@@ -343,11 +339,11 @@ impl Roll {
         for subject in self.deadlines.keys().cloned().collect::<Vec<_>>() {
             self.end_wait(&subject, WaitKind::Command);
         }
-        if self.status.is_active() && !self.interrupted {
+        if self.status().is_active() && !self.interrupted {
             return;
         }
         // Resuming from these halts is the operator's consent to what they describe.
-        match self.halt.as_ref().map(|halt| (halt.cause, halt.subject.clone())) {
+        match self.halt().map(|halt| (halt.cause, halt.subject.clone())) {
             Some((Cause::CapacityLowered, Subject::Update(instance))) => {
                 self.updates.entry(instance).and_modify(|update| update.accepts_shrinking = true);
             }
@@ -359,16 +355,16 @@ impl Roll {
             }
             _ => {}
         }
-        if !self.status.is_active() {
+        if !self.status().is_active() {
             for (name, run) in &mut self.groups {
                 run.accepted = targets.get(name).cloned();
             }
         }
-        self.renew(if self.status == Status::Aborting { Status::Aborting } else { Status::Running });
+        self.renew(if self.status() == Status::Aborting { RollPhase::Aborting } else { RollPhase::Running });
     }
 
-    fn renew(&mut self, status: Status) {
-        (self.status, self.halt, self.paused_by, self.interrupted) = (status, None, None, false);
+    fn renew(&mut self, phase: RollPhase) {
+        (self.phase, self.interrupted) = (phase, false);
         self.deadlines.clear();
         self.given_up.clear();
         self.ledger.forgive_refusals();

@@ -2,18 +2,17 @@
 
 mod fold;
 mod ledger;
+mod status;
 mod update;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
-
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
 pub use self::fold::IllegalEvent;
 pub use self::ledger::{Attempt, Ledger, MarkedNode};
+pub use self::status::{RollPhase, Status};
 pub use self::update::Update;
 use super::action::Call;
+use super::actor::Actor;
 use super::drift::Target;
 use super::event::{Checkpoint, RollSpec, State};
 use super::fleet::Role;
@@ -24,48 +23,15 @@ use super::strategy::{Budget, Rules, Strategy};
 use super::time::Timestamp;
 use super::wait::{Subject, WaitKind};
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub enum Status {
-    Running,
-    Paused,
-    Halted,
-    Aborting,
-    Aborted,
-    Completed,
-}
-
-impl Status {
-    pub const ALL: [Self; 6] =
-        [Self::Running, Self::Paused, Self::Halted, Self::Aborting, Self::Aborted, Self::Completed];
-
-    /// A runner has work to do.
-    pub fn is_active(self) -> bool {
-        matches!(self, Self::Running | Self::Aborting)
-    }
-
-    pub fn is_final(self) -> bool {
-        matches!(self, Self::Aborted | Self::Completed)
-    }
-}
-
-impl fmt::Display for Status {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{self:?}")
-    }
-}
-
 #[derive(Clone, Debug, PartialEq)]
 pub struct Roll {
     pub id: RollId,
     pub spec: RollSpec,
     /// The spec's, unless a resume changed it.
     pub strategy: Strategy,
-    pub status: Status,
-    pub halt: Option<Halt>,
-    /// Who or what paused the roll.
-    pub paused_by: Option<String>,
+    pub phase: RollPhase,
     /// Who started it, or last took it out of a pause or a halt.
-    pub set_going_by: String,
+    pub set_going_by: Actor,
     pub started: Timestamp,
     pub last_event: Timestamp,
     pub identity: Option<Uid>,
@@ -118,6 +84,21 @@ pub struct Deadline {
 }
 
 impl Roll {
+    pub fn status(&self) -> Status {
+        self.phase.status()
+    }
+
+    pub fn halt(&self) -> Option<&Halt> {
+        match &self.phase {
+            RollPhase::Halted(halt) | RollPhase::Paused { halt: Some(halt), .. } => Some(halt),
+            _ => None,
+        }
+    }
+
+    pub fn paused_by(&self) -> Option<&Actor> {
+        if let RollPhase::Paused { by, .. } = &self.phase { Some(by) } else { None }
+    }
+
     /// What the next runner takes over. `--cloudonly` as a way past an outage lasts for one run.
     pub fn standing_strategy(&self) -> Strategy {
         Strategy { cloud_only: self.strategy.cloud_only && self.spec.strategy.cloud_only, ..self.strategy.clone() }

@@ -254,14 +254,14 @@ async fn operate<'a>(
     let (mut consents, is_shared) = (0, trial.network.sharing.is_on.get());
     loop {
         let before = trial.latest();
-        if let Some(roll) = before.as_ref().filter(|roll| roll.status.is_final()) {
+        if let Some(roll) = before.as_ref().filter(|roll| roll.status().is_final()) {
             if roll.given_up.is_empty() {
-                return roll.status;
+                return roll.status();
             }
             trial.abort().await;
         }
         // Deadlines from the storm stand after a crash, so only a run that renews them must succeed.
-        let renewed = before.is_none_or(|roll| !roll.status.is_active());
+        let renewed = before.is_none_or(|roll| !roll.status().is_active());
         let excuseless = renewed && calm.get().is_some_and(|since| after(since, Duration::from_mins(1)) < trial.now());
         let end = trial.run_or_freeze().await.unwrap_or_else(|process| {
             frozen.unbounded_send((rng.f64() * rng.choice([4.0, 30.0, 300.0]).unwrap(), process)).unwrap();
@@ -270,14 +270,14 @@ async fn operate<'a>(
         match end {
             End::NothingToDo => return Status::Completed,
             End::Displaced => assert!(is_shared, "displaced, with no other runner"),
-            _ if trial.latest().is_some_and(|roll| roll.status == Status::Completed) => continue,
+            _ if trial.latest().is_some_and(|roll| roll.status() == Status::Completed) => continue,
             End::Stopped(Status::Aborted) if trial.roll().given_up.is_empty() => continue,
             End::Stopped(Status::Aborted) => {
                 assert!(!excuseless, "the abort gave up in a healthy cluster: {:?}", trial.roll().given_up)
             }
             End::Stopped(Status::Halted) => {
                 trial.network.count("(halts)");
-                let halt = trial.roll().halt.unwrap();
+                let halt = trial.roll().halt().cloned().unwrap();
                 let asks_consent =
                     matches!(halt.cause, Cause::TargetMoved | Cause::StaleReplacement | Cause::CapacityLowered);
                 consents += u32::from(excuseless);

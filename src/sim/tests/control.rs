@@ -217,7 +217,7 @@ fn a_repaired_journal_halts_the_roll_for_the_operator_and_then_goes_on() {
     on(&workers(3), async |trial| {
         trial.kill_when(|world| world.machines.len() == 5).await;
         trial.lose_events(12);
-        assert_eq!(trial.roll().halt.unwrap().cause, Cause::JournalRepaired);
+        assert_eq!(trial.roll().halt().cloned().unwrap().cause, Cause::JournalRepaired);
         sleep(30.0).await;
         trial.completes().await;
         assert_eq!(trial.world().machines.len(), 6);

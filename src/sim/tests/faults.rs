@@ -103,7 +103,7 @@ impl Trial {
         let mut journal = self.network.journal.borrow_mut();
         journal.truncate(keep);
         if let Some(Entry { at, roll, .. }) = journal.last().cloned() {
-            journal.push(Entry { at, roll, event: Event::JournalRepaired { by: "tester".into(), lost: None } });
+            journal.push(Entry::new(at, roll, Event::JournalRepaired { by: "tester".into(), lost: None }));
         }
     }
 
@@ -229,7 +229,7 @@ impl Trial {
                 count("pause");
                 self.pause().await;
             }
-            21 if self.latest().is_some_and(|roll| !roll.status.is_final()) => {
+            21 if self.latest().is_some_and(|roll| !roll.status().is_final()) => {
                 count("abort");
                 self.abort().await;
             }

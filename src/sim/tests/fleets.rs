@@ -149,7 +149,10 @@ fn a_load_balancer_that_never_lets_go_halts_the_roll_until_it_is_ignored() {
             }
         };
         assert_eq!(trial.run_with(stubborn).await, End::Stopped(Status::Halted));
-        assert_eq!((trial.roll().halt.unwrap().cause, trial.lost_originals().len()), (Cause::BalancerTimeout, 0));
+        assert_eq!(
+            (trial.roll().halt().cloned().unwrap().cause, trial.lost_originals().len()),
+            (Cause::BalancerTimeout, 0)
+        );
         trial.strategy().ignored_balancers = ["nodes".into()].into();
         assert_eq!(trial.run().await, End::Stopped(Status::Completed));
     });

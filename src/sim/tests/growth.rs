@@ -41,7 +41,7 @@ fn a_crash_at_any_point_neither_grows_the_group_twice_nor_leaves_it_grown() {
         trial.strategy().rules.max_surge = Amount::Count(2);
     };
     at_every_crash_point(&workers(3), set_up, async |trial| {
-        if trial.latest().is_none_or(|roll| roll.status != Status::Completed) {
+        if trial.latest().is_none_or(|roll| roll.status() != Status::Completed) {
             assert_eq!(trial.run().await, End::Stopped(Status::Completed));
         }
         trial.assert_rolled().await;

@@ -111,7 +111,7 @@ fn nothing_is_drained_until_the_replacement_carries_the_gate_label() {
             label("soon");
         });
         assert_eq!(halting.await, End::Stopped(Status::Halted));
-        assert!(trial.roll().halt.unwrap().message.contains("lacks the label gpu=ready"));
+        assert!(trial.roll().halt().cloned().unwrap().message.contains("lacks the label gpu=ready"));
         assert!(trial.lost_originals().is_empty() && !is_draining(&trial.world()));
         label("ready");
         trial.completes().await;

@@ -132,7 +132,7 @@ fn a_group_that_waits_its_turn_is_still_watched() {
             trial.set_version(0, 3);
         };
         assert_eq!(trial.run_with(moving).await, End::Stopped(Status::Halted));
-        assert!(trial.roll().halt.unwrap().message.contains("nodes") && trial.lost_originals().len() <= 1);
+        assert!(trial.roll().halt().cloned().unwrap().message.contains("nodes") && trial.lost_originals().len() <= 1);
     });
 }
 

@@ -181,7 +181,7 @@ impl Trial {
         self.orders.replace(Some(orders));
         let (latest, strategy, process) = (self.latest(), self.strategy().clone(), self.processes.get());
         let mut journal = MemoryJournal { network: &self.network, known: self.network.journal.borrow().len() };
-        let (id, opening) = match latest.as_ref().filter(|roll| !roll.status.is_final()) {
+        let (id, opening) = match latest.as_ref().filter(|roll| !roll.status().is_final()) {
             Some(roll) => {
                 let Ok(cloud) = self.sim.read(&CloudScope::default()).await else { return End::Blind };
                 (roll.id.clone(), vec![resumption(roll, &cloud.fleet, "tester".into(), strategy.clone())])
@@ -217,7 +217,7 @@ impl Trial {
                     "replaying the journal gives another state than running it did"
                 );
                 if journal.known == self.network.journal.borrow().len() {
-                    End::Stopped(self.roll().status)
+                    End::Stopped(self.roll().status())
                 } else {
                     End::Displaced
                 }
@@ -259,7 +259,7 @@ impl Trial {
             let (reply, answer) = oneshot::channel();
             let _ = orders.send(Order { event: event.clone(), reply: Some(reply) });
             if let Ok(answer) = answer.await {
-                self.network.referee.borrow_mut().paused = answer.is_ok() && self.roll().status == Status::Paused;
+                self.network.referee.borrow_mut().paused = answer.is_ok() && self.roll().status() == Status::Paused;
                 return;
             }
             sleep(0.01).await;
@@ -272,7 +272,7 @@ impl Trial {
         let Some(mut roll) = self.latest() else { return };
         let at = self.sim.now().max(roll.last_event);
         if roll.apply(&event, at).is_ok() {
-            self.network.journal.borrow_mut().push(Entry { at, roll: roll.id, event });
+            self.network.journal.borrow_mut().push(Entry::new(at, roll.id, event));
         }
     }
 
@@ -292,7 +292,7 @@ impl Trial {
 
     pub async fn halts(&self, cause: Cause) -> Halt {
         assert_eq!(self.run().await, End::Stopped(Status::Halted));
-        let halt = self.roll().halt.unwrap();
+        let halt = self.roll().halt().cloned().unwrap();
         assert_eq!(halt.cause, cause);
         halt
     }

@@ -74,7 +74,10 @@ fn an_autoscaler_that_gives_up_on_a_launch_is_not_taken_for_a_scale_in() {
             trial.resize(0, -1);
         };
         assert_eq!(trial.run_with(lowering).await, End::Stopped(Status::Halted));
-        assert_eq!((trial.roll().halt.unwrap().cause, trial.lost_originals().len()), (Cause::CapacityLowered, 0));
+        assert_eq!(
+            (trial.roll().halt().cloned().unwrap().cause, trial.lost_originals().len()),
+            (Cause::CapacityLowered, 0)
+        );
         trial.heal();
         trial.completes().await;
     });
@@ -137,7 +140,7 @@ fn a_target_that_moves_halts_the_roll_and_resume_accepts_it() {
             trial.set_version(0, 3);
         };
         assert_eq!(trial.run_with(moving).await, End::Stopped(Status::Halted));
-        assert_eq!(trial.roll().halt.unwrap().cause, Cause::TargetMoved);
+        assert_eq!(trial.roll().halt().cloned().unwrap().cause, Cause::TargetMoved);
         trial.completes().await;
     });
 }
@@ -151,7 +154,10 @@ fn a_replacement_that_is_itself_stale_halts_the_roll() {
             trial.world().reconcile(0);
         };
         assert_eq!(trial.run_with(launching_stale).await, End::Stopped(Status::Halted));
-        assert_eq!((trial.roll().halt.unwrap().cause, trial.lost_originals().len()), (Cause::StaleReplacement, 0));
+        assert_eq!(
+            (trial.roll().halt().cloned().unwrap().cause, trial.lost_originals().len()),
+            (Cause::StaleReplacement, 0)
+        );
         trial.network.referee.borrow_mut().amnesia = true;
         trial.completes().await;
     });
@@ -167,7 +173,10 @@ fn replacements_that_keep_dying_halt_the_roll() {
             }
         };
         assert_eq!(trial.run_with(killing).await, End::Stopped(Status::Halted));
-        assert_eq!((trial.roll().halt.unwrap().cause, trial.lost_originals().len()), (Cause::ReplacementsLost, 0));
+        assert_eq!(
+            (trial.roll().halt().cloned().unwrap().cause, trial.lost_originals().len()),
+            (Cause::ReplacementsLost, 0)
+        );
     });
 }
 
@@ -220,7 +229,7 @@ fn a_new_member_without_a_ready_etcd_pod_stops_the_control_plane_roll() {
             }
         };
         assert_eq!(trial.run_with(breaking_etcd).await, End::Stopped(Status::Halted));
-        assert!(trial.roll().halt.unwrap().message.contains("etcd-manager-main"));
+        assert!(trial.roll().halt().cloned().unwrap().message.contains("etcd-manager-main"));
         assert_eq!(trial.lost_originals(), [0, 1]);
     });
 }
@@ -235,7 +244,7 @@ fn a_member_that_has_no_scheduler_pod_at_all_is_down() {
             trial.world().change_pod(&uid, |pod| pod.owner = Owner::Mirror("other".into()));
         }
         trial.halts(Cause::ValidationTimeout).await;
-        assert!(trial.roll().halt.unwrap().message.contains("no ready kube-scheduler pod"));
+        assert!(trial.roll().halt().cloned().unwrap().message.contains("no ready kube-scheduler pod"));
         assert!(trial.lost_originals().iter().all(|machine| *machine == 0));
     });
 }
@@ -267,7 +276,10 @@ fn sick_workers_do_not_block_the_control_plane_and_a_newer_kubelet_stops_the_wor
             trial.world().change_node(canary, |node| node.kubelet_minor = Some(35));
         };
         assert_eq!(trial.run_with(skewing).await, End::Stopped(Status::Halted));
-        assert_eq!((trial.roll().halt.unwrap().cause, trial.lost_originals()), (Cause::VersionSkew, vec![1, 2, 3]));
+        assert_eq!(
+            (trial.roll().halt().cloned().unwrap().cause, trial.lost_originals()),
+            (Cause::VersionSkew, vec![1, 2, 3])
+        );
     });
 }
 
@@ -287,7 +299,7 @@ fn expired_credentials_stop_the_roll_within_seconds_and_resumably() {
                 }
             };
             assert_eq!(trial.run_with(expiring).await, End::Stopped(Status::Halted));
-            assert_eq!(trial.roll().halt.unwrap().cause, Cause::Credentials);
+            assert_eq!(trial.roll().halt().cloned().unwrap().cause, Cause::Credentials);
             assert!(trial.now().duration_since(expired) < Duration::from_secs(15));
             trial.heal();
             trial.completes().await;

@@ -16,7 +16,7 @@ pub fn bound(world: &World, strategy: &Strategy) -> f64 {
         let (old, new) = members.split_at(spec.size as usize);
         let mut old: Vec<_> = old.iter().map(|machine| &world.machines[*machine]).collect();
         old.sort_by_key(|machine| machine.doomed);
-        let mut slots = vec![0.0_f64; strategy.rules.budget(spec.role, spec.size).window() as usize];
+        let mut slots = vec![0.0_f64; strategy.rules.budget(spec.role, spec.size).slots() as usize];
         let mut proven = None;
         for (old, new) in old.iter().zip(new) {
             let slot = slots.iter_mut().min_by(|a, b| a.total_cmp(b)).unwrap();
@@ -42,7 +42,7 @@ pub fn bound(world: &World, strategy: &Strategy) -> f64 {
 }
 
 fn window(strategy: &Strategy, spec: &crate::sim::blueprint::GroupSpec) -> usize {
-    strategy.rules.budget(spec.role, spec.size).window() as usize
+    strategy.rules.budget(spec.role, spec.size).slots() as usize
 }
 
 /// Replaces a window of instances at a time and waits for all of it. It polls every 30 s, retries

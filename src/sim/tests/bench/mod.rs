@@ -152,7 +152,7 @@ async fn whole_roll() {
     let ((sim, meter), root, start) = (cluster(nodes), scratch(), Instant::now());
     let (board, journal) = run(&sim, &Folder::of(root.path(), &"bench".into()), usize::MAX).await;
     let (real, memory, roll) = (start.elapsed().as_secs_f64(), peak_kilobytes() - memory_before, board.roll.unwrap());
-    assert_eq!((roll.status, &roll.halt), (Status::Completed, &None));
+    assert_eq!((roll.status(), roll.halt()), (Status::Completed, None));
     let (took, bound) =
         (roll.last_event.duration_since(roll.started).as_secs_f64(), bound::bound(&sim.world(), &strategy()));
     let mut times = times.0.lock().unwrap().1.clone();
@@ -185,7 +185,7 @@ async fn start_on_a_long_journal() {
     let ((sim, _), root) = (cluster(setting("NODES")), scratch());
     let folder = Folder::of(root.path(), &"bench".into());
     let (board, Counted { events, store, .. }) = run(&sim, &folder, 100_000).await;
-    assert_eq!(board.roll.unwrap().status, Status::Running, "the roll ended before it had enough events");
+    assert_eq!(board.roll.unwrap().status(), Status::Running, "the roll ended before it had enough events");
     drop(store);
 
     let start = Instant::now();
