@@ -8,3 +8,5 @@ pub mod page;
 pub mod planning;
 pub mod process;
 pub mod socket;
+#[cfg(test)]
+pub mod tests;

@@ -1,5 +1,6 @@
 //! The commands that only read: `validate`, `status` and `history`.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::args::{Format, ValidateArgs};
@@ -17,8 +18,8 @@ use crate::roll::report::Report;
 use crate::roll::selection::Selection;
 use crate::roll::world::CloudScope;
 
-#[derive(Serialize)]
-struct Verdict<'a> {
+#[derive(Serialize, JsonSchema)]
+pub struct Verdict<'a> {
     cluster: &'a ClusterName,
     valid: bool,
     control_plane: ControlPlane,

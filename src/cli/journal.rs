@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufReader};
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::args::JournalCommand;
@@ -15,8 +16,8 @@ use crate::roll::describe::printable;
 use crate::roll::ids::ClusterName;
 use crate::roll::time::Timestamp;
 
-#[derive(Serialize)]
-struct Verified<'a> {
+#[derive(Serialize, JsonSchema)]
+pub struct Verified<'a> {
     cluster: &'a ClusterName,
     events: usize,
 }

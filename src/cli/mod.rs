@@ -15,6 +15,8 @@ mod request;
 mod rolling;
 mod session;
 mod settings;
+#[cfg(test)]
+mod tests;
 
 use std::process::ExitCode;
 

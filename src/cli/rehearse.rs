@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use tracing::subscriber::NoSubscriber;
 
@@ -33,8 +34,8 @@ use crate::sim::{Meter, Original, Sim};
 /// A wait with no limit would never end the rehearsal.
 const LONGEST_WAIT: Duration = Duration::from_hours(6);
 
-#[derive(Serialize)]
-struct Rehearsal<'a> {
+#[derive(Serialize, JsonSchema)]
+pub struct Rehearsal<'a> {
     cluster: &'a ClusterName,
     updates: usize,
     /// The first is with the settings as given.
@@ -45,7 +46,7 @@ struct Rehearsal<'a> {
     blockers: &'a [Finding],
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Run {
     settings: String,
     /// Until the end, or the stall.
@@ -56,14 +57,14 @@ struct Run {
     stall: Option<Stall>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Stall {
     cause: Cause,
     message: String,
     remedy: &'static str,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Timing<'a> {
     group: &'a GroupName,
     instance_group: &'a str,

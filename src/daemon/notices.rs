@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
 use tokio::sync::mpsc;
@@ -18,23 +19,33 @@ const QUEUED: usize = 64;
 const PATIENCE: Duration = Duration::from_secs(10);
 const PAUSES: [u64; 3] = [0, 2, 15];
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Kind {
+    Started,
+    Held,
+    Halted,
+    Completed,
+    Aborted,
+}
+
+#[derive(Serialize, JsonSchema)]
 pub struct Notice {
     cluster: ClusterName,
     roll: RollId,
     at: Timestamp,
-    event: &'static str,
+    event: Kind,
     message: String,
 }
 
 impl Notice {
     pub fn of(cluster: &ClusterName, Entry { at, roll, event, .. }: &Entry) -> Option<Self> {
         let (kind, message) = match event {
-            Event::RollStarted(_) => ("started", event.to_string()),
-            Event::Paused { .. } | Event::Held { .. } => ("held", event.to_string()),
-            Event::Halted(halt) => ("halted", format!("{event}. {}", halt.cause.remedy())),
-            Event::Completed => ("completed", event.to_string()),
-            Event::Aborted => ("aborted", event.to_string()),
+            Event::RollStarted(_) => (Kind::Started, event.to_string()),
+            Event::Paused { .. } | Event::Held { .. } => (Kind::Held, event.to_string()),
+            Event::Halted(halt) => (Kind::Halted, format!("{event}. {}", halt.cause.remedy())),
+            Event::Completed => (Kind::Completed, event.to_string()),
+            Event::Aborted => (Kind::Aborted, event.to_string()),
             _ => return None,
         };
         Some(Self { cluster: cluster.clone(), roll: roll.clone(), at: *at, event: kind, message: printable(&message) })

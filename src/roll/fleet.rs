@@ -46,7 +46,7 @@ impl Fleet {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct ControlPlane {
     /// Zero where the provider runs the control plane.
     pub members: u32,

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
 use super::actor::Actor;
@@ -19,7 +20,7 @@ use super::strategy::{Budget, Strategy, SurgeBy};
 use super::time::{Duration, Timestamp, format_duration};
 use super::world::{CloudScope, CloudView, Machine};
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Plan {
     pub cluster: ClusterName,
     pub control_plane: ControlPlane,
@@ -45,7 +46,7 @@ impl Plan {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct GroupSummary {
     pub name: GroupName,
     pub instance_group: String,
@@ -64,19 +65,21 @@ pub struct GroupSummary {
     #[serde(skip)]
     pub pace: Pace,
     #[serde(serialize_with = "as_text")]
+    #[schemars(with = "String")]
     pub target: Target,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct PlannedUpdate {
     pub instance: InstanceId,
     pub group: GroupName,
     pub role: Role,
     #[serde(serialize_with = "as_text")]
+    #[schemars(with = "String")]
     pub reason: Reason,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct SkippedGroup {
     pub group: GroupName,
     pub reason: String,

@@ -184,7 +184,7 @@ impl fmt::Display for Rules {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Budget {
     pub surge: u32,
     pub unavailable: u32,

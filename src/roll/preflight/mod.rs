@@ -6,7 +6,8 @@ mod workloads;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use serde::{Serialize, Serializer};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::cluster::{ClusterView, Host, PodRef};
 use super::fleet::{Group, Instance};
@@ -15,7 +16,8 @@ use super::plan::{Plan, SkippedGroup};
 use super::strategy::{Rules, Strategy};
 use super::world::CloudView;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
 pub enum Check {
     Pdb,
     PdbOverlap,
@@ -75,13 +77,7 @@ impl fmt::Display for Check {
     }
 }
 
-impl Serialize for Check {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
-
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Finding {
     pub check: Check,
     pub object: String,

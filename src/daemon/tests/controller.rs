@@ -7,15 +7,15 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-use super::connector::Connector;
-use super::controller::ClusterController;
-use super::state::{ClusterHandle, SharedState};
 use crate::app::connect::Connections;
 use crate::app::failure::Failure;
 use crate::app::journals;
 use crate::app::socket::Verb;
 use crate::config::daemon::{self, ClusterSettings};
 use crate::config::{Settings, from_request};
+use crate::daemon::connector::Connector;
+use crate::daemon::controller::ClusterController;
+use crate::daemon::state::{ClusterHandle, SharedState};
 use crate::journal::Folder;
 use crate::kubernetes::Direct;
 use crate::ports::Clock;
@@ -26,7 +26,7 @@ use crate::roll::time::Timestamp;
 use crate::sim::Sim;
 use crate::sim::tests::plain_cluster;
 
-const WORKERS: usize = 4;
+pub const WORKERS: usize = 4;
 
 #[async_trait::async_trait(?Send)]
 impl Connector for Rc<Sim> {
@@ -43,12 +43,12 @@ impl Connector for Rc<Sim> {
     }
 }
 
-fn parse(text: &str) -> Result<daemon::DaemonSettings, String> {
+pub fn parse(text: &str) -> Result<daemon::DaemonSettings, String> {
     daemon::parse(Path::new("daemon.yaml"), text.as_bytes(), &|_| None).map_err(|error| error.to_string())
 }
 
 /// Runs a controller from Monday, 15 March 2027, until the story ends. Returns its journal.
-async fn keep(cluster: &str, story: impl AsyncFnOnce(&ClusterController, &Sim)) -> Vec<Entry> {
+pub async fn keep(cluster: &str, story: impl AsyncFnOnce(&ClusterController, &Sim)) -> Vec<Entry> {
     let cluster =
         parse(&format!("{{driftInterval: 10m, clusters: [{{name: test, {cluster}}}]}}")).unwrap().clusters.remove(0);
     let (root, sim) = (tempfile::tempdir().unwrap(), plain_cluster("2027-03-15T12:00Z".parse().unwrap()));
@@ -75,11 +75,11 @@ async fn ask(controller: &ClusterController, verb: Verb, flags: &str) {
     controller.submit(verb, "tester".into(), settings, None).await.unwrap();
 }
 
-async fn hours(count: u64) {
+pub async fn hours(count: u64) {
     tokio::time::sleep(Duration::from_hours(count)).await;
 }
 
-fn publish_template(sim: &Sim) {
+pub fn publish_template(sim: &Sim) {
     sim.world().groups[WORKERS].version += 1;
     sim.world().reconcile(WORKERS);
 }
