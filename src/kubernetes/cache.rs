@@ -1,33 +1,38 @@
-//! Nodes, pods, disruption budgets and volume attachments, kept current by watches.
+//! Nodes, pods, disruption budgets and volume attachments, kept current by one watch for each kind.
+//!
+//! Nobody may read a cache that is known to be incomplete: a missing node would look like one that
+//! has gone, and a missing pod like a finished drain. A kind is therefore "behind" from any failure
+//! of its watch until it has been listed again, or its watch has proved that it has caught up.
 
 use std::collections::BTreeMap;
-use std::fmt::Debug;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::future::try_join_all;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::api::storage::v1::VolumeAttachment;
-use kube::runtime::watcher::{self, Event};
-use kube::{Api, Resource, ResourceExt};
-use serde::de::DeserializeOwned;
-use tokio::sync::Notify;
+use kube::ResourceExt;
+use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::task::JoinSet;
+use tokio::time::sleep;
 
-use super::PAGE_SIZE;
 use super::connection::Connection;
 use super::errors::Failure;
 use super::objects::{SlimNode, SlimPod};
+use super::watch::{Change, Kind, Watch, WatchError};
 use crate::roll::cluster::{Attachment, ClusterView, DisruptionBudget};
 use crate::roll::world::ReadError;
 
-/// A watch is renewed this often, which bounds how long a dead connection goes unnoticed.
-const WATCH_SECONDS: u32 = 60;
-const LIST_TIMEOUT: Duration = Duration::from_secs(60);
 const RETRY: Duration = Duration::from_millis(500);
+const LONGEST_RETRY: Duration = Duration::from_secs(2);
+
+/// Answered once a watch holds every change that was made before the request, or has failed to.
+type SyncRequest = oneshot::Sender<Result<(), ReadError>>;
 
 pub struct Cache {
     shared: Arc<Shared>,
+    /// To the watches of nodes and of pods, which are what a budget rests on.
+    sync_requests: [mpsc::UnboundedSender<SyncRequest>; 2],
     _watches: JoinSet<()>,
 }
 
@@ -35,18 +40,18 @@ pub struct Cache {
 struct Shared {
     state: Mutex<State>,
     changed: Notify,
-    start_over: Notify,
+    relist: Notify,
 }
 
 #[derive(Default)]
 struct State {
     view: Arc<ClusterView>,
-    /// The kinds that are not current: still being listed, or failed.
+    /// The kinds that are not current, each with its failure, or with none while it is being listed.
     behind: BTreeMap<&'static str, Option<ReadError>>,
 }
 
-trait Watched: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static {
-    const PLURAL: &'static str;
+/// How a kind is stored in the view.
+trait Cached: Kind {
     fn clear(view: &mut ClusterView);
     fn put(self, view: &mut ClusterView);
     fn remove(self, view: &mut ClusterView);
@@ -54,19 +59,15 @@ trait Watched: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + S
 
 impl Cache {
     pub fn start(connection: &Arc<Connection>) -> Self {
-        let shared = Arc::<Shared>::default();
-        shared.lock().behind =
-            [SlimNode::PLURAL, SlimPod::PLURAL, PodDisruptionBudget::PLURAL, VolumeAttachment::PLURAL]
-                .map(|kind| (kind, None))
-                .into();
-        let mut watches = JoinSet::new();
-        watches.spawn(watch::<SlimNode>(connection.clone(), shared.clone()));
-        watches.spawn(watch::<SlimPod>(connection.clone(), shared.clone()));
-        watches.spawn(watch::<PodDisruptionBudget>(connection.clone(), shared.clone()));
-        watches.spawn(watch::<VolumeAttachment>(connection.clone(), shared.clone()));
-        Self { shared, _watches: watches }
+        let (shared, mut watches) = (Arc::<Shared>::default(), JoinSet::new());
+        let nodes = Reflector::<SlimNode>::spawn(connection, &shared, &mut watches);
+        let pods = Reflector::<SlimPod>::spawn(connection, &shared, &mut watches);
+        Reflector::<PodDisruptionBudget>::spawn(connection, &shared, &mut watches);
+        Reflector::<VolumeAttachment>::spawn(connection, &shared, &mut watches);
+        Self { shared, sync_requests: [nodes, pods], _watches: watches }
     }
 
+    /// Fails while any kind is behind.
     pub fn view(&self) -> Result<Arc<ClusterView>, ReadError> {
         let state = self.shared.lock();
         match (state.behind.values().flatten().next(), state.behind.keys().next()) {
@@ -76,7 +77,8 @@ impl Cache {
         }
     }
 
-    pub async fn synced(&self) -> Result<Arc<ClusterView>, ReadError> {
+    /// Waits until every kind has been listed, or one has failed.
+    pub async fn listed(&self) -> Result<Arc<ClusterView>, ReadError> {
         let is_listing = |state: &State| !state.behind.is_empty() && state.behind.values().all(Option::is_none);
         while is_listing(&self.shared.lock()) {
             self.changed().await;
@@ -84,12 +86,26 @@ impl Cache {
         self.view()
     }
 
+    /// Returns once the view holds every change to nodes and pods that was made before the call.
+    /// A cache that is already behind fails at once, since a list can take minutes.
+    pub async fn sync(&self) -> Result<(), ReadError> {
+        self.view()?;
+        let stopped = || ReadError::Unavailable("its watches have stopped".to_owned());
+        let ask = async |watch: &mpsc::UnboundedSender<SyncRequest>| {
+            let (request, answer) = oneshot::channel();
+            watch.send(request).map_err(|_| stopped())?;
+            answer.await.map_err(|_| stopped())?
+        };
+        try_join_all(self.sync_requests.iter().map(&ask)).await.map(drop)
+    }
+
     pub async fn changed(&self) {
         self.shared.changed.notified().await;
     }
 
-    pub fn start_over(&self) {
-        self.shared.start_over.notify_waiters();
+    /// Drops every watch, and lists again.
+    pub fn relist(&self) {
+        self.shared.relist.notify_waiters();
     }
 }
 
@@ -98,79 +114,131 @@ impl Shared {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn apply<K: Watched>(&self, event: Event<K>) {
-        let State { view, behind } = &mut *self.lock();
-        let view = Arc::make_mut(view);
-        let (revision, is_list) = (view.revision, matches!(event, Event::Init | Event::InitDone));
-        match event {
-            // A relist reports no deletion of what went in the meantime.
-            Event::Init => {
-                behind.entry(K::PLURAL).or_default();
-                K::clear(view);
-            }
-            Event::InitApply(object) => {
-                behind.insert(K::PLURAL, None);
-                return object.put(view);
-            }
-            Event::InitDone => drop(behind.remove(K::PLURAL)),
-            Event::Apply(object) => object.put(view),
-            Event::Delete(object) => object.remove(view),
+    fn apply<K: Cached>(&self, change: Change<K>) {
+        let mut state = self.lock();
+        let view = Arc::make_mut(&mut state.view);
+        let revision = view.revision;
+        match change {
+            Change::Put(object) => object.put(view),
+            Change::Remove(object) => object.remove(view),
         }
-        if is_list || view.revision != revision {
+        if view.revision != revision {
             self.changed.notify_one();
         }
     }
+
+    /// A list reports no deletion of what went in the meantime, so it starts from nothing.
+    fn begin_list<K: Cached>(&self) {
+        let State { view, behind } = &mut *self.lock();
+        behind.entry(K::PLURAL).or_default();
+        K::clear(Arc::make_mut(view));
+    }
+
+    /// The first object shows that the last failure is over.
+    fn put_listed<K: Cached>(&self, object: K) {
+        let State { view, behind } = &mut *self.lock();
+        behind.insert(K::PLURAL, None);
+        object.put(Arc::make_mut(view));
+    }
+
+    fn mark_current<K: Cached>(&self) {
+        if self.lock().behind.remove(K::PLURAL).is_some() {
+            self.changed.notify_one();
+        }
+    }
+
+    fn mark_behind<K: Cached>(&self, error: ReadError) {
+        self.lock().behind.insert(K::PLURAL, Some(error));
+        self.changed.notify_one();
+    }
 }
 
-/// A watch that resumes after an error never says when it has caught up, so every error means a
-/// new list.
-async fn watch<K: Watched>(connection: Arc<Connection>, shared: Arc<Shared>) {
-    let config = watcher::Config::default().timeout(WATCH_SECONDS).page_size(PAGE_SIZE);
-    let mut failures = 0;
-    loop {
-        let mut events = watcher::watcher(Api::<K>::all(connection.client()), config.clone()).boxed();
-        let follow = async {
-            loop {
-                // kube bounds a silent watch, but not a silent list.
-                let patience = if shared.lock().behind.contains_key(K::PLURAL) { LIST_TIMEOUT } else { Duration::MAX };
-                let Ok(next) = tokio::time::timeout(patience, events.next()).await else {
-                    return Failure::NoReply(format!("no page of its {} came in {LIST_TIMEOUT:?}", K::PLURAL));
-                };
-                match next {
-                    Some(Ok(event)) => {
-                        if matches!(event, Event::Apply(_)) {
-                            failures = 0;
-                        }
-                        shared.apply(event);
-                    }
-                    Some(Err(error)) => return failure(error),
-                    None => return Failure::NoReply("the watch ended".to_owned()),
+/// The task that keeps one kind current.
+struct Reflector<K> {
+    connection: Arc<Connection>,
+    shared: Arc<Shared>,
+    /// Absent until the kind has been listed, and after a failure that needs a new list.
+    watch: Option<Watch<K>>,
+    requests: mpsc::UnboundedReceiver<SyncRequest>,
+    /// The requests that were made before the present list or catch-up began.
+    answering: Vec<SyncRequest>,
+    retry: Duration,
+}
+
+impl<K: Cached> Reflector<K> {
+    fn spawn(
+        connection: &Arc<Connection>,
+        shared: &Arc<Shared>,
+        tasks: &mut JoinSet<()>,
+    ) -> mpsc::UnboundedSender<SyncRequest> {
+        shared.lock().behind.insert(K::PLURAL, None);
+        let (sender, requests) = mpsc::unbounded_channel();
+        let (connection, shared) = (connection.clone(), shared.clone());
+        tasks.spawn(Self { connection, shared, watch: None, requests, answering: Vec::new(), retry: RETRY }.run());
+        sender
+    }
+
+    async fn run(mut self) {
+        let shared = self.shared.clone();
+        loop {
+            let result = tokio::select! {
+                result = self.catch_up_and_follow() => result,
+                () = shared.relist.notified() => Err(Failure::NoReply("it stopped answering".to_owned()).into()),
+            };
+            let error = ReadError::from(match result {
+                Ok(()) => continue,
+                Err(WatchError::Stalled(failure)) => failure,
+                Err(WatchError::Broken(failure)) => {
+                    self.watch = None;
+                    failure
                 }
+            });
+            shared.mark_behind::<K>(error.clone());
+            self.take_requests();
+            self.answering.drain(..).for_each(|request| drop(request.send(Err(error.clone()))));
+            sleep(self.retry).await;
+            self.retry = (self.retry * 2).min(LONGEST_RETRY);
+        }
+    }
+
+    /// Returns when there is reason to catch up again: a request, or a stream that was cut.
+    async fn catch_up_and_follow(&mut self) -> Result<(), WatchError> {
+        self.take_requests();
+        let shared = &self.shared;
+        let watch = match &mut self.watch {
+            Some(watch) => watch.catch_up(|change| shared.apply(change)).await.map(|()| watch)?,
+            unlisted => {
+                shared.begin_list::<K>();
+                unlisted.insert(Watch::list(&self.connection, |object| shared.put_listed(object)).await?)
             }
         };
-        let failure = tokio::select! {
-            failure = follow => failure,
-            () = shared.start_over.notified() => Failure::NoReply("it stopped answering".to_owned()),
+        shared.mark_current::<K>();
+        self.answering.drain(..).for_each(|request| drop(request.send(Ok(()))));
+        let apply = |change| {
+            self.retry = RETRY;
+            shared.apply(change);
         };
-        shared.lock().behind.insert(K::PLURAL, Some(failure.into()));
-        shared.changed.notify_one();
-        tokio::time::sleep(RETRY * (1 << failures)).await;
-        failures = (failures + 1).min(2);
+        tokio::select! {
+            Some(request) = self.requests.recv() => self.answering.push(request),
+            cut = watch.follow(apply) => {
+                cut?;
+                sleep(RETRY).await;
+            }
+        }
+        Ok(())
+    }
+
+    fn take_requests(&mut self) {
+        self.answering.extend(std::iter::from_fn(|| self.requests.try_recv().ok()));
     }
 }
 
-fn failure(error: watcher::Error) -> Failure {
-    use watcher::Error::*;
-    match error {
-        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => error.into(),
-        WatchError(status) => Failure::Status(status),
-        NoResourceVersion => Failure::NoReply(error.to_string()),
-    }
-}
-
-impl Watched for SlimNode {
+impl Kind for SlimNode {
     const PLURAL: &'static str = "nodes";
+    const IS_NAMESPACED: bool = false;
+}
 
+impl Cached for SlimNode {
     fn clear(view: &mut ClusterView) {
         view.clear_nodes();
     }
@@ -184,9 +252,12 @@ impl Watched for SlimNode {
     }
 }
 
-impl Watched for SlimPod {
+impl Kind for SlimPod {
     const PLURAL: &'static str = "pods";
+    const IS_NAMESPACED: bool = true;
+}
 
+impl Cached for SlimPod {
     fn clear(view: &mut ClusterView) {
         view.clear_pods();
     }
@@ -200,9 +271,12 @@ impl Watched for SlimPod {
     }
 }
 
-impl Watched for PodDisruptionBudget {
+impl Kind for PodDisruptionBudget {
     const PLURAL: &'static str = "disruption budgets";
+    const IS_NAMESPACED: bool = true;
+}
 
+impl Cached for PodDisruptionBudget {
     fn clear(view: &mut ClusterView) {
         view.budgets.clear();
     }
@@ -222,9 +296,12 @@ impl Watched for PodDisruptionBudget {
     }
 }
 
-impl Watched for VolumeAttachment {
+impl Kind for VolumeAttachment {
     const PLURAL: &'static str = "volume attachments";
+    const IS_NAMESPACED: bool = false;
+}
 
+impl Cached for VolumeAttachment {
     fn clear(view: &mut ClusterView) {
         view.attachments.clear();
     }

@@ -10,11 +10,12 @@ use kube::{Api, Client, Config, Resource};
 use serde::de::DeserializeOwned;
 use tokio::task::JoinHandle;
 
-use super::PAGE_SIZE;
 use super::errors::Failure;
 use crate::ports::with_causes;
 use crate::roll::describe::list;
 
+/// Small, because the memory that a page takes while it is parsed stays with the process.
+const PAGE_SIZE: u32 = 250;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 const BETWEEN_RELOADS: Duration = Duration::from_secs(2);
@@ -28,6 +29,10 @@ pub struct KubeSource {
     /// Used where no context is asked for, if the kubeconfig has it.
     pub preferred_context: Option<String>,
 }
+
+pub trait Listable: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug {}
+
+impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug> Listable for K {}
 
 pub struct Connection {
     source: KubeSource,
@@ -43,6 +48,11 @@ impl Connection {
         Ok(Self { source, client: Arc::new(Mutex::new(client)), reloading: Mutex::default() })
     }
 
+    #[cfg(test)]
+    pub fn through(client: Client) -> Self {
+        Self { source: KubeSource::default(), client: Arc::new(Mutex::new(client)), reloading: Mutex::default() }
+    }
+
     pub fn context(&self) -> Option<&str> {
         self.source.context.as_deref()
     }
@@ -51,29 +61,39 @@ impl Connection {
         self.client.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    /// kube has no deadline of its own for a reply.
     pub async fn call<T>(&self, request: impl AsyncFnOnce(Client) -> kube::Result<T>) -> Result<T, Failure> {
-        let reply = tokio::time::timeout(CALL_TIMEOUT, request(self.client())).await;
-        let result =
-            reply.map_err(|_| Failure::NoReply(format!("no reply in {CALL_TIMEOUT:?}")))?.map_err(Failure::from);
+        self.within(CALL_TIMEOUT, request(self.client())).await
+    }
+
+    /// kube has no deadline of its own for a reply.
+    async fn within<T>(&self, limit: Duration, call: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
+        let reply = tokio::time::timeout(limit, call).await;
+        let result = reply.map_err(|_| Failure::NoReply(format!("no reply in {limit:?}")))?.map_err(Failure::from);
         if result.as_ref().is_err_and(Failure::is_unauthenticated) {
             self.reload();
         }
         result
     }
 
-    /// A page at a time, so that no whole list is ever held.
-    pub async fn list<K>(&self, fields: &str, mut each: impl FnMut(K)) -> Result<(), Failure>
-    where
-        K: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug,
-    {
+    /// Reads a page at a time, so that no whole list is ever held. `fields` is a field selector.
+    pub async fn list<K: Listable>(&self, fields: &str, each: impl FnMut(K)) -> Result<(), Failure> {
+        self.list_within(CALL_TIMEOUT, fields, each).await.map(drop)
+    }
+
+    /// As `list`, with a time limit for each page. Returns the list's resourceVersion.
+    pub async fn list_within<K: Listable>(
+        &self,
+        limit: Duration,
+        fields: &str,
+        mut each: impl FnMut(K),
+    ) -> Result<Option<String>, Failure> {
         let mut params = ListParams::default().fields(fields).limit(PAGE_SIZE);
         loop {
-            let page = self.call(async |client| Api::<K>::all(client).list(&params).await).await?;
+            let page = self.within(limit, Api::<K>::all(self.client()).list(&params)).await?;
             page.items.into_iter().for_each(&mut each);
             match page.metadata.continue_.filter(|token| !token.is_empty()) {
                 Some(token) => params = params.continue_token(&token),
-                None => return Ok(()),
+                None => return Ok(page.metadata.resource_version),
             }
         }
     }

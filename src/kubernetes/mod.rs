@@ -10,6 +10,9 @@ mod marks;
 mod objects;
 mod preflight;
 pub mod rolling_upgrade;
+#[cfg(test)]
+mod tests;
+mod watch;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -31,9 +34,6 @@ use crate::roll::cluster::{ClusterView, Node, NodeRef, PodRef};
 use crate::roll::ids::{InstanceId, NodeName, RollId};
 use crate::roll::world::{ApiStatus, Inspection, InspectionScope, ReadError};
 
-/// The memory that a page takes while it is parsed stays with the process.
-const PAGE_SIZE: u32 = 250;
-
 pub struct Kubernetes {
     connection: Arc<Connection>,
     cache: Cache,
@@ -53,7 +53,7 @@ impl Kubernetes {
 
     /// Waits for the first full read of everything that is watched.
     pub async fn synced(&self) -> Result<Arc<ClusterView>, ReadError> {
-        self.cache.synced().await
+        self.cache.listed().await
     }
 
     async fn node_named(&self, instance: &InstanceId, name: Option<&NodeName>) -> Result<Option<Node>, Failure> {
@@ -122,9 +122,7 @@ impl Cluster for Kubernetes {
     }
 
     async fn sync_cache(&self) -> Result<(), ReadError> {
-        self.cache.start_over();
-        self.cache.changed().await;
-        self.synced().await.map(drop)
+        self.cache.sync().await
     }
 
     async fn probe(&self) -> Result<ApiStatus, ReadError> {
@@ -134,7 +132,7 @@ impl Cluster for Kubernetes {
         let (namespace, version, unready) =
             tokio::try_join!(namespace, version, self.unready()).inspect_err(|failure| {
                 if matches!(failure, Failure::NoReply(_) | Failure::NotSent(_)) {
-                    self.cache.start_over();
+                    self.cache.relist();
                 }
             })?;
         Ok(ApiStatus {

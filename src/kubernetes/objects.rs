@@ -1,6 +1,6 @@
 //! Nodes and pods, parsed down to the fields that a roll uses.
 
-use k8s_openapi::api::core::v1::{EmptyDirVolumeSource, NodeSpec, PersistentVolumeClaimVolumeSource};
+use k8s_openapi::api::core::v1::{EmptyDirVolumeSource, NodeSpec, PersistentVolumeClaimVolumeSource, Toleration};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope};
 use serde::Deserialize;
@@ -62,6 +62,7 @@ struct PodSpec {
     node_name: Option<String>,
     priority_class_name: Option<String>,
     volumes: Option<Vec<Volume>>,
+    tolerations: Option<Vec<Toleration>>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -167,7 +168,7 @@ impl From<SlimPod> for Pod {
                 annotations.get("karpenter.sh/do-not-disrupt").is_some_and(|value| value == "true")
             }),
             claims,
-            tolerates_cordon: false,
+            tolerates_cordon: spec.tolerations.iter().flatten().any(tolerates_cordon),
             id: PodRef {
                 namespace: metadata.namespace.unwrap_or_default().into(),
                 name: metadata.name.unwrap_or_default().into(),
@@ -184,6 +185,16 @@ impl From<SlimPod> for Pod {
             stopping: metadata.deletion_timestamp.map(|_| grace),
         }
     }
+}
+
+/// Matches as the scheduler does, against the taint that stands for a cordon, which has no value.
+/// An empty key or effect matches every one.
+fn tolerates_cordon(toleration: &Toleration) -> bool {
+    let [key, operator, value, effect] = [&toleration.key, &toleration.operator, &toleration.value, &toleration.effect]
+        .map(|field| field.as_deref().unwrap_or_default());
+    matches!(key, "" | "node.kubernetes.io/unschedulable")
+        && matches!(effect, "" | "NoSchedule")
+        && matches!((operator, value), ("Exists", _) | ("" | "Equal", ""))
 }
 
 fn owner(metadata: &ObjectMeta) -> Owner {
@@ -227,6 +238,28 @@ mod tests {
         for id in ["", "aws:///us-east-1a/abc/fargate-ip-10-0-0-1", "gce://project/zone/i-0abc"] {
             assert_eq!(instance_of(id), None, "{id}");
         }
+    }
+
+    #[test]
+    fn a_pod_tolerates_the_cordon_by_the_schedulers_rules() {
+        let key = "node.kubernetes.io/unschedulable";
+        let cases = [
+            (json!({"operator": "Exists"}), true),
+            (json!({"operator": "Exists", "effect": "NoSchedule"}), true),
+            (json!({"key": key, "operator": "Exists", "effect": "NoSchedule"}), true),
+            (json!({"key": key}), true),
+            (json!({"key": key, "operator": "Equal", "value": "", "effect": ""}), true),
+            (json!({"key": key, "value": "true"}), false),
+            (json!({"key": key, "operator": "Gt"}), false),
+            (json!({"operator": "Exists", "effect": "NoExecute"}), false),
+            (json!({"key": "CriticalAddonsOnly", "operator": "Exists"}), false),
+        ];
+        let usual = json!({"key": "node.kubernetes.io/not-ready", "operator": "Exists", "effect": "NoExecute"});
+        for (toleration, expected) in cases {
+            let pod: SlimPod = serde_json::from_value(json!({"spec": {"tolerations": [usual, toleration]}})).unwrap();
+            assert_eq!(Pod::from(pod).tolerates_cordon, expected, "{toleration}");
+        }
+        assert!(!Pod::from(SlimPod::default()).tolerates_cordon);
     }
 
     #[test]
