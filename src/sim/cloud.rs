@@ -1,4 +1,7 @@
 //! How Auto Scaling groups, instances and target groups behave.
+//!
+//! A group does what makes a careless roll dangerous: it picks a victim of its own when it is over its desired
+//! capacity, rebalances its zones, and terminates an instance that has left its load balancer, all without a drain.
 
 use std::collections::BTreeSet;
 

@@ -1,19 +1,17 @@
-//! What the simulated APIs show: the truth as of some moment, which need not be this one.
+//! The history of the simulated world, kept so that a read can lag.
+//!
+//! Kubernetes is a list of changes, which a watch cache follows at its own pace. AWS is a list of snapshots.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::world::{Machine, World};
 use crate::roll::cluster::{Attachment, ClusterView, DisruptionBudget, Node, Pod};
-use crate::roll::drift::{LaunchSource, Target};
-use crate::roll::fleet::{Balancer, Group, Instance, Lifecycle};
+use crate::roll::fleet::{Group, Instance};
 use crate::roll::ids::{InstanceId, NodeName};
-use crate::roll::time::{Duration, Timestamp};
-use crate::roll::world::{
-    CloudScope, CloudView, Delays, GroupDetail, Inspection, InspectionScope, LaunchFailure, Machine as Power,
-    TargetState,
-};
+use crate::roll::time::Timestamp;
+use crate::roll::world::{Inspection, InspectionScope, LaunchFailure, Machine as Power, TargetState};
 
+/// One event of a Kubernetes watch.
 #[derive(Clone)]
 pub enum Change {
     Node(Node),
@@ -25,12 +23,13 @@ pub enum Change {
     Detached(String),
 }
 
-struct Picture {
-    group: Arc<Group>,
-    warm: Vec<Instance>,
-    power: BTreeMap<InstanceId, Power>,
-    targets: BTreeMap<InstanceId, TargetState>,
-    failure: Option<LaunchFailure>,
+/// All that AWS knows of one group at one moment.
+pub struct Snapshot {
+    pub group: Arc<Group>,
+    pub warm: Vec<Instance>,
+    pub power: BTreeMap<InstanceId, Power>,
+    pub targets: BTreeMap<InstanceId, TargetState>,
+    pub failure: Option<LaunchFailure>,
 }
 
 #[derive(Default)]
@@ -39,7 +38,8 @@ pub struct Feed {
     pub forgets: bool,
     changes: Vec<(Timestamp, Change)>,
     latest: ClusterView,
-    pictures: BTreeMap<usize, Vec<(Timestamp, Picture)>>,
+    /// For each group, oldest first.
+    pub snapshots: BTreeMap<usize, Vec<(Timestamp, Snapshot)>>,
 }
 
 /// A watch cache that has followed the feed up to some point.
@@ -93,122 +93,5 @@ impl Feed {
             host.pods().for_each(|pod| view.put_pod(pod.clone()));
         }
         Inspection { covers: scope.keys().cloned().collect(), view, unready: None }
-    }
-}
-
-fn source(group: usize, version: i64) -> Option<LaunchSource> {
-    Some(LaunchSource::Template { id: format!("lt-{group}").into(), version, image: None })
-}
-
-impl World {
-    /// Takes a picture of every group that has changed.
-    pub fn publish(&mut self) {
-        for index in std::mem::take(&mut self.changed_groups) {
-            let picture = self.picture(index);
-            let pictures = self.feed.pictures.entry(index).or_default();
-            pictures.retain(|_| !self.feed.forgets);
-            pictures.push((self.now, picture));
-        }
-    }
-
-    fn picture(&self, index: usize) -> Picture {
-        let (truth, members) = (&self.groups[index], || self.members(index).map(|(_, machine)| machine));
-        let (sources, zones): (Vec<_>, Vec<Arc<str>>) = (
-            (0..=truth.members.iter().map(|machine| self.machines[*machine].version).fold(truth.version, i64::max))
-                .map(|version| source(index, version))
-                .collect(),
-            (0..truth.spec.zones).map(|zone| zone.to_string().into()).collect(),
-        );
-        let instance = |id: &InstanceId, version: i64, zone: u32, lifecycle| Instance {
-            id: id.clone(),
-            instance_type: Arc::default(),
-            zone: zones[zone as usize].clone(),
-            protected: false,
-            lifecycle,
-            healthy: true,
-            source: sources.get(version as usize).cloned().flatten(),
-            weight: truth.spec.weight_of(version),
-        };
-        let entry =
-            |machine: &Machine| Some(instance(&machine.id, machine.version, machine.zone, machine.lifecycle.clone()?));
-        let warm = |(id, version): &(InstanceId, i64)| {
-            instance(id, *version, 0, Lifecycle::Other("Warmed:Stopped".to_owned()))
-        };
-        let name = &truth.spec.name;
-        let group = Group {
-            name: name.as_str().into(),
-            arn: format!("simulated:{name}"),
-            short_name: truth.spec.short_name.clone(),
-            role: truth.spec.role,
-            min: truth.min,
-            max: truth.max,
-            desired: truth.desired,
-            target: Target { base: source(index, truth.version), overrides: BTreeSet::new() },
-            zones: (0..truth.spec.zones).map(|zone| zone.to_string()).collect(),
-            other_roller_tag: None,
-            obeys_balancer_health: truth.spec.obeys_balancer_health,
-            has_warm_pool: truth.spec.warm > 0,
-            balancers: (truth.spec.has_balancer && !truth.spec.has_controller)
-                .then(|| Balancer::Classic(name.clone()))
-                .into_iter()
-                .collect(),
-            suspended: truth.suspended.clone(),
-            marks: truth.marks.clone(),
-            instances: members().filter_map(entry).collect(),
-        };
-        Picture {
-            group: Arc::new(group),
-            warm: truth.warm.iter().map(warm).collect(),
-            power: members().map(|machine| (machine.id.clone(), machine.power)).collect(),
-            targets: members().filter_map(|machine| Some((machine.id.clone(), machine.target?))).collect(),
-            failure: truth.failure.clone(),
-        }
-    }
-
-    /// `as_of` is asked anew for each page and each service. Every instance is listed `listings` times.
-    pub fn read_cloud(&self, scope: &CloudScope, listings: usize, mut as_of: impl FnMut() -> Timestamp) -> CloudView {
-        let mut view = CloudView {
-            machines: scope.machines.iter().map(|id| (id.clone(), Power::Unlisted)).collect(),
-            ..CloudView::default()
-        };
-        let mut asked = BTreeMap::<usize, Vec<&InstanceId>>::new();
-        for id in &scope.machines {
-            self.find_machine(id)
-                .into_iter()
-                .for_each(|machine| asked.entry(self.machines[machine].group).or_default().push(id));
-        }
-        for (index, pictures) in &self.feed.pictures {
-            let mut look = || {
-                let moment = as_of();
-                &pictures[pictures.partition_point(|(at, _)| *at <= moment).saturating_sub(1)].1
-            };
-            let (listed, template, ec2, balancer) = (look(), look(), look(), look());
-            let mut group = listed.group.clone();
-            if listings > 1 || group.target != template.group.target {
-                let instances = (0..listings).flat_map(|_| group.instances.iter().cloned()).collect();
-                group = Arc::new(Group { instances, target: template.group.target.clone(), ..Group::clone(&group) });
-            }
-            let asked = asked.get(index).into_iter().flatten();
-            view.machines.extend(asked.filter_map(|id: &&InstanceId| Some(((*id).clone(), *ec2.power.get(id)?))));
-            if scope.warm_pools.contains(&group.name) {
-                view.warm_pools.insert(group.name.clone(), template.warm.clone());
-            }
-            if scope.details.contains(&group.name) {
-                let (timings, seconds) = (self.groups[*index].spec.timings, Duration::from_secs_f64);
-                let delays = Delays {
-                    deregistration: seconds(2.5 * timings.deregistration),
-                    launch_hook: Duration::ZERO,
-                    termination_hook: seconds(1.25 * timings.termination_hook),
-                };
-                let name = self.groups[*index].spec.has_balancer.then(|| Balancer::Classic(group.name.to_string()));
-                let targets = name.into_iter().map(|name| (name, balancer.targets.clone())).collect();
-                view.details.insert(group.name.clone(), GroupDetail { targets, delays });
-            }
-            if scope.failures.contains(&group.name) {
-                view.failures.insert(group.name.clone(), listed.failure.clone());
-            }
-            view.fleet.add(group);
-        }
-        view
     }
 }

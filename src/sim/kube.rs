@@ -1,4 +1,6 @@
 //! How nodes, pods, the scheduler and disruption budgets behave.
+//!
+//! Names of nodes and pods are reused at once, so a roll that goes by a name instead of a UID acts on the wrong one.
 
 use std::collections::BTreeMap;
 

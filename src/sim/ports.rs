@@ -1,4 +1,7 @@
-//! The simulated world behind the runner's ports. It runs on tokio's clock, paused.
+//! The simulated world behind the runner's ports.
+//!
+//! It runs on tokio's paused clock, and the world is advanced to that clock whenever it is looked at. Every call
+//! passes through a `Network`, which is where tests add lag and faults.
 
 use std::cell::{RefCell, RefMut};
 use std::rc::Rc;

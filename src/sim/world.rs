@@ -1,4 +1,7 @@
 //! The simulator's ground truth, and the timers that move it.
+//!
+//! Nothing happens between timers. They fire in the order of their times and then of their creation, which is what
+//! makes a run repeatable. Machines and groups are named by their index, and none is ever removed.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -26,14 +29,14 @@ pub struct World {
     pub index: Index,
     pub lease: Option<Lease>,
     pub feed: Feed,
-    /// Groups that changed since the feed last took a picture of them.
+    /// Groups that changed since the feed last took a snapshot of them.
     pub changed_groups: BTreeSet<usize>,
     timers: BTreeMap<(Timestamp, u64), Timer>,
     serial: u64,
     rng: fastrand::Rng,
 }
 
-/// What could be found by a search of the above, at a cost that large clusters cannot pay.
+/// Look-ups that are kept up to date, because searching the world for each would be too slow in a large cluster.
 #[derive(Default)]
 pub struct Index {
     pub by_id: BTreeMap<InstanceId, usize>,
@@ -47,7 +50,7 @@ pub struct Index {
     pub names_made: usize,
 }
 
-/// Whether a node is tainted, how many pods it has, and its machine.
+/// The scheduler's preference, lowest first: whether a node is tainted, how many pods it has, and its machine.
 pub type Rank = (bool, usize, usize);
 
 pub struct SimGroup {
@@ -78,7 +81,7 @@ pub struct Machine {
     pub lifecycle: Option<Lifecycle>,
     pub power: Power,
     pub target: Option<TargetState>,
-    /// When its end was decided. It may still run.
+    /// When it was told to terminate, or lost power. It may run for a while after that.
     pub doomed: Option<Timestamp>,
     pub node: Option<Node>,
     /// The name that its Node is to have, where that is given.
@@ -211,7 +214,7 @@ impl World {
         self.timers.first_key_value().map(|((at, _), _)| *at)
     }
 
-    /// Anything but an eviction is answered `Accepted`.
+    /// Carries out a call. Only an eviction has an answer of its own; any other success is `Accepted`.
     pub fn apply(&mut self, effect: &Effect) -> Result<Eviction, EffectError> {
         match effect {
             Effect::Cloud(action) => {

@@ -1,22 +1,12 @@
 //! One process's side of the journal: on a local disk, or shared and fenced as in S3.
 
-use std::cell::{Cell, RefCell};
-
 use super::network::FaultyNetwork;
-use super::trial::sleep;
+use super::time::sleep;
 use crate::ports::{AppendError, Journal};
 use crate::roll::event::Entry;
 
 /// A roll that writes more than this is going round in circles.
 const MOST_EVENTS: usize = 20_000;
-
-#[derive(Default)]
-pub struct Sharing {
-    pub is_on: Cell<bool>,
-    pub is_away: Cell<bool>,
-    /// A dead process's write that may still land, and its place.
-    late: RefCell<Option<(usize, Vec<Entry>)>>,
-}
 
 pub struct MemoryJournal<'a> {
     pub network: &'a FaultyNetwork,

@@ -19,6 +19,7 @@ mod referee;
 mod regressions;
 mod rolling;
 mod takeover;
+mod time;
 mod trial;
 mod trouble;
 

@@ -6,9 +6,8 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 use tokio::sync::Notify;
 
-use super::journal::Sharing;
 use super::referee::Referee;
-use super::trial::sleep;
+use super::time::sleep;
 use crate::ports::EffectError;
 use crate::roll::action::{Action, Command, Eviction};
 use crate::roll::event::{Entry, Event};
@@ -32,6 +31,15 @@ pub struct Weather {
     pub cloud_error: Option<ReadError>,
     pub cluster_error: Option<ReadError>,
     pub clock_skew: f64,
+}
+
+/// The state of a journal that is shared through S3.
+#[derive(Default)]
+pub struct Sharing {
+    pub is_on: Cell<bool>,
+    pub is_away: Cell<bool>,
+    /// A dead process's write that may still land, and its place.
+    pub late: RefCell<Option<(usize, Vec<Entry>)>>,
 }
 
 pub struct FaultyNetwork {

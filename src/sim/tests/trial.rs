@@ -10,6 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::journal::MemoryJournal;
 use super::network::FaultyNetwork;
+pub use super::time::sleep;
 use crate::ports::{AppendError, Clock, Cloud, Cluster, Holder};
 use crate::roll::estimate::paces;
 use crate::roll::event::{Access, Entry, Event};
@@ -73,10 +74,6 @@ pub fn on<T>(blueprint: &Blueprint, test: impl AsyncFnOnce(&Trial) -> T) -> T {
             resume_unwind(panic)
         })
     })
-}
-
-pub async fn sleep(seconds: f64) {
-    tokio::time::sleep(std::time::Duration::from_secs_f64(seconds)).await;
 }
 
 impl Trial {

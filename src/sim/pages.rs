@@ -1,0 +1,133 @@
+//! What the simulated AWS answers to a read.
+//!
+//! AWS is eventually consistent, and each of its services lags on its own. So the world keeps a snapshot of a group
+//! for every change, and a read picks one for each service. A group's own page (sizes, instances, tags, suspended
+//! processes) always comes from a single snapshot.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::feed::Snapshot;
+use super::world::{Machine, World};
+use crate::roll::drift::{LaunchSource, Target};
+use crate::roll::fleet::{Balancer, Group, Instance, Lifecycle};
+use crate::roll::ids::InstanceId;
+use crate::roll::time::{Duration, Timestamp};
+use crate::roll::world::{CloudScope, CloudView, Delays, GroupDetail, Machine as Power};
+
+fn source(group: usize, version: i64) -> Option<LaunchSource> {
+    Some(LaunchSource::Template { id: format!("lt-{group}").into(), version, image: None })
+}
+
+impl World {
+    /// Takes a snapshot of every group that has changed.
+    pub fn publish(&mut self) {
+        for index in std::mem::take(&mut self.changed_groups) {
+            let snapshot = self.snapshot(index);
+            let snapshots = self.feed.snapshots.entry(index).or_default();
+            snapshots.retain(|_| !self.feed.forgets);
+            snapshots.push((self.now, snapshot));
+        }
+    }
+
+    fn snapshot(&self, index: usize) -> Snapshot {
+        let (truth, members) = (&self.groups[index], || self.members(index).map(|(_, machine)| machine));
+        let (sources, zones): (Vec<_>, Vec<Arc<str>>) = (
+            (0..=truth.members.iter().map(|machine| self.machines[*machine].version).fold(truth.version, i64::max))
+                .map(|version| source(index, version))
+                .collect(),
+            (0..truth.spec.zones).map(|zone| zone.to_string().into()).collect(),
+        );
+        let instance = |id: &InstanceId, version: i64, zone: u32, lifecycle| Instance {
+            id: id.clone(),
+            instance_type: Arc::default(),
+            zone: zones[zone as usize].clone(),
+            protected: false,
+            lifecycle,
+            healthy: true,
+            source: sources.get(version as usize).cloned().flatten(),
+            weight: truth.spec.weight_of(version),
+        };
+        let entry =
+            |machine: &Machine| Some(instance(&machine.id, machine.version, machine.zone, machine.lifecycle.clone()?));
+        let warm = |(id, version): &(InstanceId, i64)| {
+            instance(id, *version, 0, Lifecycle::Other("Warmed:Stopped".to_owned()))
+        };
+        let name = &truth.spec.name;
+        let group = Group {
+            name: name.as_str().into(),
+            arn: format!("simulated:{name}"),
+            short_name: truth.spec.short_name.clone(),
+            role: truth.spec.role,
+            min: truth.min,
+            max: truth.max,
+            desired: truth.desired,
+            target: Target { base: source(index, truth.version), overrides: BTreeSet::new() },
+            zones: (0..truth.spec.zones).map(|zone| zone.to_string()).collect(),
+            other_roller_tag: None,
+            obeys_balancer_health: truth.spec.obeys_balancer_health,
+            has_warm_pool: truth.spec.warm > 0,
+            balancers: (truth.spec.has_balancer && !truth.spec.has_controller)
+                .then(|| Balancer::Classic(name.clone()))
+                .into_iter()
+                .collect(),
+            suspended: truth.suspended.clone(),
+            marks: truth.marks.clone(),
+            instances: members().filter_map(entry).collect(),
+        };
+        Snapshot {
+            group: Arc::new(group),
+            warm: truth.warm.iter().map(warm).collect(),
+            power: members().map(|machine| (machine.id.clone(), machine.power)).collect(),
+            targets: members().filter_map(|machine| Some((machine.id.clone(), machine.target?))).collect(),
+            failure: truth.failure.clone(),
+        }
+    }
+
+    /// `as_of` is asked anew for each page and each service. Every instance is listed `listings` times.
+    pub fn read_cloud(&self, scope: &CloudScope, listings: usize, mut as_of: impl FnMut() -> Timestamp) -> CloudView {
+        let mut view = CloudView {
+            machines: scope.machines.iter().map(|id| (id.clone(), Power::Unlisted)).collect(),
+            ..CloudView::default()
+        };
+        let mut asked = BTreeMap::<usize, Vec<&InstanceId>>::new();
+        for id in &scope.machines {
+            self.find_machine(id)
+                .into_iter()
+                .for_each(|machine| asked.entry(self.machines[machine].group).or_default().push(id));
+        }
+        for (index, snapshots) in &self.feed.snapshots {
+            let mut look = || {
+                let moment = as_of();
+                &snapshots[snapshots.partition_point(|(at, _)| *at <= moment).saturating_sub(1)].1
+            };
+            let (listed, template, ec2, balancer) = (look(), look(), look(), look());
+            let mut group = listed.group.clone();
+            if listings > 1 || group.target != template.group.target {
+                let instances = (0..listings).flat_map(|_| group.instances.iter().cloned()).collect();
+                group = Arc::new(Group { instances, target: template.group.target.clone(), ..Group::clone(&group) });
+            }
+            let asked = asked.get(index).into_iter().flatten();
+            view.machines.extend(asked.filter_map(|id: &&InstanceId| Some(((*id).clone(), *ec2.power.get(id)?))));
+            if scope.warm_pools.contains(&group.name) {
+                view.warm_pools.insert(group.name.clone(), template.warm.clone());
+            }
+            if scope.details.contains(&group.name) {
+                let (timings, seconds) = (self.groups[*index].spec.timings, Duration::from_secs_f64);
+                let delays = Delays {
+                    deregistration: seconds(2.5 * timings.deregistration),
+                    launch_hook: Duration::ZERO,
+                    termination_hook: seconds(1.25 * timings.termination_hook),
+                };
+                let name = self.groups[*index].spec.has_balancer.then(|| Balancer::Classic(group.name.to_string()));
+                let targets = name.into_iter().map(|name| (name, balancer.targets.clone())).collect();
+                view.details.insert(group.name.clone(), GroupDetail { targets, delays });
+            }
+            if scope.failures.contains(&group.name) {
+                view.failures.insert(group.name.clone(), listed.failure.clone());
+            }
+            view.fleet.add(group);
+        }
+        view
+    }
+}
