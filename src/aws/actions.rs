@@ -1,4 +1,7 @@
-//! Every change that noderoll makes in AWS.
+//! Makes every change that noderoll makes in AWS.
+//!
+//! A call that is not safe to repeat goes through the clients that never retry. After a hidden retry, an
+//! error could be the answer to a second attempt whose first had worked.
 
 use aws_sdk_autoscaling::types::Tag;
 

@@ -1,4 +1,6 @@
-//! Target groups and classic load balancers.
+//! Reads and changes the targets of target groups and classic load balancers.
+//!
+//! Registering and deregistering are safe to repeat, and a load balancer that has been deleted is no error.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,8 +9,7 @@ use aws_sdk_elasticloadbalancingv2::types::{TargetDescription, TargetHealth};
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::CALLS_AT_ONCE;
-use super::clients::Clients;
+use super::clients::{CALLS_AT_ONCE, Clients};
 use super::errors::{Failure, Named};
 use crate::roll::fleet::Balancer;
 use crate::roll::ids::InstanceId;
@@ -17,7 +18,7 @@ use crate::roll::world::{ReadError, TargetState};
 
 type Targets = BTreeMap<InstanceId, TargetState>;
 
-/// A group goes on listing a load balancer that was deleted.
+/// Treats a deleted load balancer as an empty one, because a group goes on listing it.
 fn or_deleted<T: Default>(result: Result<T, Failure>) -> Result<T, Failure> {
     match result {
         Err(failure) if failure.is_not_found() => Ok(T::default()),

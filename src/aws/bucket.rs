@@ -1,4 +1,6 @@
-//! An S3 bucket, in whichever region it is.
+//! Finds an S3 bucket's region, and lists and reads its objects.
+//!
+//! A state store or a shared journal is often in another region than the cluster.
 
 use aws_sdk_s3::Client;
 use aws_sdk_s3::config::{Builder, Region, RequestChecksumCalculation};

@@ -1,4 +1,6 @@
-//! The SDK's clients, set up from the standard chain.
+//! Builds the SDK's clients from the standard credential chain, with our timeouts.
+//!
+//! There are two sets. One retries, for reads. The other never does, for changes.
 
 use std::time::Duration;
 
@@ -13,11 +15,15 @@ use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
 
 use super::meter::CallCounts;
 
+/// How many reads of one kind run side by side. The account's rate limits are shared with other tools.
+pub const CALLS_AT_ONCE: usize = 4;
+
+/// Which account and region to reach, where the standard chain is not to decide.
 #[derive(Clone, Debug, Default)]
 pub struct AwsSource {
     pub region: Option<String>,
     pub profile: Option<String>,
-    /// Assumed with the credentials that the rest lead to.
+    /// A role to assume, using the credentials of the profile or the standard chain.
     pub role_arn: Option<String>,
     pub counts: CallCounts,
 }
@@ -31,6 +37,7 @@ pub struct Services {
 
 pub struct Clients {
     pub region: String,
+    /// For reads, and for calls that are safe to repeat.
     pub retrying: Services,
     /// For changes: after a retry, an error could hide a first attempt that worked.
     pub once: Services,
@@ -38,6 +45,7 @@ pub struct Clients {
 }
 
 impl Clients {
+    /// `None` if no region is configured.
     pub async fn load(source: &AwsSource) -> Option<Self> {
         // ring, as kube uses: with two providers linked in, rustls cannot choose one.
         let http = aws_smithy_http_client::Builder::new().build_with_connector_fn(|settings, components| {

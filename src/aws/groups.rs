@@ -1,4 +1,6 @@
-//! Finding the cluster's Auto Scaling groups, and reading them.
+//! Finds the cluster's Auto Scaling groups by their tags, and reads them into a `Fleet`.
+//!
+//! A group is taken only on an exact match of the cluster's name, so that `prod` never rolls `prod-2`.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -19,7 +21,8 @@ use crate::roll::world::{Delays, LaunchFailure, ReadError};
 
 pub struct Discovery {
     cluster: ClusterName,
-    /// These searches cost a call each, so one that finds nothing is not made again.
+    /// Whether to search for groups that have only kOps's old cluster tag, and for instances that kOps
+    /// has detached. Each search costs a call, so one that finds nothing is not made again.
     seeks_old_kops_groups: Cell<bool>,
     seeks_detached: Cell<bool>,
     images: Images,
@@ -76,7 +79,8 @@ impl Discovery {
         Ok(fleet)
     }
 
-    /// Those that are not on their way out, and whose launch data is whole.
+    /// A group's warm instances, leaving out those that are terminating and those whose image EC2 does
+    /// not show yet.
     pub async fn warm_pool(&self, clients: &Clients, group: &Group) -> Result<(GroupName, Vec<Instance>), ReadError> {
         let request = clients.retrying.autoscaling.describe_warm_pool().auto_scaling_group_name(&*group.name);
         let listed =
@@ -161,6 +165,7 @@ fn instance(instance: &sdk::Instance) -> Option<Instance> {
     })
 }
 
+/// How long the group's lifecycle hooks can hold a launch and a termination.
 pub async fn hook_delays(clients: &Clients, group: &GroupName) -> Result<Delays, ReadError> {
     let reply = clients
         .retrying
@@ -180,7 +185,7 @@ pub async fn hook_delays(clients: &Clients, group: &GroupName) -> Result<Delays,
     Ok(Delays { launch_hook: longest("LAUNCHING"), termination_hook: longest("TERMINATING"), ..Delays::default() })
 }
 
-/// The first page holds the newest activities, and no older one matters.
+/// The group's latest failed activity. Only the first page is read, since it holds the newest.
 pub async fn launch_failure(clients: &Clients, group: &GroupName) -> Result<Option<LaunchFailure>, ReadError> {
     let request =
         clients.retrying.autoscaling.describe_scaling_activities().auto_scaling_group_name(&**group).max_records(50);

@@ -1,4 +1,7 @@
-//! Images that change while a launch template's version stays: those behind an SSM parameter, or in an override.
+//! Resolves the images that can change while a launch template's version stays the same: those behind
+//! an SSM parameter, or in an override.
+//!
+//! Comparing versions alone would call such an instance current for ever.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,16 +24,19 @@ pub struct Images {
     of_instances: RefCell<BTreeMap<InstanceId, Arc<str>>>,
 }
 
-/// What each parameter held during one read.
+/// The image that each version's parameter named, kept for one read so that all groups agree.
 #[derive(Default)]
 pub struct Resolved(BTreeMap<Version, Arc<str>>);
 
 enum Unresolved {
+    /// The parameter is missing or names no image, and asking again will not help.
     Never,
+    /// The call failed.
     NotNow(ReadError),
 }
 
 impl Images {
+    /// Adds to the target the image that its parameter names now. An unusable one gives an empty target.
     pub async fn resolve(
         &self,
         clients: &Clients,
@@ -82,7 +88,8 @@ impl Images {
         Ok(LaunchSource::Template { id, version, image: resolved.0.get(&key).cloned() })
     }
 
-    /// Gives its image to each instance that the target judges by one.
+    /// Fills in the image of each instance that runs the target's template version, where the target
+    /// names an image. Only the image can then tell whether the instance is stale.
     pub async fn label(&self, clients: &Clients, target: &Target, instances: &mut [Instance]) -> Result<(), ReadError> {
         let is_judged = |instance: &Instance| {
             !matches!(instance.lifecycle, Lifecycle::Terminating(_))

@@ -1,4 +1,5 @@
-//! Instances as EC2 sees them.
+//! Reads instances from EC2, which knows what Auto Scaling does not: whether an instance that has left
+//! its group still runs, when it was launched, and from which image.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

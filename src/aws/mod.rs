@@ -1,4 +1,7 @@
 //! The cloud port, on the AWS SDK.
+//!
+//! A read is whole or it fails, because a missing page would look like a missing group. A change is sent
+//! once and never retried here: the decider chooses what follows a failure.
 
 mod actions;
 mod balancers;
@@ -24,7 +27,7 @@ use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 
 pub use self::clients::AwsSource;
-use self::clients::Clients;
+use self::clients::{CALLS_AT_ONCE, Clients};
 use self::groups::Discovery;
 pub use self::journal_objects::JournalObjects;
 pub use self::meter::CallCounts;
@@ -37,11 +40,10 @@ use crate::roll::ids::{ClusterName, GroupName, RollId};
 use crate::roll::preflight::CloudFacts;
 use crate::roll::world::{CloudScope, CloudView, Delays, GroupDetail, ReadError};
 
-const CALLS_AT_ONCE: usize = 4;
-
 pub struct Aws {
     source: AwsSource,
     clients: RefCell<Rc<Clients>>,
+    /// The last read was denied, so the credentials are loaded again before the next call.
     was_denied: Cell<bool>,
     discovery: Discovery,
     unlisted: UnlistedBalancers,
@@ -73,7 +75,8 @@ impl Aws {
         preflight::facts(&*self.clients().await, &self.unlisted, fleet, groups).await
     }
 
-    /// The SDK reads a credentials file once, and tools that renew a session rewrite it.
+    /// Builds new clients after a denied read: the SDK reads a credentials file only once, and tools
+    /// that renew a session rewrite that file.
     async fn clients(&self) -> Rc<Clients> {
         if self.was_denied.take()
             && let Some(clients) = Clients::load(&self.source).await

@@ -1,11 +1,13 @@
-//! What only preflight reads of AWS. A read that fails becomes a finding, not an error.
+//! Makes the reads of AWS that only preflight needs: other tools' rolls, and missing permissions.
+//!
+//! A read that fails becomes a finding, not an error, so that one failure hides no other finding.
 
 use futures::{StreamExt, stream};
 
-use super::clients::Clients;
+use super::clients::{CALLS_AT_ONCE, Clients};
 use super::errors::Named;
 use super::unlisted_balancers::UnlistedBalancers;
-use super::{CALLS_AT_ONCE, groups, machines};
+use super::{groups, machines};
 use crate::roll::fleet::Fleet;
 use crate::roll::ids::GroupName;
 use crate::roll::preflight::CloudFacts;
@@ -20,7 +22,8 @@ pub async fn facts(clients: &Clients, unlisted: &UnlistedBalancers, fleet: &Flee
         .map(async |name| (*name, refresh(clients, name).await))
         .buffered(CALLS_AT_ONCE)
         .collect::<Vec<_>>();
-    // The last three are reads that the roll makes only later. Auto Scaling has no dry run for the rest.
+    // The last three are made only to find a missing permission now, and not in mid-roll. The calls
+    // that change a group cannot be tried: Auto Scaling has no dry run.
     let (refreshes, claimed, hooks, activities, balancers) = tokio::join!(
         refreshes,
         machines::claimed_by_upgrade_manager(clients),

@@ -1,10 +1,9 @@
-//! A cluster's manifests in a kOps state store on S3. Nothing is ever written there.
+//! Reads a cluster's manifests from a kOps state store on S3. Nothing is ever written there.
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::CALLS_AT_ONCE;
 use super::bucket::Bucket;
-use super::clients::AwsSource;
+use super::clients::{AwsSource, CALLS_AT_ONCE};
 use crate::roll::world::ReadError;
 
 /// The Cluster and each InstanceGroup, by URL. `folder` is the cluster's, as `BUCKET/PREFIX/CLUSTER`.

@@ -1,4 +1,6 @@
-//! What a group's tags say: whose it is, its role, and what a roll has changed on it.
+//! Reads what a group's tags say: which cluster it belongs to, its role, and what a roll has changed on it.
+//!
+//! A role that noderoll does not know is never taken for a worker, because it might hold etcd.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -46,7 +48,8 @@ impl Tags<'_> {
         }
         let names: Vec<&str> = self.0.keys().filter_map(|key| key.strip_prefix("k8s.io/role/")).collect();
         let roles: Option<BTreeSet<Role>> = names.iter().map(|name| Role::parse(name)).collect();
-        // With several roles the earliest has the strictest rules. A bastion with a Node is none we know.
+        // Of several roles, the earliest in the order has the strictest rules, so it counts. A bastion
+        // that also has another role fits nowhere in the order.
         match roles.filter(|roles| roles.len() == 1 || !roles.contains(&Role::Bastion)) {
             Some(roles) => Membership::Member(roles.first().copied().unwrap_or(Role::Node)),
             None => Membership::UnknownRole(list(names.iter().map(|name| format!("k8s.io/role/{name}")))),

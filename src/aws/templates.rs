@@ -1,4 +1,7 @@
-//! Resolving what a group launches to a template id and a version number.
+//! Resolves what a group launches to a template id and a version number.
+//!
+//! A group may name `$Latest` or `$Default`, while an instance always names a number. They can be compared
+//! only once both are numbers.
 
 use std::collections::BTreeSet;
 

@@ -1,5 +1,8 @@
-//! Load balancers that hold a group's instances without the group listing them, as a controller's do.
-//! No tag marks them all, so every load balancer of the region is asked for its targets.
+//! Finds the load balancers that hold a group's instances although the group does not list them, such as
+//! those of a Kubernetes controller.
+//!
+//! Terminating a node that one of them still sends traffic to would drop requests. No tag marks them
+//! all, so every load balancer of the region is asked for its targets.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,24 +11,26 @@ use std::time::{Duration, Instant};
 use aws_sdk_elasticloadbalancingv2::types::{TargetGroup, TargetTypeEnum};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::clients::Clients;
+use super::balancers;
+use super::clients::{CALLS_AT_ONCE, Clients};
 use super::errors::{Failure, Named};
-use super::{CALLS_AT_ONCE, balancers};
 use crate::roll::fleet::{Balancer, Fleet, Group};
 use crate::roll::ids::{GroupName, InstanceId};
 
+/// How long the result of a search is used before the next search.
 const SEARCH_LASTS: Duration = Duration::from_mins(15);
 
 #[derive(Default)]
 pub struct UnlistedBalancers {
     finished: Cell<Option<Instant>>,
-    /// Those that the search under way has asked, so that one cut short by throttling goes on.
+    /// The load balancers that the present search has read. If throttling cuts it short, the next call
+    /// skips these.
     asked: RefCell<BTreeSet<Balancer>>,
     found: RefCell<BTreeMap<GroupName, BTreeSet<Balancer>>>,
 }
 
 impl UnlistedBalancers {
-    /// These, and the ones that the group lists.
+    /// The load balancers that the group lists, and those that were found to hold its instances.
     pub fn all_of(&self, group: &Group) -> BTreeSet<Balancer> {
         self.found.borrow().get(&group.name).into_iter().flatten().chain(&group.balancers).cloned().collect()
     }

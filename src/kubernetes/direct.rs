@@ -1,4 +1,6 @@
-//! What a daemon asks of a cluster outside a roll. It keeps no watch, so an idle cluster costs no memory.
+//! Makes the calls that a daemon needs outside a roll.
+//!
+//! It keeps no watch, so that a cluster with no roll costs no memory.
 
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
@@ -6,7 +8,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use kube::Api;
 use kube::api::PostParams;
 
-use super::connection::{Connection, KubeSource};
+use super::connection::Connection;
+use super::kubeconfig::KubeSource;
 use super::lease;
 use super::objects::SlimNode;
 use crate::ports::{Holder, Lease, Leases};
@@ -26,18 +29,19 @@ impl Direct {
         Ok(Self { connection: Connection::open(source).await? })
     }
 
+    /// The Lease that a running roll holds.
     pub async fn roll_lease(&self) -> Result<Option<Lease>, ReadError> {
         Ok(lease::read(&self.connection, lease::NAME).await?)
     }
 
-    /// With no pods.
+    /// Lists the nodes. The view has no pods.
     pub async fn nodes(&self) -> Result<ClusterView, ReadError> {
         let mut view = ClusterView::default();
         self.connection.list("", |node: SlimNode| view.put_node(node.into())).await?;
         Ok(view)
     }
 
-    /// Shows in `kubectl describe node`.
+    /// Creates an Event, which `kubectl describe node` shows.
     pub async fn tell_node(
         &self,
         node: &NodeName,

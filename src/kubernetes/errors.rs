@@ -1,10 +1,15 @@
-//! What a failed call to the API server lets the caller conclude.
+//! Classifies a failed call to the API server by what the caller may conclude from it.
+//!
+//! A call counts as not applied only on evidence: the reply's Status, or the type of the client's error.
 
 use kube::client::AuthError;
 use kube::core::Status;
 
-use crate::ports::{EffectError, with_causes};
+use crate::ports::{EffectError, causes, connect_failure, with_causes};
+use crate::roll::describe::without_userinfo;
 use crate::roll::world::ReadError;
+
+pub const ILLEGAL_TOKEN: &str = "the token has a line break or another character that HTTP forbids; mend the kubeconfig, its token file or its plugin";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -12,8 +17,10 @@ pub enum Failure {
     Status(Box<Status>),
     #[error("no credentials: {0}")]
     NoCredentials(String),
+    /// The request never left this machine.
     #[error("{0}")]
     NotSent(String),
+    /// No usable reply came, so the request may or may not have had its effect.
     #[error("{0}")]
     NoReply(String),
 }
@@ -33,21 +40,17 @@ impl Failure {
 
 impl From<kube::Error> for Failure {
     fn from(error: kube::Error) -> Self {
-        let auth = match &error {
-            kube::Error::Auth(auth) => Some(auth),
-            kube::Error::Service(inner) => inner.downcast_ref::<AuthError>(),
-            _ => None,
-        };
-        if let Some(auth) = auth {
+        if let Some(auth) = causes(&error).find_map(|cause| cause.downcast_ref()) {
             return Self::NoCredentials(without_secrets(auth));
         }
-        let cause = with_causes(&error);
         match error {
             kube::Error::Api(status) => Self::Status(status),
-            _ if cause.contains("(Connect)") => {
-                Self::NotSent(format!("cannot connect: {}", cause.rsplit("(Connect): ").next().unwrap_or_default()))
-            }
-            _ => Self::NoReply(cause),
+            // kube's message quotes the URL, which may be too malformed to find the password in.
+            kube::Error::ProxyProtocolUnsupported { .. } | kube::Error::ProxyProtocolDisabled { .. } => Self::NotSent(
+                "the proxy's URL must begin with http://, https:// or socks5://; mend the kubeconfig's proxy-url or HTTPS_PROXY"
+                    .to_owned(),
+            ),
+            _ => connect_failure(&error).map_or_else(|| Self::NoReply(with_causes(&error)), Self::NotSent),
         }
     }
 }
@@ -64,7 +67,8 @@ fn without_secrets(error: &AuthError) -> String {
             )
         }
         AuthError::AuthExecParse(_) => "the kubeconfig's credential plugin did not print an ExecCredential".to_owned(),
-        other => other.to_string(),
+        AuthError::InvalidBearerToken(_) => ILLEGAL_TOKEN.to_owned(),
+        other => without_userinfo(&other.to_string()),
     }
 }
 
@@ -90,5 +94,18 @@ impl From<Failure> for EffectError {
             (_, Some(400..500)) => Self::Refused(cause),
             _ => Self::Unknown(cause),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn words_in_a_message_do_not_make_a_call_count_as_not_sent() {
+        let error = kube::Error::Service("client error (Connect): no credentials".into());
+        assert!(matches!(Failure::from(error).into(), EffectError::Unknown(_)));
+        let error = kube::Error::Service(Box::new(AuthError::ExecPluginFailed));
+        assert!(matches!(Failure::from(error).into(), EffectError::NotApplied(_)));
     }
 }

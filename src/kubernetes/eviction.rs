@@ -1,4 +1,7 @@
-//! Asking a pod to leave, and telling the refusals apart.
+//! Evicts a pod, and tells the refusals apart.
+//!
+//! A disruption budget and the server's flow control both answer 429, and a webhook and a missing
+//! permission can both answer 403. A blocked eviction is waited for, and a forbidden one halts the roll.
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
@@ -11,7 +14,7 @@ use crate::roll::action::Eviction;
 use crate::roll::cluster::PodRef;
 
 pub async fn evict(connection: &Connection, pod: &PodRef) -> Result<Eviction, EffectError> {
-    // A StatefulSet's next pod has the same name, on another node.
+    // Without the UID, a late eviction could hit a StatefulSet's next pod, which has the same name.
     let preconditions = Some(Preconditions { uid: Some(pod.uid.to_string()), resource_version: None });
     let params = EvictParams {
         delete_options: Some(DeleteParams { preconditions, ..DeleteParams::default() }),

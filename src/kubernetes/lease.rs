@@ -1,4 +1,7 @@
-//! The Lease object. Only its resourceVersion guards it; who may take it is the runner's business.
+//! Reads and writes a Lease.
+//!
+//! Every write is conditional on the resourceVersion that was read, so of two writers only one wins. Who
+//! may take the Lease, and when, is for the runner to decide.
 
 use k8s_openapi::api::coordination::v1::{Lease as LeaseObject, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
@@ -29,6 +32,7 @@ pub async fn read(connection: &Connection, name: &str) -> Result<Option<Lease>, 
     }))
 }
 
+/// Creates, replaces or deletes the Lease. False if someone else has written it since it was `seen`.
 pub async fn swap(
     connection: &Connection,
     name: &str,

@@ -1,16 +1,15 @@
-//! How marks are written on a Node.
+//! How a roll's marks look on a Node: reading them, and the patch that changes them.
+//!
+//! An annotation lists the marks that a roll placed. A cordon or a label that someone else placed is not in
+//! it, and so is never removed.
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::Taint;
-use kube::Api;
-use kube::api::{Patch, PatchParams};
+use k8s_openapi::api::core::v1::{NodeSpec, Taint};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 
-use super::connection::Connection;
-use super::objects::SlimNode;
-use crate::ports::{EffectError, MarkChange};
-use crate::roll::cluster::NodeRef;
+use crate::ports::MarkChange;
 use crate::roll::ids::RollId;
 use crate::roll::marks::{Mark, NodeMarks};
 
@@ -19,19 +18,16 @@ const OURS: &str = "noderoll.io/marks";
 const TAINT: &str = "noderoll.io/scheduled-for-update";
 const SHIELD: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 const EXCLUSION: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
-/// A kubelet's status report makes a patch conflict, and reading again settles that.
-const TRIES: usize = 5;
 
-pub fn read(node: &SlimNode) -> NodeMarks {
+pub fn read(metadata: &ObjectMeta, spec: &NodeSpec) -> NodeMarks {
     let has = |map: &Option<BTreeMap<String, String>>, key| map.as_ref().is_some_and(|map| map.contains_key(key));
     let is_present = |mark: &Mark| match mark {
-        Mark::SoftTaint => node.spec.taints.iter().flatten().any(|taint| taint.key == TAINT),
-        Mark::ScaleDownShield => has(&node.metadata.annotations, SHIELD),
-        Mark::Cordon => node.spec.unschedulable == Some(true),
-        Mark::BalancerExclusion => has(&node.metadata.labels, EXCLUSION),
+        Mark::SoftTaint => spec.taints.iter().flatten().any(|taint| taint.key == TAINT),
+        Mark::ScaleDownShield => has(&metadata.annotations, SHIELD),
+        Mark::Cordon => spec.unschedulable == Some(true),
+        Mark::BalancerExclusion => has(&metadata.labels, EXCLUSION),
     };
-    let listed = node
-        .metadata
+    let listed = metadata
         .annotations
         .as_ref()
         .and_then(|annotations| annotations.get(OURS)?.rsplit(':').next())
@@ -46,30 +42,9 @@ pub fn read(node: &SlimNode) -> NodeMarks {
     }
 }
 
-pub async fn change(
-    connection: &Connection,
-    roll: &RollId,
-    node: &NodeRef,
-    change: MarkChange<'_>,
-) -> Result<(), EffectError> {
-    for _ in 0..TRIES {
-        let live = connection.call(async |client| Api::<SlimNode>::all(client).get_opt(&node.name).await).await?;
-        let live = live.filter(|live| live.metadata.uid.as_deref() == Some(&node.uid));
-        let Some(patch) = live.and_then(|live| patch(&live, roll, change)) else { return Ok(()) };
-        let write = async |client| {
-            Api::<SlimNode>::all(client).patch(&node.name, &PatchParams::default(), &Patch::Merge(&patch)).await
-        };
-        match connection.call(write).await {
-            Err(failure) if matches!(failure.code(), Some(404 | 409)) => {}
-            result => return Ok(result.map(drop)?),
-        }
-    }
-    Err(EffectError::NotApplied("the node keeps changing".to_owned()))
-}
-
 /// A merge patch replaces the whole list of taints, so it is made conditional on the version read.
-fn patch(node: &SlimNode, roll: &RollId, change: MarkChange<'_>) -> Option<Value> {
-    let before = read(node);
+pub fn patch(metadata: &ObjectMeta, spec: &NodeSpec, roll: &RollId, change: MarkChange<'_>) -> Option<Value> {
+    let before = read(metadata, spec);
     let mut after = before.clone();
     change.apply_to(&mut after);
     if after == before {
@@ -77,13 +52,12 @@ fn patch(node: &SlimNode, roll: &RollId, change: MarkChange<'_>) -> Option<Value
     }
     let names: Vec<String> = after.ours.iter().map(Mark::to_string).collect();
     let ours = (!names.is_empty()).then(|| format!("{roll}:{}", names.join(",")));
-    let mut patch =
-        json!({"metadata": {"resourceVersion": node.metadata.resource_version, "annotations": {OURS: ours}}});
+    let mut patch = json!({"metadata": {"resourceVersion": metadata.resource_version, "annotations": {OURS: ours}}});
     for mark in before.present.symmetric_difference(&after.present) {
         let added = after.present.contains(mark);
         match mark {
             Mark::SoftTaint => {
-                let others = node.spec.taints.iter().flatten().filter(|taint| taint.key != TAINT).cloned();
+                let others = spec.taints.iter().flatten().filter(|taint| taint.key != TAINT).cloned();
                 let taint = Taint {
                     key: TAINT.to_owned(),
                     value: Some(roll.to_string()),

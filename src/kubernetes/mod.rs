@@ -1,12 +1,17 @@
 //! The cluster port, on a real API server.
+//!
+//! Most reads come from a watch cache. What a destructive step rests on is read live, or from the cache
+//! once it has proved that it is current.
 
 mod cache;
 mod connection;
 mod direct;
 mod errors;
 mod eviction;
+mod kubeconfig;
 mod lease;
 mod marks;
+mod node_patch;
 mod objects;
 mod preflight;
 pub mod rolling_upgrade;
@@ -24,14 +29,15 @@ use kube::Api;
 
 use self::cache::Cache;
 use self::connection::Connection;
-pub use self::connection::KubeSource;
 pub use self::direct::Direct;
 use self::errors::Failure;
+pub use self::kubeconfig::KubeSource;
 use self::objects::{SlimNode, SlimPod, minor_version};
 use crate::ports::{Cluster, EffectError, Holder, Lease, Leases, MarkChange};
 use crate::roll::action::Eviction;
 use crate::roll::cluster::{ClusterView, Node, NodeRef, PodRef};
 use crate::roll::ids::{InstanceId, NodeName, RollId};
+use crate::roll::preflight::ClusterFacts;
 use crate::roll::world::{ApiStatus, Inspection, InspectionScope, ReadError};
 
 pub struct Kubernetes {
@@ -56,12 +62,19 @@ impl Kubernetes {
         self.cache.listed().await
     }
 
+    /// `nodes` are those that the roll would drain.
+    pub async fn preflight(&self, nodes: &BTreeSet<NodeName>) -> ClusterFacts {
+        preflight::facts(&self.connection, nodes).await
+    }
+
+    /// Absent also if the name now belongs to another instance's node.
     async fn node_named(&self, instance: &InstanceId, name: Option<&NodeName>) -> Result<Option<Node>, Failure> {
         let Some(name) = name else { return Ok(None) };
         let node = self.connection.call(async |client| Api::<SlimNode>::all(client).get_opt(name).await).await?;
         Ok(node.map(Node::from).filter(|node| node.instance.as_ref() == Some(instance)))
     }
 
+    /// Reads some instances' nodes and their pods from the API server, not from the cache.
     async fn read_live(&self, scope: &InspectionScope) -> Result<ClusterView, Failure> {
         let mut view = ClusterView::default();
         for node in try_join_all(scope.iter().map(|(instance, name)| self.node_named(instance, name.as_ref())))
@@ -128,7 +141,7 @@ impl Cluster for Kubernetes {
     async fn probe(&self) -> Result<ApiStatus, ReadError> {
         let namespace = self.connection.call(async |client| Api::<Namespace>::all(client).get("kube-system").await);
         let version = self.connection.call(async |client| client.apiserver_version().await);
-        // A connection that died without a word leaves the watches waiting on it.
+        // If the server does not answer, the watches may be waiting on connections that are dead.
         let (namespace, version, unready) =
             tokio::try_join!(namespace, version, self.unready()).inspect_err(|failure| {
                 if matches!(failure, Failure::NoReply(_) | Failure::NotSent(_)) {
@@ -148,7 +161,7 @@ impl Cluster for Kubernetes {
     }
 
     async fn change_marks(&self, roll: &RollId, node: &NodeRef, change: MarkChange<'_>) -> Result<(), EffectError> {
-        marks::change(&self.connection, roll, node, change).await
+        node_patch::change_marks(&self.connection, roll, node, change).await
     }
 
     async fn evict(&self, pod: &PodRef) -> Result<Eviction, EffectError> {

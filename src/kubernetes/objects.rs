@@ -1,4 +1,6 @@
-//! Nodes and pods, parsed down to the fields that a roll uses.
+//! Parses nodes and pods down to the fields that a roll uses.
+//!
+//! A cluster may have 150,000 pods, so the full Kubernetes types would cost too much memory and time.
 
 use k8s_openapi::api::core::v1::{EmptyDirVolumeSource, NodeSpec, PersistentVolumeClaimVolumeSource, Toleration};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
@@ -72,7 +74,8 @@ struct Volume {
     persistent_volume_claim: Option<PersistentVolumeClaimVolumeSource>,
 }
 
-/// Parsed, they would be several times the rest of a page, and the allocator keeps that memory.
+/// Skips `managedFields`. Parsed, they would take several times the memory of the rest of a page, and
+/// the allocator does not give that back.
 fn without_managed_fields<'de, D: serde::Deserializer<'de>>(input: D) -> Result<ObjectMeta, D::Error> {
     #[derive(Deserialize)]
     struct Rest {
@@ -129,7 +132,7 @@ impl Status {
 
 impl From<SlimNode> for Node {
     fn from(node: SlimNode) -> Self {
-        let marks = marks::read(&node);
+        let marks = marks::read(&node.metadata, &node.spec);
         let SlimNode { metadata, spec, status } = node;
         // Until the node controller lifts this taint, no ordinary pod can start there.
         let awaits_controller = spec

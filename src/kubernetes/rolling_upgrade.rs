@@ -1,4 +1,6 @@
-//! upgrade-manager's RollingUpgrade resource: its types, its definition, and reading and answering one.
+//! Lists upgrade-manager's RollingUpgrade resources, and writes their status as upgrade-manager would.
+//!
+//! The chart's CustomResourceDefinition is generated from these types, and a test keeps the two the same.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Direct;
+use super::direct::Direct;
 use crate::roll::time::Timestamp;
 use crate::roll::world::ReadError;
 
@@ -126,7 +128,8 @@ impl Direct {
         Ok(upgrades)
     }
 
-    /// Writes only what differs. The UID keeps it off a namesake.
+    /// Writes the status and its label, where they differ. The patch names the UID, so it cannot land
+    /// on a newer resource of the same name.
     pub async fn answer(&self, upgrade: &Upgrade, status: &UpgradeStatus) -> Result<(), ReadError> {
         let write = async |client| {
             let (api, params) = (

@@ -1,12 +1,14 @@
 //! What the runner needs from the outside. The real adapters and the simulator implement these.
 
 use std::collections::BTreeSet;
+use std::error::Error;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
 use crate::roll::action::{CloudAction, Command, Eviction, Outcome};
 use crate::roll::cluster::{ClusterView, NodeRef, PodRef};
+use crate::roll::describe::without_userinfo;
 use crate::roll::event::Entry;
 use crate::roll::ids::RollId;
 use crate::roll::marks::{Mark, NodeMarks};
@@ -149,13 +151,24 @@ pub enum AppendError {
     Overtaken,
 }
 
-/// An error with its causes, each said once.
-pub fn with_causes(error: &dyn std::error::Error) -> String {
+/// An error, then its cause, then the cause of that.
+pub fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+}
+
+/// An error with its causes, each said once. A library may quote a URL, so passwords are hidden.
+pub fn with_causes(error: &dyn Error) -> String {
     let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
+    for cause in error.source().into_iter().flat_map(causes).map(ToString::to_string) {
         if !text.contains(&cause) {
             text = format!("{text}: {cause}");
         }
     }
-    text
+    without_userinfo(&text)
+}
+
+/// Why no connection could be made, if that is the error. The request was then never sent.
+pub fn connect_failure(error: &(dyn Error + 'static)) -> Option<String> {
+    let failure = causes(error).find_map(|cause| cause.downcast_ref::<hyper_util::client::legacy::Error>())?;
+    failure.is_connect().then(|| format!("cannot connect: {}", with_causes(failure.source().unwrap_or(failure))))
 }

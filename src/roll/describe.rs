@@ -16,6 +16,17 @@ pub fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     }
 }
 
+/// Hides the user and password of every URL in a text. A malformed URL may have any character in its
+/// password, so this hides everything from the `://` to the last `@` of the word.
+pub fn without_userinfo(text: &str) -> String {
+    let hide = |word: &str| match word.split_once("://").and_then(|(start, rest)| Some((start, rest.rsplit_once('@')?)))
+    {
+        Some((start, (_, host))) => format!("{start}://***@{host}"),
+        None => word.to_owned(),
+    };
+    text.split_inclusive(char::is_whitespace).map(hide).collect()
+}
+
 /// Text from a user, a tag or the cluster must not steer a terminal or forge a log line.
 pub fn printable(text: &str) -> String {
     let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
