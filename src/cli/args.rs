@@ -20,7 +20,7 @@ pub struct Cli {
     #[arg(long, global = true, value_name = "DIR", help_heading = "Global")]
     pub journal: Option<PathBuf>,
     /// Keep the journal in S3 too, so that it outlives this machine [default: $NODEROLL_JOURNAL_URL]
-    #[arg(long, global = true, value_name = "URL", value_parser = journal_url, help_heading = "Global")]
+    #[arg(long, global = true, value_name = "URL", value_parser = config::Redacted(journal_url), help_heading = "Global")]
     pub journal_url: Option<String>,
     /// Ask the daemon at this URL, with the token in $NODEROLL_TOKEN
     #[arg(long, global = true, value_name = "URL", help_heading = "Global")]

@@ -18,7 +18,7 @@ use crate::roll::event::Access;
 use crate::roll::ids::ClusterName;
 use crate::roll::plan::Plan;
 use crate::roll::state::Status;
-use crate::roll::strategy::{OnDrainTimeout, PauseAfter, Strategy};
+use crate::roll::strategy::{OnDrainTimeout, PauseAfter};
 use crate::roll::time::Duration;
 
 /// kOps waits this long between the validations that it counts.
@@ -45,10 +45,10 @@ pub struct KopsArgs {
     #[arg(short, long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     interactive: Option<bool>,
     /// How many times, 10s apart, the cluster must validate after each instance [default: 1]
-    #[arg(long, value_name = "N", conflicts_with = "stay_valid")]
+    #[arg(long, value_name = "N", conflicts_with = "stay-valid")]
     validate_count: Option<u16>,
     /// With false, a node that does not drain in time is terminated with its pods
-    #[arg(long, conflicts_with = "on_drain_timeout", value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    #[arg(long, conflicts_with = "on-drain-timeout", value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     fail_on_drain_error: Option<bool>,
     /// Only true: noderoll never goes on while the cluster does not validate
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
@@ -126,9 +126,9 @@ impl KopsArgs {
         let strategy = &mut flags.strategy;
         let on_timeout =
             self.fail_on_drain_error.map(|fails| if fails { OnDrainTimeout::Halt } else { OnDrainTimeout::Force });
-        strategy.rules.on_drain_timeout = strategy.rules.on_drain_timeout.or(on_timeout);
-        strategy.stay_valid =
-            strategy.stay_valid.or(self.validate_count.map(|count| BETWEEN_VALIDATIONS * i32::from(count - 1)));
+        strategy.rules.set(|rules| &mut rules.on_drain_timeout, on_timeout);
+        let stay_valid = self.validate_count.map(|count| BETWEEN_VALIDATIONS * i32::from(count - 1));
+        strategy.roll.set(|strategy| &mut strategy.stay_valid, stay_valid);
         Ok(flags)
     }
 }
@@ -138,8 +138,7 @@ pub async fn run(journals: &Journals, RollingUpdate::Cluster(args): &RollingUpda
     let files = FileFlags { state: args.files.state.clone().or(variable("KOPS_STATE_STORE")), ..args.files.clone() };
     let mut settings = settings::gather(&cluster, &files, &args.translated()?).await?;
     if args.interactive == Some(true) {
-        let holds = settings.strategy(&Strategy::default())?.pause_after.into_iter().chain([PauseAfter::Instance]);
-        settings.flags.strategy.pause_after = Some(holds.map(Some).collect());
+        settings.flags.strategy.roll.change(|strategy| strategy.pause_after.extend([PauseAfter::Instance]));
     }
     // kOps names a cluster's context after it, and uses that one whatever the current context is.
     let prefers = Access { context: Some(cluster.to_string()), ..Access::default() };
@@ -157,13 +156,9 @@ pub async fn run(journals: &Journals, RollingUpdate::Cluster(args): &RollingUpda
         }
         match Signals::catch()?.or_stop(ask()).await? {
             Answer::No => break,
-            Answer::Always => request
-                .settings
-                .flags
-                .strategy
-                .pause_after
-                .get_or_insert_default()
-                .retain(|point| *point != Some(PauseAfter::Instance)),
+            Answer::Always => request.settings.flags.strategy.roll.change(|strategy| {
+                strategy.pause_after.remove(&PauseAfter::Instance);
+            }),
             Answer::Yes => {}
         }
         exit = rolling::resume(&folder, &request.settings, Format::Text).await?;

@@ -1,4 +1,6 @@
-//! The daemon's settings file.
+//! Reads the daemon's settings file: its server, its webhooks, and its clusters with their own settings.
+//!
+//! Nobody watches a daemon start a roll, so whatever can be checked is checked when the file is read.
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -6,11 +8,13 @@ use std::path::{Path, PathBuf};
 use jiff::tz::TimeZone;
 
 use super::document::{self, Entry};
+use super::error::SettingsError;
+use super::file;
 use super::settings::Settings;
-use super::values::{cluster_name, journal_url, timeout};
+use super::values::{cluster_name, journal_url};
 use super::window::Window;
-use super::{SettingsError, file};
 use crate::roll::ids::ClusterName;
+use crate::roll::settings::syntax::parse_timeout;
 use crate::roll::strategy::Strategy;
 use crate::roll::time::{Duration, Timestamp};
 
@@ -42,7 +46,7 @@ pub struct DaemonSettings {
 pub struct ClusterSettings {
     pub name: ClusterName,
     pub auto: bool,
-    /// With none, it is always open.
+    /// When the daemon may roll by itself. With no window, it may at any time.
     pub windows: Vec<Window>,
     pub drift_interval: Duration,
     pub upgrades: Option<Upgrades>,
@@ -57,19 +61,20 @@ pub struct Upgrades {
 
 #[derive(Clone)]
 pub struct Webhook {
-    /// A secret, as Slack's are.
+    /// Never printed: a Slack webhook's URL is its secret.
     pub url: http::Uri,
     pub is_slack: bool,
 }
 
 impl ClusterSettings {
-    /// `now` or earlier while a window is open.
+    /// When the next window opens. While one is open, this is `now` or earlier.
     pub fn next_opening(&self, now: Timestamp) -> Timestamp {
         let openings = self.windows.iter().map(|window| window.opening(now).unwrap_or(Timestamp::MAX));
         openings.min().unwrap_or(now)
     }
 }
 
+/// Refuses any key but these.
 fn only(map: &Entry<'_>, keys: &[&str]) -> Result<(), SettingsError> {
     let pairs = map.pairs()?;
     pairs
@@ -99,7 +104,7 @@ pub fn parse(
     };
     let root = Entry::root(&name, document);
     only(&root, &KEYS)?;
-    let drift_interval = root.parse("driftInterval", timeout)?.unwrap_or(Duration::from_mins(1));
+    let drift_interval = root.parse("driftInterval", parse_timeout)?.unwrap_or(Duration::from_mins(1));
     let address = |text: &str| {
         text.replace("localhost", "127.0.0.1").parse().map_err(|_| "give an address and a port, such as 127.0.0.1:8480")
     };
@@ -146,8 +151,9 @@ fn window(entry: &Entry<'_>) -> Result<Window, SettingsError> {
     only(entry, &["cron", "duration", "timeZone"])?;
     let zone = |name: &str| TimeZone::get(name).map_err(|_| "give an IANA name, such as Europe/Berlin");
     let length = |text: &str| {
-        timeout(text)
-            .and_then(|span| if span <= Duration::from_hours(24 * 31) { Ok(span) } else { Err("give 744h at most") })
+        parse_timeout(text).and_then(|span| {
+            if span <= Duration::from_hours(24 * 31) { Ok(span) } else { Err("give 744h at most".to_owned()) }
+        })
     };
     match (entry.parse("cron", Window::cron)?, entry.parse("duration", length)?, entry.parse("timeZone", zone)?) {
         (Some(cron), Some(duration), zone) => {

@@ -1,4 +1,7 @@
-//! YAML or JSON as a tree of text that knows its lines. What a value means is for its setting to say.
+//! Parses YAML or JSON into a tree of text that knows its line numbers.
+//!
+//! Every value stays text, so that a setting reads a file's value exactly as it reads a flag's. Size, depth
+//! and aliases are limited, because a request to the daemon comes through here too.
 
 use std::fmt;
 use std::io::Read;
@@ -8,7 +11,8 @@ use serde::Deserialize;
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde_saphyr::Spanned;
 
-use super::SettingsError;
+use super::error::SettingsError;
+use crate::roll::settings::syntax::parse_switch;
 
 pub const LARGEST_FILE: usize = 4 << 20;
 const DEEPEST: usize = 32;
@@ -16,7 +20,7 @@ const DEEPEST: usize = 32;
 pub enum Value {
     Null,
     Text(String),
-    /// A number or a boolean, until it gets the text that it was written as.
+    /// A number or a boolean. `restore_text` replaces it with the text that it was written as.
     Typed,
     List(Vec<Spanned<Value>>),
     Map(Vec<(Spanned<String>, Spanned<Value>)>),
@@ -34,7 +38,7 @@ pub fn read_file(path: &Path) -> Result<Vec<u8>, SettingsError> {
     result.map(|_| bytes).map_err(|error| SettingsError(format!("cannot read {}: {error}", path.display())))
 }
 
-/// The documents that are not empty.
+/// Returns the file's documents, leaving out the empty ones.
 pub fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Spanned<Value>>, SettingsError> {
     if bytes.len() > LARGEST_FILE {
         return Err(SettingsError(format!("{name} is larger than {} MiB, the limit for settings", LARGEST_FILE >> 20)));
@@ -56,7 +60,8 @@ pub fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Spanned<Value>>, SettingsEr
     Ok(documents)
 }
 
-/// A label's value `1.10` is not the number 1.1, and a group may be called `no`.
+/// Gives numbers and booleans their source text: a label's value `1.10` is not the number 1.1, and a
+/// group may be called `no`.
 fn restore_text(node: &mut Spanned<Value>, source: &str) {
     match &mut node.value {
         Value::Typed => {
@@ -89,7 +94,7 @@ impl<'a> Entry<'a> {
         SettingsError(format!("{}, line {}: {message}", self.file, self.line))
     }
 
-    /// A key with no value counts as absent.
+    /// Follows a path of keys joined by dots. A key with no value counts as absent.
     pub fn get(&self, path: &str) -> Result<Option<Self>, SettingsError> {
         let (key, rest) = path.split_once('.').map_or((path, None), |(key, rest)| (key, Some(rest)));
         let found = self.pairs()?.into_iter().find(|pair| pair.key == key && !matches!(pair.value, Value::Null));
@@ -124,7 +129,7 @@ impl<'a> Entry<'a> {
     pub fn text(&self) -> Result<&'a str, SettingsError> {
         match self.value {
             Value::Text(text) => Ok(text),
-            _ => Err(self.error(format!("{} must be a single value", self.key))),
+            _ => Err(self.not_single()),
         }
     }
 
@@ -135,7 +140,7 @@ impl<'a> Entry<'a> {
     ) -> Result<Option<T>, SettingsError> {
         let Some(entry) = self.get(path)? else { return Ok(None) };
         let text = entry.text()?;
-        read(text.trim()).map(Some).map_err(|why| entry.error(format!("{} cannot be \"{text}\": {why}", entry.key)))
+        read(text.trim()).map(Some).map_err(|why| entry.invalid(entry.key, text, why))
     }
 
     pub fn string(&self, path: &str) -> Result<Option<String>, SettingsError> {
@@ -143,13 +148,20 @@ impl<'a> Entry<'a> {
     }
 
     pub fn boolean(&self, path: &str) -> Result<Option<bool>, SettingsError> {
-        self.parse(path, |text| match text.to_lowercase().as_str() {
-            "true" | "yes" | "on" => Ok(true),
-            "false" | "no" | "off" => Ok(false),
-            _ => Err("give true or false"),
-        })
+        self.parse(path, parse_switch)
     }
 
+    pub fn not_single(&self) -> SettingsError {
+        self.error(format!("{} must be a single value", self.key))
+    }
+
+    pub fn invalid(&self, key: &str, text: &str, why: impl fmt::Display) -> SettingsError {
+        // A URL may hold a password.
+        let shown = if text.contains('@') { "that".to_owned() } else { format!("\"{text}\"") };
+        self.error(format!("{key} cannot be {shown}: {why}"))
+    }
+
+    /// The error for a key that is not one of `known`. It suggests the nearest.
     pub fn unknown(&self, known: &[impl AsRef<str>]) -> SettingsError {
         let plain = |key: &str| key.to_lowercase().replace(['-', '_'], "");
         let likeness = |key: &&str| strsim::jaro_winkler(&plain(key), &plain(self.key));
@@ -161,11 +173,11 @@ impl<'a> Entry<'a> {
         ))
     }
 
-    /// Another tool's manifest may be of a later version, so these only warn.
-    pub fn strays(&self, path: &str, known: &[&str]) -> Result<Vec<String>, SettingsError> {
+    /// A warning for each unknown key. It is no error, since another tool's manifest may be of a later version.
+    pub fn unknown_keys(&self, path: &str, known: &[&str]) -> Result<Vec<String>, SettingsError> {
         let pairs = self.get(path)?.map(|entry| entry.pairs()).transpose()?.unwrap_or_default();
-        let strays = pairs.iter().filter(|pair| !known.contains(&pair.key));
-        Ok(strays.map(|pair| format!("{}. It has no effect", pair.unknown(known))).collect())
+        let unknown = pairs.iter().filter(|pair| !known.contains(&pair.key));
+        Ok(unknown.map(|pair| format!("{}. It has no effect", pair.unknown(known))).collect())
     }
 }
 

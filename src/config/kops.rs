@@ -1,10 +1,15 @@
-//! What kOps's Cluster and InstanceGroup manifests say about a roll.
+//! Reads what kOps's Cluster and InstanceGroup manifests say about a roll.
+//!
+//! `kops get` can print several clusters' manifests, and groups of the same name are common. So a
+//! manifest that belongs to another cluster is left out.
 
-use super::SettingsError;
 use super::document::Entry;
-use super::flags::{Flags, RuleFlags};
+use super::error::SettingsError;
+use super::flags::Flags;
+use super::layer::Layer;
 use super::settings::Settings;
 use crate::roll::fleet::Role;
+use crate::roll::strategy::Rules;
 
 const KEYS: [&str; 3] = ["maxSurge", "maxUnavailable", "drainAndTerminate"];
 
@@ -17,24 +22,24 @@ pub fn add(settings: &mut Settings, cluster: &str, manifest: &Entry<'_>) -> Resu
     if let Some(other) = if is_cluster { Some(name.as_str()) } else { label }.filter(|owner| *owner != cluster) {
         return Ok(Some(other.to_owned()));
     }
-    settings.warnings.extend(manifest.strays("spec.rollingUpdate", &KEYS)?);
+    settings.warnings.extend(manifest.unknown_keys("spec.rollingUpdate", &KEYS)?);
     let terminates = manifest.boolean("spec.rollingUpdate.drainAndTerminate")?;
-    let rules = RuleFlags {
-        max_surge: manifest.parse("spec.rollingUpdate.maxSurge", str::parse)?,
-        max_unavailable: manifest.parse("spec.rollingUpdate.maxUnavailable", str::parse)?,
-        ..RuleFlags::default()
-    };
+    let surge = manifest.parse("spec.rollingUpdate.maxSurge", str::parse)?;
+    let unavailable = manifest.parse("spec.rollingUpdate.maxUnavailable", str::parse)?;
+    let mut rules = Layer::<Rules>::default();
+    rules.set(|rules| &mut rules.max_surge, surge);
+    rules.set(|rules| &mut rules.max_unavailable, unavailable.map(Some));
     if is_cluster {
         let mut flags = Flags::default();
         (flags.strategy.rules, flags.access.region) = (rules, region(manifest)?);
         settings.files.push(flags);
-        settings.terminates.0 = terminates.or(settings.terminates.0);
+        settings.cluster_terminates = terminates.or(settings.cluster_terminates);
         return Ok(None);
     }
-    settings.terminates.1.extend(terminates.map(|terminates| (name.clone(), terminates)));
+    settings.group_terminates.extend(terminates.map(|terminates| (name.clone(), terminates)));
     if !manifest.string("spec.role")?.and_then(|role| Role::parse(&role)).is_some_and(Role::is_serial) {
         settings.groups.push((name, rules));
-    } else if rules.max_surge.is_some() || rules.max_unavailable.is_some() {
+    } else if surge.or(unavailable).is_some() {
         settings
             .warnings
             .push(format!("the budgets of {name} have no effect: bastions and the control plane go one at a time"));

@@ -1,10 +1,40 @@
-//! Flags, noderoll's own settings file, and kOps's and upgrade-manager's manifests, all into one `Settings`.
+//! Reads flags, noderoll's own settings files, and kOps's and upgrade-manager's manifests into one `Settings`.
+//!
+//! Each source becomes a layer: only the changes that it asks for. The layers are applied from the
+//! weakest to the strongest, so a setting that nobody gave keeps its default, or on `resume` the
+//! value that the roll already has.
+//!
+//! # Adding a setting
+//!
+//! 1. Declare it in `roll/strategy.rs`: in `Strategy` if it is for the whole roll, or in `Rules` if it
+//!    can differ between groups. One that picks instances goes in `roll/selection.rs`.
+//!
+//!    ```text
+//!    /// How long to wait after each group
+//!    group_pause: Duration = Duration::ZERO => one("group-pause", duration()).open_to_http();
+//!    ```
+//!
+//!    That is the field, its default, `--group-pause`, `groupPause` in a file, the help, the schema, the
+//!    printed settings and the journal's record. `roll/settings/` lists the other kinds of flag and
+//!    types of value. Without `open_to_http()`, a request to the daemon cannot set it.
+//! 2. Use the field where the roll needs it. A journal that lacks it reads as the default, so choose a
+//!    default that is safe for a roll that is already under way.
+//! 3. Add a row to `docs/settings.md`.
+//! 4. Run `cargo run -- schema > docs/settings.schema.json`.
+//!
+//! `cargo test config::` fails until 3 and 4 are done.
 
+mod command_line;
 pub mod daemon;
 mod document;
+mod error;
 mod file;
 mod flags;
 mod kops;
+mod layer;
+mod load;
+mod request;
+mod schema;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -12,13 +42,11 @@ mod upgrade_manager;
 mod values;
 mod window;
 
+pub use self::command_line::{Redacted, from_pairs};
 pub use self::document::{LARGEST_FILE, read_file};
-pub use self::file::{as_request, from_pairs, from_request, request_schema, schema};
+pub use self::error::SettingsError;
 pub use self::flags::{AccessFlags, Flags, StrategyFlags};
+pub use self::request::{as_request, from_request};
+pub use self::schema::{request_schema, schema};
 pub use self::settings::Settings;
 pub use self::values::{cluster_name, journal_url};
-
-/// Names the file and line, or the flags, and what to change.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct SettingsError(pub String);

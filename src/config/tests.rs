@@ -1,15 +1,22 @@
 //! Files as people save them, and which setting wins.
 
-use clap::Parser;
+use clap::{ArgMatches, Args, Command, FromArgMatches};
 
+use super::layer::Given;
 use super::*;
 use crate::roll::fleet::Role;
 use crate::roll::hooks::{Hook, Script};
+use crate::roll::selection::Selection;
+use crate::roll::settings::syntax::{Form, TEN_YEARS};
 use crate::roll::strategy::{Amount, Budget, OnDrainTimeout, Rules, Strategy, SurgeBy};
 use crate::roll::time::Duration;
 
+fn matches(flags: &str) -> Result<ArgMatches, clap::Error> {
+    Flags::augment_args(Command::new("").no_binary_name(true)).try_get_matches_from(flags.split_whitespace())
+}
+
 fn load(files: &[&str], flags: &str) -> Result<Settings, String> {
-    let mut settings = Settings::new(Flags::parse_from([""].into_iter().chain(flags.split_whitespace())));
+    let mut settings = Settings::new(Flags::from_arg_matches(&matches(flags).unwrap()).unwrap());
     for file in files {
         settings.add_file("prod", "dir/f.yaml", file.as_bytes()).map_err(|error| error.0)?;
     }
@@ -134,13 +141,13 @@ fn a_rolling_upgrade_keeps_its_meaning_alone_or_in_a_list() {
         let expected = Rules {
             max_surge: Amount::Count(0),
             max_unavailable: Some(Amount::PercentRoundedUp(25)),
-            surge_by: SurgeBy::Standby,
-            drain_timeout: values::TEN_YEARS,
+            drain_timeout: TEN_YEARS,
             on_drain_timeout: OnDrainTimeout::Force,
             post_drain_delay: Duration::from_secs(100),
             intervals: Role::ALL.map(|role| (role, Duration::from_mins(5))).into(),
             readiness_gates: [("version".into(), "1.10".into()), ("healthy".into(), "true".into())].into(),
             hooks: hooks.map(|(hook, text)| (hook, Script::new(text))).into(),
+            ..Rules::default()
         };
         assert_eq!((&strategy.groups["workers"], expected.budget(Role::Node, 5).unavailable), (&expected, 2));
         assert_eq!(settings.selection().asgs, ["workers".into()].into());
@@ -201,4 +208,89 @@ fn input_that_is_too_large_too_deep_or_multiplies_itself_is_refused() {
 fn the_published_schema_is_current() {
     let published: serde_json::Value = serde_json::from_str(include_str!("../../docs/settings.schema.json")).unwrap();
     assert!(published == schema(), "run: cargo run -- schema > docs/settings.schema.json");
+}
+
+#[test]
+fn the_manual_has_every_setting_with_its_default() {
+    let manual = include_str!("../../docs/settings.md");
+    for flag in Flags::flags() {
+        let names = |text: &str| ["`", " "].iter().any(|end| text.contains(&format!("`--{}{end}", flag.name)));
+        assert!(names(manual), "add --{} to docs/settings.md", flag.name);
+        for row in manual.lines().map(|line| line.split('|').collect::<Vec<_>>()) {
+            if let (["", flags, defaults, _, ""], Some(default)) = (&row[..], &flag.default) {
+                let words = format!(" {} ", defaults.replace(['`', ','], ""));
+                let has_default = words.contains(&format!(" {} ", default.replace(',', "")));
+                assert!(!names(flags) || has_default, "in docs/settings.md, --{} defaults to {default}", flag.name);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_default_in_the_help_is_the_real_default() {
+    let help = Flags::augment_args(Command::new("").term_width(0)).render_help().to_string();
+    assert!(help.contains("How long a node may take to drain [default: 15m]"), "{help}");
+    for flag in StrategyFlags::flags() {
+        // The rest say in words what no value means.
+        if let Some(default) = flag.default.filter(|default| !default.contains(' ')) {
+            assert_eq!(strategy(&[], &format!("--{}={default}", flag.name)), Strategy::default(), "{}", flag.name);
+        }
+    }
+}
+
+const EVERY_KIND: &str = "--max-surge 25% --max-unavailable 2 --surge-by grow --drain-timeout 1h0m0s \
+    --on-drain-timeout skip --control-plane-interval 1m30s --node-interval 5s --readiness-gate a=1 --readiness-gate b= \
+    --parallel-groups 3 --max-total-surge 9 --settle 0s --validation-timeout 15m0s --on-target-change follow \
+    --pause-after canary --pause-after role --ignore-load-balancer all --cloudonly";
+
+#[test]
+fn settings_are_printed_as_the_flags_that_give_them() {
+    let printed = strategy(&[], EVERY_KIND).to_string();
+    assert_eq!(strategy(&[], &printed), strategy(&[], EVERY_KIND));
+    assert!(printed.starts_with("--max-surge 25% --max-unavailable 2 ") && !printed.contains("--hook-timeout"));
+    let with_hook = strategy(&["afterDrain: s3cret"], "--master-interval 1s").to_string();
+    for part in ["--control-plane-interval 1s", "--after-drain (command ", "--hook-timeout 5m0s"] {
+        assert!(with_hook.contains(part) && !with_hook.contains("s3cret"), "{with_hook}");
+    }
+    let selection = load(&[], "--force --asg b --asg a --instance-group-roles master").unwrap().selection();
+    assert_eq!(selection.to_string(), "--asg a,b --instance-group-roles control-plane --force");
+}
+
+#[test]
+fn a_request_means_what_its_command_line_did() {
+    let flags = format!("{EVERY_KIND} --asg a,b --force --max-age 1h --ignore-preflight pdb");
+    let request = serde_json::to_vec(&as_request(&matches(&flags).unwrap())).unwrap();
+    let meaning = |settings: Settings| {
+        (settings.strategy(&Strategy::default()).unwrap(), settings.selection(), settings.ignored_checks())
+    };
+    assert_eq!(meaning(Settings::new(from_request(&request).unwrap())), meaning(load(&[], &flags).unwrap()));
+}
+
+#[test]
+fn a_request_can_set_no_command_and_no_access() {
+    let commands = Flags::flags().into_iter().filter(|flag| flag.form == Form::Text { placeholder: "COMMAND" });
+    let keys: Vec<String> = commands.chain(AccessFlags::flags()).map(|flag| file::key_of(&flag)).collect();
+    assert!(keys.len() >= 11);
+    for key in keys {
+        let refusal = from_request(format!("{key}: x").as_bytes()).err().unwrap();
+        assert_eq!(refusal.0, format!("only the daemon's own settings file can set {key}"));
+        assert!(request_schema()["properties"].get(&key).is_none());
+    }
+}
+
+#[test]
+fn a_record_that_lacks_a_setting_reads_as_its_default() {
+    let record = r#"{"parallel_groups": 2, "rules": {"surge_by": "grow"}}"#;
+    assert_eq!(serde_json::from_str::<Strategy>(record).unwrap(), strategy(&[], "--parallel-groups 2 --surge-by grow"));
+    assert_eq!(serde_json::from_str::<Selection>("{}").unwrap(), Selection::default());
+}
+
+#[test]
+fn a_password_in_a_url_is_refused_and_not_repeated() {
+    let flag = matches("--api-server https://me:s3cret@host").unwrap_err().to_string();
+    let daemon = |text: &str| daemon::parse("d.yaml".as_ref(), text.as_bytes(), &|_| None).err().unwrap().0;
+    let files = ["journalUrl: s3://me:s3cret@bucket", "journalUrl: s3://me:s3/s3cret@bucket"].map(daemon);
+    for error in files.iter().chain([&flag]) {
+        assert!(error.contains("give ") && !error.contains("s3cret"), "{error}");
+    }
 }

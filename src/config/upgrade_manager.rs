@@ -1,11 +1,17 @@
-//! What upgrade-manager's RollingUpgrade says about the roll of its one group.
+//! Reads upgrade-manager's RollingUpgrade, which selects one group and gives it its rules.
+//!
+//! Each field keeps the meaning that it has there, such as a percentage that rounds up.
 
-use super::SettingsError;
+use std::collections::BTreeMap;
+
 use super::document::Entry;
-use super::flags::RuleFlags;
+use super::error::SettingsError;
+use super::layer::Layer;
 use super::settings::Settings;
-use super::values::TEN_YEARS;
-use crate::roll::strategy::{Amount, OnDrainTimeout};
+use crate::roll::fleet::Role;
+use crate::roll::hooks::{Hook, Script};
+use crate::roll::settings::syntax::TEN_YEARS;
+use crate::roll::strategy::{Amount, OnDrainTimeout, Rules};
 use crate::roll::time::Duration;
 
 const KEYS: [(&str, &[&str]); 5] = [
@@ -30,12 +36,20 @@ const KEYS: [(&str, &[&str]); 5] = [
     ("spec.postTerminate", &["script"]),
 ];
 
+const HOOKS: [(&str, Hook); 4] = [
+    ("spec.preDrain.script", Hook::BeforeDrain),
+    ("spec.postDrain.script", Hook::AfterDrain),
+    ("spec.postDrain.postWaitScript", Hook::BeforeTerminate),
+    ("spec.postTerminate.script", Hook::AfterTerminate),
+];
+
 fn seconds(text: &str) -> Result<Duration, &'static str> {
     text.parse::<u32>()
         .map(|seconds| Duration::from_secs(seconds.into()).min(TEN_YEARS))
         .map_err(|_| "give whole seconds")
 }
 
+/// The position of the choice. An empty text means the first, which is the default.
 fn choice(text: &str, choices: [&str; 2]) -> Result<usize, String> {
     let position = choices.iter().position(|choice| choice.eq_ignore_ascii_case(text));
     position.or(text.is_empty().then_some(0)).ok_or_else(|| format!("give {}", choices.join(" or ")))
@@ -45,9 +59,23 @@ pub fn add(settings: &mut Settings, manifest: &Entry<'_>) -> Result<(), Settings
     let group = manifest.string("spec.asgName")?.filter(|name| !name.trim().is_empty());
     let group = group.ok_or_else(|| manifest.error("the RollingUpgrade has no spec.asgName"))?.trim().to_owned();
     for (path, known) in KEYS {
-        settings.warnings.extend(manifest.strays(path, known)?);
+        settings.warnings.extend(manifest.unknown_keys(path, known)?);
     }
-    // Instances are taken from the zones in turn either way.
+    let rules = rules(manifest)?;
+    if manifest.boolean("spec.forceRefresh")? == Some(true) {
+        settings.refreshed.insert(group.as_str().into(), manifest.parse("metadata.creationTimestamp", str::parse)?);
+    }
+    if !settings.upgraded.insert(group.as_str().into()) {
+        return Err(
+            manifest.error(format!("this is a second RollingUpgrade for {group}; pass only the one that is meant"))
+        );
+    }
+    settings.groups.push((group, rules));
+    Ok(())
+}
+
+fn rules(manifest: &Entry<'_>) -> Result<Layer<Rules>, SettingsError> {
+    // Only checked: noderoll takes instances from the zones in turn, whichever type is given.
     manifest.parse("spec.strategy.type", |text| choice(text, ["randomUpdate", "uniformAcrossAzUpdate"]))?;
     let is_eager = manifest.parse("spec.strategy.mode", |text| choice(text, ["lazy", "eager"]))? == Some(1);
     let batch = match manifest.parse("spec.strategy.maxUnavailable", str::parse)? {
@@ -62,51 +90,35 @@ pub fn add(settings: &mut Settings, manifest: &Entry<'_>) -> Result<(), Settings
         manifest.parse("spec.postDrain.waitSeconds", seconds)?,
     ];
     let interval = manifest.parse("spec.nodeIntervalSeconds", seconds)?;
-    let rules = RuleFlags {
-        max_surge: Some(if is_eager { batch } else { Amount::Count(0) }),
-        max_unavailable: Some(if is_eager { Amount::Count(0) } else { batch }),
-        surge_by: None,
-        drain_timeout: drain_timeout.filter(|timeout| !timeout.is_zero()),
-        on_drain_timeout: manifest
-            .boolean("spec.ignoreDrainFailures")?
-            .map(|ignores| if ignores { OnDrainTimeout::Force } else { OnDrainTimeout::Halt }),
-        post_drain_delay: delays.into_iter().flatten().reduce(Duration::saturating_add),
-        bastion_interval: interval,
-        control_plane_interval: interval,
-        node_interval: interval,
-        readiness_gate: gates(manifest)?,
-        before_drain: script(manifest, "spec.preDrain.script")?,
-        after_drain: script(manifest, "spec.postDrain.script")?,
-        before_terminate: script(manifest, "spec.postDrain.postWaitScript")?,
-        after_terminate: script(manifest, "spec.postTerminate.script")?,
-    };
-    if manifest.boolean("spec.forceRefresh")? == Some(true) {
-        settings.refreshed.insert(group.as_str().into(), manifest.parse("metadata.creationTimestamp", str::parse)?);
+    let on_timeout = |ignores| if ignores { OnDrainTimeout::Force } else { OnDrainTimeout::Halt };
+    let intervals =
+        |span: Duration| Role::ALL.into_iter().filter(|_| !span.is_zero()).map(|role| (role, span)).collect();
+
+    let mut rules = Layer::<Rules>::default();
+    let (surge, unavailable) = if is_eager { (batch, Amount::Count(0)) } else { (Amount::Count(0), batch) };
+    rules.change(move |rules| (rules.max_surge, rules.max_unavailable) = (surge, Some(unavailable)));
+    rules.set(|rules| &mut rules.drain_timeout, drain_timeout.filter(|timeout| !timeout.is_zero()));
+    rules.set(|rules| &mut rules.on_drain_timeout, manifest.boolean("spec.ignoreDrainFailures")?.map(on_timeout));
+    rules.set(|rules| &mut rules.post_drain_delay, delays.into_iter().flatten().reduce(Duration::saturating_add));
+    rules.set(|rules| &mut rules.intervals, interval.map(intervals));
+    rules.set(|rules| &mut rules.readiness_gates, readiness_gates(manifest)?);
+    for (path, hook) in HOOKS {
+        // A template renders a blank script for none. That must not remove a hook that another source set.
+        if let Some(text) = manifest.string(path)?.filter(|text| !text.trim().is_empty()) {
+            rules.change(move |rules| rules.hooks.extend([(hook, Script::new(&text))]));
+        }
     }
-    if !settings.upgraded.insert(group.as_str().into()) {
-        return Err(
-            manifest.error(format!("this is a second RollingUpgrade for {group}; pass only the one that is meant"))
-        );
-    }
-    settings.groups.push((group, rules));
-    Ok(())
+    Ok(rules)
 }
 
-type Gates = Vec<Option<(String, String)>>;
-
-fn gates(manifest: &Entry<'_>) -> Result<Option<Gates>, SettingsError> {
+fn readiness_gates(manifest: &Entry<'_>) -> Result<Option<BTreeMap<String, String>>, SettingsError> {
     let Some(gates) = manifest.get("spec.readinessGates")? else { return Ok(None) };
-    let mut labels = Vec::new();
+    let mut labels = BTreeMap::new();
     for gate in gates.items() {
         let matches = gate.get("matchLabels")?.ok_or_else(|| gate.error("a readiness gate needs matchLabels"))?;
         for label in matches.pairs()? {
-            labels.push(Some((label.key.to_owned(), label.text()?.to_owned())));
+            labels.insert(label.key.to_owned(), label.text()?.to_owned());
         }
     }
     Ok(Some(labels))
-}
-
-/// A template renders a blank one for none. As a setting, that would remove a hook from elsewhere.
-fn script(manifest: &Entry<'_>, path: &str) -> Result<Option<String>, SettingsError> {
-    Ok(manifest.string(path)?.filter(|text| !text.trim().is_empty()))
 }

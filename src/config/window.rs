@@ -1,4 +1,6 @@
 //! A maintenance window: a cron schedule in a time zone, and how long each opening lasts.
+//!
+//! A change to or from daylight saving time must neither skip an opening nor repeat one.
 
 use std::cmp::Ordering;
 
@@ -12,7 +14,7 @@ use crate::roll::time::{Duration, Timestamp, after};
 #[derive(Clone, Debug)]
 pub struct Window {
     pub cron: Cron,
-    /// Time that passes, whatever the clocks do meanwhile.
+    /// Elapsed time, which a change of the clocks does not lengthen or shorten.
     pub duration: Duration,
     pub zone: TimeZone,
 }

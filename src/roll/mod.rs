@@ -18,6 +18,7 @@ pub mod plan;
 pub mod preflight;
 pub mod report;
 pub mod selection;
+pub mod settings;
 pub mod state;
 pub mod strategy;
 #[cfg(test)]

@@ -9,23 +9,35 @@ use serde::{Deserialize, Serialize};
 use super::describe::list;
 use super::fleet::{Fleet, Group, Role};
 use super::ids::{GroupName, InstanceId};
-use super::time::{Duration, Timestamp, format_duration};
+use super::settings::syntax::{names, roles, switch, timeout};
+use super::settings::{Declared, settings};
+use super::time::{Duration, Timestamp};
 
-/// An empty set selects everything. Named groups add up; roles and instances narrow.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Selection {
-    pub instance_groups: BTreeSet<String>,
-    pub asgs: BTreeSet<GroupName>,
-    pub roles: BTreeSet<Role>,
-    pub instances: BTreeSet<InstanceId>,
-    pub force: bool,
-    pub max_age: Option<Duration>,
-    /// Groups whose instances go if launched before this time, or with none, before the roll.
-    pub refreshed: BTreeMap<GroupName, Option<Timestamp>>,
-    /// By short name, the groups whose `drainAndTerminate` is false.
-    pub excluded: BTreeSet<String>,
-    /// Where the cluster's is false, the groups whose own is true.
-    pub only_terminates: Option<BTreeSet<String>>,
+settings! {
+    /// An empty set selects everything. Named groups add up; roles and instances narrow.
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+    #[serde(default)]
+    pub struct Selection {
+        /// Roll only these kOps instance groups or eksctl node groups
+        instance_groups: BTreeSet<String> = BTreeSet::new() => filter("instance-group", names("NAME")).open_to_http();
+        /// Roll only these Auto Scaling groups
+        asgs: BTreeSet<GroupName> = BTreeSet::new() => filter("asg", names("NAME")).open_to_http();
+        /// Roll only these roles: bastion, control-plane, apiserver, node
+        roles: BTreeSet<Role> = BTreeSet::new() => filter("instance-group-roles", roles()).open_to_http();
+        /// Replace only these instances
+        instances: BTreeSet<InstanceId> = BTreeSet::new() => filter("instance", names("ID")).open_to_http();
+        /// Replace the selected instances even if they are up to date
+        force: bool = false => one("force", switch()).open_to_http();
+        /// Also replace instances older than this, such as 720h
+        max_age: Option<Duration> = None => optional("max-age", timeout()).open_to_http();
+
+        /// Groups whose instances go if launched before this time, or with none, before the roll.
+        refreshed: BTreeMap<GroupName, Option<Timestamp>> = BTreeMap::new();
+        /// By short name, the groups whose `drainAndTerminate` is false.
+        excluded: BTreeSet<String> = BTreeSet::new();
+        /// Where the cluster's is false, the groups whose own is true.
+        only_terminates: Option<BTreeSet<String>> = None;
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -33,11 +45,14 @@ pub struct Selection {
 pub struct SelectionError(String);
 
 impl Selection {
+    pub fn names_groups(&self) -> bool {
+        !self.instance_groups.is_empty() || !self.asgs.is_empty()
+    }
+
     pub fn picks_group(&self, group: &Group) -> bool {
-        let unnamed = self.instance_groups.is_empty() && self.asgs.is_empty();
         let named = self.instance_groups.contains(&group.short_name) || self.asgs.contains(&group.name);
         let holds_instance = || self.instances.iter().any(|id| group.instances.get(id).is_some());
-        (unnamed || named)
+        (!self.names_groups() || named)
             && !self.excludes(group)
             && (self.roles.is_empty() || self.roles.contains(&group.role))
             && (self.instances.is_empty() || holds_instance())
@@ -93,21 +108,15 @@ impl Selection {
 /// As the flags that would give it.
 impl fmt::Display for Selection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let named = [
-            ("--instance-group", list(&self.instance_groups)),
-            ("--asg", list(&self.asgs)),
-            ("--instance-group-roles", list(&self.roles)),
-            ("--instance", list(&self.instances)),
-            ("--max-age", list(self.max_age.map(format_duration))),
+        let from_manifests = [
             ("forceRefresh of", list(self.refreshed.keys())),
             ("not", list(&self.excluded)),
             ("at most", list(self.only_terminates.iter().flatten())),
         ];
-        let flags = named
-            .iter()
-            .filter(|(_, values)| !values.is_empty())
-            .map(|(flag, values)| format!("{flag} {}", values.replace(", ", ",")));
-        let flags: Vec<String> = flags.chain(self.force.then(|| "--force".to_owned())).collect();
+        let mut flags = self.as_flags();
+        for (words, groups) in from_manifests.iter().filter(|(_, groups)| !groups.is_empty()) {
+            flags.push(format!("{words} {}", groups.replace(", ", ",")));
+        }
         if flags.is_empty() { f.write_str("everything stale") } else { f.write_str(&flags.join(" ")) }
     }
 }

@@ -1,4 +1,7 @@
-//! How a roll goes about its work: budgets, timeouts and policies.
+//! The settings of a roll: its budgets, timeouts and policies. `config/mod.rs` says how to add one.
+//!
+//! The journal stores these structs under their fields' names, so a released field keeps its name and type.
+//! A record that lacks a field reads as its default.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -6,85 +9,116 @@ use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, VariantNames};
 
 use super::fleet::Role;
 use super::hooks::{Hook, Script};
-use super::time::{Duration, format_duration};
+use super::settings::syntax::{
+    Form, choice, choices, command, count, duration, interval, labels, names_or_none, parsed, switch, timeout,
+};
+use super::settings::{Declared, settings};
+use super::time::Duration;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Strategy {
-    /// For every group that has none of its own.
-    pub rules: Rules,
-    /// By a group's name or its short name.
-    pub groups: BTreeMap<String, Rules>,
-    pub parallel_groups: u32,
-    /// Extra and unavailable workers in all groups together.
-    pub max_total_surge: Option<u32>,
-    pub max_total_unavailable: Option<u32>,
-    pub settle: Duration,
-    /// How long the cluster must go on validating after each update.
-    pub stay_valid: Duration,
-    pub validation_timeout: Duration,
-    pub validation_command: Option<Script>,
-    pub hook_timeout: Duration,
-    pub on_target_change: OnTargetChange,
-    pub pause_after: BTreeSet<PauseAfter>,
-    /// Load balancers that no group lists and that are not waited for: by name, or `all`.
-    pub ignored_balancers: BTreeSet<String>,
-    pub cloud_only: bool,
-}
+settings! {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+    #[serde(default)]
+    pub struct Strategy {
+        /// For every group that has none of its own.
+        rules: Rules = Rules::default();
+        /// The groups that have their own rules, by Auto Scaling group or instance group name.
+        groups: BTreeMap<String, Rules> = BTreeMap::new();
 
-/// The settings that can differ between groups.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Rules {
-    pub max_surge: Amount,
-    /// Absent means 1 where there is no surge, and else 0.
-    pub max_unavailable: Option<Amount>,
-    pub surge_by: SurgeBy,
-    pub drain_timeout: Duration,
-    pub on_drain_timeout: OnDrainTimeout,
-    pub post_drain_delay: Duration,
-    /// A fixed wait after each termination, by the group's role.
-    pub intervals: BTreeMap<Role, Duration>,
-    /// Labels that a new node must carry.
-    pub readiness_gates: BTreeMap<String, String>,
-    pub hooks: BTreeMap<Hook, Script>,
-}
+        /// Worker groups rolled at once
+        parallel_groups: u32 = 1 => one("parallel-groups", count()).always_printed().open_to_http();
 
-impl Default for Strategy {
-    fn default() -> Self {
-        Self {
-            rules: Rules::default(),
-            groups: BTreeMap::new(),
-            parallel_groups: 1,
-            max_total_surge: None,
-            max_total_unavailable: None,
-            settle: Duration::from_secs(10),
-            stay_valid: Duration::ZERO,
-            validation_timeout: Duration::from_mins(15),
-            validation_command: None,
-            hook_timeout: Duration::from_mins(5),
-            on_target_change: OnTargetChange::Halt,
-            pause_after: BTreeSet::new(),
-            ignored_balancers: BTreeSet::new(),
-            cloud_only: false,
-        }
+        /// Extra workers in all groups together
+        max_total_surge: Option<u32> = None => optional("max-total-surge", count()).if_unset("no limit").open_to_http();
+
+        /// Workers taken out ahead of their replacement, in all groups together
+        max_total_unavailable: Option<u32> = None
+            => optional("max-total-unavailable", count()).if_unset("no limit").open_to_http();
+
+        /// How long a canary or a control-plane replacement must stay healthy
+        settle: Duration = Duration::from_secs(10) => one("settle", duration()).always_printed().open_to_http();
+
+        /// How long the cluster must go on validating after each instance
+        stay_valid: Duration = Duration::ZERO => one("stay-valid", duration()).open_to_http();
+
+        /// How long any wait but a drain may last, that for a replacement included
+        validation_timeout: Duration = Duration::from_mins(15)
+            => one("validation-timeout", timeout()).always_printed().open_to_http();
+
+        /// A shell command that must pass before each drain and after each replacement
+        validation_command: Option<Script> = None => one("validation-command", command());
+
+        /// How long a hook or the validation command may run
+        hook_timeout: Duration = Duration::from_mins(5)
+            => one("hook-timeout", timeout()).printed_if(|strategy| strategy.scripts().next().is_some()).open_to_http();
+
+        /// What to do when a group's launch template changes in mid-roll
+        on_target_change: OnTargetChange = OnTargetChange::Halt
+            => one("on-target-change", choice("POLICY")).always_printed().open_to_http();
+
+        /// Hold for `resume` at these points
+        pause_after: BTreeSet<PauseAfter> = BTreeSet::new() => list("pause-after", choices("POINT")).open_to_http();
+
+        /// Do not wait for these load balancers, or for `all`, unless a group lists them
+        ignored_balancers: BTreeSet<String> = BTreeSet::new()
+            => list("ignore-load-balancer", names_or_none("NAME")).open_to_http();
+
+        /// Do not drain, and check nothing in Kubernetes. For when its API is down for good
+        cloud_only: bool = false => one("cloudonly", switch()).open_to_http();
     }
 }
 
-impl Default for Rules {
-    fn default() -> Self {
-        Self {
-            max_surge: Amount::Count(1),
-            max_unavailable: None,
-            surge_by: SurgeBy::Standby,
-            drain_timeout: Duration::from_mins(15),
-            on_drain_timeout: OnDrainTimeout::Halt,
-            post_drain_delay: Duration::ZERO,
-            intervals: BTreeMap::new(),
-            readiness_gates: BTreeMap::new(),
-            hooks: BTreeMap::new(),
-        }
+settings! {
+    /// The settings that can differ between groups.
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+    #[serde(default)]
+    pub struct Rules {
+        /// Extra workers in a group, as a number or a percentage
+        max_surge: Amount = Amount::Count(1) => one("max-surge", parsed(Form::Amount)).always_printed().open_to_http();
+
+        /// Workers that a group may be short of
+        max_unavailable: Option<Amount> = None
+            => optional("max-unavailable", parsed(Form::Amount)).if_unset("0, or 1 with no surge").open_to_http();
+
+        /// How to get a replacement first. `grow` keeps the old instance in its load balancers
+        surge_by: SurgeBy = SurgeBy::Standby => one("surge-by", choice("METHOD")).always_printed().open_to_http();
+
+        /// How long a node may take to drain
+        drain_timeout: Duration = Duration::from_mins(15)
+            => one("drain-timeout", timeout()).always_printed().open_to_http();
+
+        /// What to do with a node that does not drain in time
+        on_drain_timeout: OnDrainTimeout = OnDrainTimeout::Halt
+            => one("on-drain-timeout", choice("POLICY")).always_printed().open_to_http();
+
+        /// A fixed wait between a drain and the termination
+        post_drain_delay: Duration = Duration::ZERO => one("post-drain-delay", duration()).open_to_http();
+
+        /// A fixed wait after each termination, by the group's role.
+        intervals: BTreeMap<Role, Duration> = BTreeMap::new()
+            => entry("bastion-interval", &[Role::Bastion], interval())
+                .help("A fixed wait after each bastion is gone").open_to_http()
+            => entry("control-plane-interval", &[Role::ControlPlane], interval()).alias("master-interval")
+                .help("A fixed wait after each control-plane member is gone").open_to_http()
+            => entry("node-interval", &[Role::Node, Role::ApiServer], interval())
+                .help("A fixed wait after each other node is gone").open_to_http();
+
+        /// A label that a new node must carry to count as healthy
+        readiness_gates: BTreeMap<String, String> = BTreeMap::new() => list("readiness-gate", labels()).open_to_http();
+
+        /// The user's commands, by the point of an update at which they run.
+        hooks: BTreeMap<Hook, Script> = BTreeMap::new()
+            => entry("before-drain", &[Hook::BeforeDrain], command())
+                .help("A shell command to run before a node is cordoned")
+            => entry("after-drain", &[Hook::AfterDrain], command())
+                .help("A shell command to run once a node is drained")
+            => entry("before-terminate", &[Hook::BeforeTerminate], command())
+                .help("A shell command to run after the post-drain delay")
+            => entry("after-terminate", &[Hook::AfterTerminate], command())
+                .help("A shell command to run once an instance is gone");
     }
 }
 
@@ -93,7 +127,8 @@ impl Strategy {
         self.groups.get(name).or_else(|| self.groups.get(short_name)).unwrap_or(&self.rules)
     }
 
-    /// The user has put something between a termination and the next update.
+    /// Whether the user has asked for a wait, a hook or a validation between a termination and the
+    /// next update. An update then keeps its slot until that is over.
     pub fn keeps_slots(&self, rules: &Rules, role: Role) -> bool {
         self.validation_command.is_some()
             || !self.stay_valid.is_zero()
@@ -134,56 +169,15 @@ impl Rules {
     }
 }
 
-fn word(choice: impl fmt::Debug) -> String {
-    format!("{choice:?}").to_lowercase()
-}
-
 /// As the flags that would give it.
 impl fmt::Display for Strategy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} --parallel-groups {}", self.rules, self.parallel_groups)?;
-        self.max_total_surge.iter().try_for_each(|cap| write!(f, " --max-total-surge {cap}"))?;
-        self.max_total_unavailable.iter().try_for_each(|cap| write!(f, " --max-total-unavailable {cap}"))?;
-        write!(
-            f,
-            " --settle {} --validation-timeout {}",
-            format_duration(self.settle),
-            format_duration(self.validation_timeout)
-        )?;
-        if !self.stay_valid.is_zero() {
-            write!(f, " --stay-valid {}", format_duration(self.stay_valid))?;
-        }
-        self.validation_command.iter().try_for_each(|script| write!(f, " --validation-command {script}"))?;
-        if self.scripts().next().is_some() {
-            write!(f, " --hook-timeout {}", format_duration(self.hook_timeout))?;
-        }
-        write!(f, " --on-target-change {}", word(self.on_target_change))?;
-        self.pause_after.iter().try_for_each(|point| write!(f, " --pause-after {}", word(point)))?;
-        self.ignored_balancers.iter().try_for_each(|name| write!(f, " --ignore-load-balancer {name}"))?;
-        if self.cloud_only {
-            f.write_str(" --cloudonly")?;
-        }
-        self.groups.iter().try_for_each(|(name, rules)| write!(f, "; for {name}: {rules}"))
+        f.write_str(&[self.rules.as_flags(), self.as_flags()].concat().join(" "))?;
+        self.groups.iter().try_for_each(|(name, rules)| write!(f, "; for {name}: {}", rules.as_flags().join(" ")))
     }
 }
 
-impl fmt::Display for Rules {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "--max-surge {}", self.max_surge)?;
-        self.max_unavailable.iter().try_for_each(|amount| write!(f, " --max-unavailable {amount}"))?;
-        write!(f, " --surge-by {} --drain-timeout {}", word(self.surge_by), format_duration(self.drain_timeout))?;
-        write!(f, " --on-drain-timeout {}", word(self.on_drain_timeout))?;
-        if !self.post_drain_delay.is_zero() {
-            write!(f, " --post-drain-delay {}", format_duration(self.post_drain_delay))?;
-        }
-        self.intervals
-            .iter()
-            .try_for_each(|(role, span)| write!(f, " --{role}-interval {}", format_duration(*span)))?;
-        self.readiness_gates.iter().try_for_each(|(key, value)| write!(f, " --readiness-gate {key}={value}"))?;
-        self.hooks.iter().try_for_each(|(hook, script)| write!(f, " --{hook} {script}"))
-    }
-}
-
+/// How many of a group's instances may be extra, and how many unavailable.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Budget {
     pub surge: u32,
@@ -234,23 +228,40 @@ impl fmt::Display for Amount {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema, Display, EnumString, VariantNames)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum OnDrainTimeout {
     Halt,
     Skip,
     Force,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema, Display, EnumString, VariantNames)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum OnTargetChange {
     Halt,
     Follow,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    VariantNames,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum PauseAfter {
     Instance,
     Canary,
@@ -258,8 +269,9 @@ pub enum PauseAfter {
     Role,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema, Display, EnumString, VariantNames)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum SurgeBy {
     Standby,
     /// Raises desired capacity, so that the old instance stays in its load balancers.
