@@ -1,4 +1,5 @@
-//! How a command ends.
+//! How a command ends: its exit code, and a message that names the cause and the next step. A message may quote
+//! the cluster, so it is made safe to print here.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -6,8 +7,10 @@ use serde::{Deserialize, Serialize};
 use crate::config::SettingsError;
 use crate::journal::JournalError;
 use crate::ports::AppendError;
+use crate::roll::admit::Refusal;
 use crate::roll::describe::printable;
 use crate::roll::selection::SelectionError;
+use crate::roll::state::Roll;
 use crate::runner::RunError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -21,7 +24,7 @@ pub enum Exit {
     Busy = 5,
 }
 
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Failure {
     #[serde(rename = "kind")]
     pub exit: Exit,
@@ -40,6 +43,22 @@ impl Failure {
 
     pub fn usage(message: impl ToString) -> Self {
         Self::new(Exit::Usage, message)
+    }
+
+    /// Why `admit` refused a command, in words.
+    pub fn refusal(roll: &Roll, why: Refusal) -> Self {
+        let (id, cluster) = (&roll.id, &roll.spec.cluster);
+        let advice = format!("finish it with `noderoll resume {cluster}`, or end it with `noderoll abort {cluster}`");
+        match why {
+            Refusal::NeedsPerson | Refusal::Unfinished => {
+                Self::new(Exit::Busy, format!("roll {id} is unfinished ({}); {advice}", roll.status()))
+            }
+            Refusal::OtherSelection => Self::usage(format!(
+                "roll {id} is unfinished, and has another selection ({}); {advice}",
+                roll.spec.selection
+            )),
+            Refusal::Aborting => Self::error("an abort cannot be paused; to stop it, signal its runner"),
+        }
     }
 }
 

@@ -6,15 +6,15 @@ use super::connect::{ClusterRead, Connections};
 use super::failure::{Exit, Failure};
 use crate::config::Settings;
 use crate::roll::actor::Actor;
+use crate::roll::admit::Resumption;
 use crate::roll::describe::list;
 use crate::roll::estimate::Pace;
 use crate::roll::event::Event;
 use crate::roll::fleet::Role;
-use crate::roll::halt::Cause;
 use crate::roll::ids::{GroupName, RollId};
-use crate::roll::plan::{self, Plan, Planner, resumption};
+use crate::roll::plan::{self, Plan, Planner};
 use crate::roll::preflight::{ClusterFacts, Preflight};
-use crate::roll::state::{Roll, Status};
+use crate::roll::state::Roll;
 use crate::roll::strategy::Strategy;
 use crate::roll::time::Timestamp;
 use crate::roll::world::{CloudScope, CloudView, ReadError};
@@ -32,19 +32,19 @@ pub struct Draft {
 
 /// `in_detail` also reads the load balancers that no group lists.
 pub async fn make_plan(
-    link: &Connections,
+    connections: &Connections,
     settings: &Settings,
     paces: &Paces,
     by: Actor,
     in_detail: bool,
 ) -> Result<Draft, Failure> {
     let (selection, strategy) = (&settings.selection(), &settings.strategy(&Strategy::default())?);
-    let fleet = link.read_cloud(&CloudScope::default()).await?.fleet;
+    let fleet = connections.read_cloud(&CloudScope::default()).await?.fleet;
     selection.check(&fleet)?;
-    let has_own = |name: &str| strategy.groups.contains_key(name);
+    let has_settings = |name: &str| strategy.groups.contains_key(name);
     if let Some(group) = fleet
         .groups()
-        .find(|group| *group.name != group.short_name && has_own(&group.name) && has_own(&group.short_name))
+        .find(|group| *group.name != group.short_name && has_settings(&group.name) && has_settings(&group.short_name))
     {
         let (name, short_name) = (&group.name, &group.short_name);
         return Err(Failure::usage(format!(
@@ -55,32 +55,32 @@ pub async fn make_plan(
     scope.details.extend(
         fleet.groups().filter(|group| in_detail && selection.picks_group(group)).map(|group| group.name.clone()),
     );
-    let (cloud, cluster_read) = tokio::join!(link.read_cloud(&scope), link.read_cluster());
+    let (cloud, cluster_read) = tokio::join!(connections.read_cloud(&scope), connections.read_cluster());
     let (cloud, seen) = (cloud?, cluster_read.as_ref().and_then(|cluster_read| cluster_read.as_ref().ok()));
     let view = seen.map(|(view, _)| &**view);
-    view.map_or(Ok(()), |view| link.check_match(&cloud.fleet, view))?;
+    view.map_or(Ok(()), |view| connections.check_match(&cloud.fleet, view))?;
     let planner = Planner {
-        cluster: &link.cluster,
+        cluster: &connections.cluster,
         cloud: &cloud,
         view,
         selection,
         strategy,
         paces,
-        now: link.ports.clock.now(),
+        now: connections.ports.clock.now(),
     };
     let mut plan = planner.plan();
     if let Some(Err(error)) = &cluster_read {
         if matches!(error, ReadError::Denied(_)) || plan.updates.first().is_none_or(|first| first.role != Role::Bastion)
         {
-            return Err(link.unreachable(error));
+            return Err(connections.unreachable(error));
         }
         plan.notes.push(format!("The Kubernetes API is out of reach ({error}). One bastion goes without it, since that may be the way in; nothing else will."));
     }
-    let (cloud_facts, facts) = link.read_facts(&cloud.fleet, &plan, seen).await;
+    let (cloud_facts, facts) = connections.read_facts(&cloud.fleet, &plan, seen).await;
     let ignored = &settings.ignored_checks();
     Preflight { cloud: &cloud, cloud_facts: &cloud_facts, view, cluster_facts: &facts, strategy, ignored }
         .check(&mut plan);
-    let opening = planner.opening(&plan, by, link.access.clone());
+    let opening = planner.opening(&plan, by, connections.access.clone());
     Ok(Draft { plan, opening, cloud, cluster_read: cluster_read.and_then(Result::ok), facts })
 }
 
@@ -93,14 +93,14 @@ pub fn refuse_blockers(plan: &Plan) -> Result<(), Failure> {
     Err(Failure::new(Exit::Refused, message))
 }
 
-/// The events that take the roll up, if the link leads to the cluster in which it began.
+/// The events that take the roll up, if the connections lead to the cluster in which it began.
 pub async fn check_and_resume(
-    link: &Connections,
+    connections: &Connections,
     roll: &Roll,
-    by: Actor,
+    resumption: Resumption,
     strategy: Strategy,
 ) -> Result<Vec<Event>, Failure> {
-    let (spec, fleet) = (&roll.spec, link.read_cloud(&CloudScope::default()).await?.fleet);
+    let (spec, fleet) = (&roll.spec, connections.read_cloud(&CloudScope::default()).await?.fleet);
     // A namesake in another account has none of the instances, and would look like a finished roll.
     let planned: BTreeSet<_> = spec.groups.values().map(|group| home_of(&group.arn)).collect();
     if let Some(home) = planned.first().filter(|_| !fleet.groups().any(|group| planned.contains(&home_of(&group.arn))))
@@ -112,23 +112,17 @@ pub async fn check_and_resume(
         return Err(Failure::new(Exit::Refused, message));
     }
     // An API that is away may be this roll's own doing, so the runner waits for it.
-    if let Some(Ok((view, api))) = link.read_cluster().await
+    if let Some(Ok((view, api))) = connections.read_cluster().await
         && roll.identity != Some(api.identity)
     {
-        link.check_match(&fleet, &view)?;
+        connections.check_match(&fleet, &view)?;
     }
-    Ok(vec![resumption(roll, &fleet, by, strategy)])
+    Ok(vec![resumption.event(roll, &fleet, strategy)])
 }
 
 /// The region and account of an ARN.
 fn home_of(arn: &str) -> String {
     arn.split(':').skip(3).take(2).collect::<Vec<_>>().join(" of account ")
-}
-
-/// A job that restarts repeats its command, and that must not count as an operator's decision.
-pub fn awaits_a_decision(roll: &Roll) -> bool {
-    roll.status() == Status::Paused
-        || roll.halt().is_some_and(|halt| matches!(halt.cause, Cause::CapacityLowered | Cause::StaleReplacement))
 }
 
 pub fn warn_if_cloud_only(cloud_only: bool) {

@@ -1,4 +1,6 @@
-//! How other processes reach a runner, which has the journal to itself: a private Unix socket.
+//! How other processes reach a runner, which has the journal to itself: a private Unix socket, with one JSON
+//! request and one answer for each connection. The runner may be an older release, so the names on the wire
+//! never change.
 
 use std::io;
 use std::path::Path;
@@ -12,6 +14,7 @@ use tokio::net::{UnixListener, UnixStream};
 
 use super::failure::Failure;
 use super::planning::Paces;
+use crate::roll::admit::Command;
 use crate::roll::ids::RollId;
 use crate::roll::report::Report;
 use crate::roll::strategy::Strategy;
@@ -35,36 +38,18 @@ pub enum Request {
         by: String,
         strategy: Box<Strategy>,
     },
-    /// Only a daemon takes these.
-    Errand(Errand),
+    /// Only a daemon takes this.
+    #[serde(rename = "errand")]
+    Command {
+        #[serde(rename = "verb")]
+        command: Command,
+        by: String,
+        /// JSON, with the keys of a settings file.
+        settings: String,
+    },
 }
 
-/// What an operator asks of a daemon.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Errand {
-    pub verb: Verb,
-    pub by: String,
-    /// JSON, with the keys of a settings file.
-    pub settings: String,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Verb {
-    Roll,
-    Pause,
-    Resume,
-    Abort,
-}
-
-impl Verb {
-    pub const ALL: [Self; 4] = [Self::Roll, Self::Pause, Self::Resume, Self::Abort];
-
-    pub fn name(self) -> &'static str {
-        ["roll", "pause", "resume", "abort"][self as usize]
-    }
-}
-
+/// A daemon's answer to a command.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Accepted {
     /// Absent if there was nothing to do.
@@ -74,15 +59,21 @@ pub struct Accepted {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Response {
-    Status { runner: String, report: Option<Box<Report>>, strategy: Option<Box<Strategy>>, is_daemon: bool },
-    Errand(Result<Accepted, Failure>),
+    Status {
+        runner: String,
+        report: Option<Box<Report>>,
+        strategy: Option<Box<Strategy>>,
+        is_daemon: bool,
+    },
+    #[serde(rename = "errand")]
+    Command(Result<Accepted, Failure>),
     History(Vec<String>),
     Paces(Paces),
     Obeyed,
     Refused(String),
 }
 
-/// Reaches a socket in a folder with a long path through a short link.
+/// Reaches a socket in a folder with a long path through a short symbolic link.
 fn at_address<T>(folder: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
     let address = folder.join(NAME);
     if address.as_os_str().len() <= LONGEST_ADDRESS {

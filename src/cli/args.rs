@@ -15,7 +15,7 @@ const EXIT_CODES: &str = "Exit codes: 0 done or nothing to do; 1 error; 2 usage 
 #[command(version, about, after_help = EXIT_CODES)]
 pub struct Cli {
     #[command(subcommand)]
-    pub command: Command,
+    pub command: CliCommand,
     /// Folder of the journals, one for each cluster [default: $NODEROLL_JOURNAL, or $XDG_STATE_HOME/noderoll]
     #[arg(long, global = true, value_name = "DIR", help_heading = "Global")]
     pub journal: Option<PathBuf>,
@@ -31,7 +31,7 @@ pub struct Cli {
 }
 
 #[derive(Subcommand)]
-pub enum Command {
+pub enum CliCommand {
     /// Show what is stale and why, and the order in which it would go. Changes nothing
     Plan(PlanArgs),
     /// Replace every stale instance, or go on with the unfinished roll

@@ -1,4 +1,5 @@
-//! `pause` and `abort`, through the runner if one is alive and on the journal if not.
+//! `pause` and `abort`. A live runner has the journal to itself, so they go through its socket; with no runner they
+//! are appended to the journal directly. Either way they are durable before the command returns.
 
 use std::time::Duration;
 
@@ -13,8 +14,10 @@ use crate::app::process::{Signals, operator};
 use crate::app::socket::{Request, Response};
 use crate::config::Settings;
 use crate::journal::{Folder, Lock, Store};
+use crate::roll::admit::{Admission, Command, admit};
 use crate::roll::event::Event;
 use crate::roll::report::Report;
+use crate::roll::selection::Selection;
 use crate::roll::state::{Roll, Status};
 use crate::roll::time::Timestamp;
 use crate::runner::FENCE_GRACE;
@@ -23,9 +26,13 @@ pub async fn pause(journals: &Journals, which: &WhichCluster) -> Result<Exit, Fa
     let folder = journals.existing(which.cluster.as_ref()).await?;
     if let Reached::Journal(lock) = journals::reach(&folder, &Request::Pause { by: operator().to_string() }).await? {
         let (mut store, mut roll) = open(lock).await?;
-        if roll.status().is_final() {
-            tell(&format!("There is nothing to pause: the latest roll is {}.", roll.status()));
-            return Ok(Exit::Done);
+        match admit(Some(&roll), Command::Pause, &Selection::default(), &operator()) {
+            Admission::Pause(_) => {}
+            Admission::Refused(roll, why) => return Err(Failure::refusal(roll, why)),
+            _ => {
+                tell(&format!("There is nothing to pause: the latest roll is {}.", roll.status()));
+                return Ok(Exit::Done);
+            }
         }
         journals::record(&mut store, &mut roll, Event::Paused { by: operator() }, Timestamp::now()).await?;
         // A runner on another machine may still send what it recorded just before.
@@ -42,26 +49,23 @@ pub async fn abort(journals: &Journals, args: &TakeUpArgs) -> Result<Exit, Failu
     let mut signals = Signals::catch()?;
     let folder = journals.existing(args.which.cluster.as_ref()).await?;
     let settings = signals.or_stop(settings::to_take_up(&folder.cluster, args)).await?;
-    let (lock, delegated) = signals.or_stop(leave_it_to_any_runner(&folder, &settings)).await?;
+    let (lock, delegated) = signals.or_stop(delegate_to_live_runner(&folder, &settings)).await?;
     let (mut store, mut roll) = open(lock).await?;
-    let has_work = match roll.status() {
-        Status::Completed => false,
-        Status::Aborted => !delegated && (!roll.given_up.is_empty() || roll.outstanding() != roll.left_behind),
-        _ => true,
-    };
-    let report = if has_work {
+    // What a runner has only just given up on is not tried again at once.
+    let is_over = delegated && roll.status().is_final();
+    let admission = admit(Some(&roll), Command::Abort, &settings.selection(), &operator());
+    let report = if let (Admission::Abort(_, resumption), false) = (admission, is_over) {
         // Recorded before any cluster is reached, so that it holds even if none can be.
         let strategy = settings.strategy(&roll.standing_strategy())?;
         let request = Event::AbortRequested { by: operator(), strategy: strategy.clone() };
         signals.or_stop(journals::record(&mut store, &mut roll, request, Timestamp::now())).await?;
-        take_up(store, roll, signals, args.output.format, strategy, &settings.access()).await.map_err(|failure| {
-            Failure {
-                message: format!(
-                    "{}. The abort is on record, and `noderoll abort {}` goes on with it",
-                    failure.message, folder.cluster
-                ),
-                ..failure
-            }
+        let undone = take_up(store, roll, resumption, signals, args.output.format, strategy, &settings.access()).await;
+        undone.map_err(|Failure { exit, message }| {
+            let cluster = &folder.cluster;
+            Failure::new(
+                exit,
+                format!("{message}. The abort is on record, and `noderoll abort {cluster}` goes on with it"),
+            )
         })?
     } else {
         let report = Report::new(&roll, None, roll.last_event);
@@ -77,8 +81,8 @@ pub async fn abort(journals: &Journals, args: &TakeUpArgs) -> Result<Exit, Failu
     })
 }
 
-/// Returns the lock once no runner has it, and whether a runner took the order.
-async fn leave_it_to_any_runner(folder: &Folder, settings: &Settings) -> Result<(Lock, bool), Failure> {
+/// Returns the lock once no runner has it, and whether a runner took the abort.
+async fn delegate_to_live_runner(folder: &Folder, settings: &Settings) -> Result<(Lock, bool), Failure> {
     let mut delegated = false;
     loop {
         match journals::reach(folder, &Request::Status).await? {

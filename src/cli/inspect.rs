@@ -29,12 +29,12 @@ pub struct Verdict<'a> {
 }
 
 pub async fn validate(args: &ValidateArgs) -> Result<Exit, Failure> {
-    let link = Connections::real(&args.cluster, &args.access, &Access::default(), false).await?;
-    let fleet = &link.read_cloud(&CloudScope::default()).await?.fleet;
+    let connections = Connections::real(&args.cluster, &args.access, &Access::default(), false).await?;
+    let fleet = &connections.read_cloud(&CloudScope::default()).await?.fleet;
     Selection::default().check(fleet)?;
-    let cluster_read = link.read_cluster().await.transpose().map_err(|error| link.unreachable(&error))?;
+    let cluster_read = connections.read_cluster().await.transpose().map_err(|error| connections.unreachable(&error))?;
     let kube = cluster_read.as_ref().map(|(cache, api)| KubeSnapshot { cache, api, live: None });
-    kube.map_or(Ok(()), |kube| link.check_match(fleet, kube.cache))?;
+    kube.map_or(Ok(()), |kube| connections.check_match(fleet, kube.cache))?;
     let etcd = kube.map(|kube| etcd_components(fleet, kube.cache)).unwrap_or_default();
     let health = HealthChecker { fleet, kube, etcd: &etcd, roll: None };
     let workers = fleet.groups().filter(|group| !group.role.is_serial());

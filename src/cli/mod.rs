@@ -24,28 +24,28 @@ use clap::{CommandFactory, FromArgMatches};
 use rustix::fs::Mode;
 use serde_json::{Map, Value};
 
-use self::args::{Cli, Command, FileFlags, Format, WhichCluster};
+use self::args::{Cli, CliCommand, FileFlags, Format, WhichCluster};
 use self::remote::Place;
 use self::request::Request;
 use crate::app::failure::{Exit, Failure};
 use crate::app::journals::{self, Journals};
 use crate::app::page;
-use crate::app::socket::Verb;
 use crate::config;
 use crate::daemon;
+use crate::roll::admit::Command;
 
 pub fn main() -> ExitCode {
     let matches = Cli::command().get_matches_from(kops::with_command_first(std::env::args_os().collect()));
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let given = matches.subcommand().map(|(_, matches)| config::as_request(matches)).unwrap_or_default();
-    let is_daemon = matches!(cli.command, Command::Daemon(_));
+    let is_daemon = matches!(cli.command, CliCommand::Daemon(_));
     // sled creates its files with whatever the mask allows. Man pages are for everyone.
-    if !matches!(cli.command, Command::Man { .. }) {
+    if !matches!(cli.command, CliCommand::Man { .. }) {
         rustix::process::umask(Mode::RWXG | Mode::RWXO);
     }
     output::start_logging(
         cli.log_format,
-        matches!(&cli.command, Command::RollingUpdate(command) if command.is_verbose()),
+        matches!(&cli.command, CliCommand::RollingUpdate(command) if command.is_verbose()),
         is_daemon,
     );
     let result = tokio::runtime::Builder::new_current_thread()
@@ -66,18 +66,18 @@ pub fn main() -> ExitCode {
 }
 
 /// What a daemon would be asked, if it has the cluster.
-fn errand(command: &Command) -> Option<(Verb, WhichCluster, Format, Option<&FileFlags>)> {
+fn for_a_daemon(command: &CliCommand) -> Option<(Command, WhichCluster, Format, Option<&FileFlags>)> {
     let named = |which: &WhichCluster| WhichCluster { cluster: which.cluster.clone() };
     match command {
-        Command::Roll { plan, yes: true } => Some((
-            Verb::Roll,
+        CliCommand::Roll { plan, yes: true } => Some((
+            Command::Roll,
             WhichCluster { cluster: Some(plan.cluster.clone()) },
             plan.output.format,
             Some(&plan.files),
         )),
-        Command::Resume(args) => Some((Verb::Resume, named(&args.which), args.output.format, Some(&args.files))),
-        Command::Abort(args) => Some((Verb::Abort, named(&args.which), args.output.format, Some(&args.files))),
-        Command::Pause(which) => Some((Verb::Pause, named(which), Format::Text, None)),
+        CliCommand::Resume(args) => Some((Command::Resume, named(&args.which), args.output.format, Some(&args.files))),
+        CliCommand::Abort(args) => Some((Command::Abort, named(&args.which), args.output.format, Some(&args.files))),
+        CliCommand::Pause(which) => Some((Command::Pause, named(which), Format::Text, None)),
         _ => None,
     }
 }
@@ -86,7 +86,7 @@ fn errand(command: &Command) -> Option<(Verb, WhichCluster, Format, Option<&File
 async fn run(cli: Cli, given: Map<String, Value>) -> Result<Exit, Failure> {
     given.get("profile").and_then(Value::as_str).map(|profile| journals::PROFILE.get_or_init(|| profile.to_owned()));
     let (journals, server) = (Journals::new(cli.journal.clone(), cli.journal_url.clone())?, cli.server.as_deref());
-    if let Some((verb, which, format, files)) = errand(&cli.command) {
+    if let Some((command, which, format, files)) = for_a_daemon(&cli.command) {
         match Place::find(&journals, server, &which).await {
             Ok(place) if place.has_daemon().await => {
                 if files.is_some_and(|files| !files.files.is_empty() || files.state.is_some()) {
@@ -94,46 +94,46 @@ async fn run(cli: Cli, given: Map<String, Value>) -> Result<Exit, Failure> {
                         "a daemon has this cluster, and reads no file of yours; pass flags, or change its settings",
                     ));
                 }
-                return place.delegate(verb, Value::Object(given).to_string(), format).await;
+                return place.delegate(command, Value::Object(given).to_string(), format).await;
             }
             Err(failure) if server.is_some() => return Err(failure),
             _ => {}
         }
-    } else if server.is_some() && !matches!(cli.command, Command::Status(_) | Command::History { .. }) {
+    } else if server.is_some() && !matches!(cli.command, CliCommand::Status(_) | CliCommand::History { .. }) {
         return Err(Failure::usage("--server goes with status, history, pause, resume, abort and roll --yes"));
     }
     match cli.command {
-        Command::Plan(args) => {
+        CliCommand::Plan(args) => {
             let request = Request::of(&args).await?;
             request.show(&request.plan(&journals).await?)
         }
-        Command::Roll { plan, yes: false } => rolling::dry_run(&journals, &Request::of(&plan).await?).await,
-        Command::Roll { plan, yes: true } => rolling::roll(&journals, &Request::of(&plan).await?).await,
-        Command::Rehearse { plan, compare } => rehearse::run(&journals, &Request::of(&plan).await?, &compare).await,
-        Command::RollingUpdate(command) => kops::run(&journals, &command).await,
-        Command::Resume(args) => {
+        CliCommand::Roll { plan, yes: false } => rolling::dry_run(&journals, &Request::of(&plan).await?).await,
+        CliCommand::Roll { plan, yes: true } => rolling::roll(&journals, &Request::of(&plan).await?).await,
+        CliCommand::Rehearse { plan, compare } => rehearse::run(&journals, &Request::of(&plan).await?, &compare).await,
+        CliCommand::RollingUpdate(command) => kops::run(&journals, &command).await,
+        CliCommand::Resume(args) => {
             let folder = journals.existing(args.which.cluster.as_ref()).await?;
             rolling::resume(&folder, &settings::to_take_up(&folder.cluster, &args).await?, args.output.format).await
         }
-        Command::Status(args) => {
+        CliCommand::Status(args) => {
             inspect::status(&Place::find(&journals, server, &args.which).await?.report().await?, args.output.format)
         }
-        Command::History { html: true, read } => {
+        CliCommand::History { html: true, read } => {
             let report = Place::find(&journals, server, &read.which).await?.report().await?;
             output::print_lines([page::page(Some(&report))]).map(|()| Exit::Done)
         }
-        Command::History { html: false, read } => {
+        CliCommand::History { html: false, read } => {
             inspect::history(Place::find(&journals, server, &read.which).await?.history().await?, read.output.format)
         }
-        Command::Validate(args) => inspect::validate(&args).await,
-        Command::Pause(args) => control::pause(&journals, &args).await,
-        Command::Abort(args) => control::abort(&journals, &args).await,
-        Command::Journal(command) => journal::run(&journals, command).await,
-        Command::Demo => rolling::demo(&journals).await,
-        Command::Schema => output::print_lines([format!("{:#}", config::schema())]).map(|()| Exit::Done),
-        Command::Completions { shell } => manual::completions(shell),
-        Command::Man { folder } => manual::man_pages(&folder),
-        Command::Daemon(args) => {
+        CliCommand::Validate(args) => inspect::validate(&args).await,
+        CliCommand::Pause(args) => control::pause(&journals, &args).await,
+        CliCommand::Abort(args) => control::abort(&journals, &args).await,
+        CliCommand::Journal(command) => journal::run(&journals, command).await,
+        CliCommand::Demo => rolling::demo(&journals).await,
+        CliCommand::Schema => output::print_lines([format!("{:#}", config::schema())]).map(|()| Exit::Done),
+        CliCommand::Completions { shell } => manual::completions(shell),
+        CliCommand::Man { folder } => manual::man_pages(&folder),
+        CliCommand::Daemon(args) => {
             let start = daemon::Start::read(args.config, cli.journal, cli.journal_url)?;
             if args.check {
                 output::print_lines([format!("The settings are sound. Clusters: {}.", start.cluster_names())])

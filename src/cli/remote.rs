@@ -13,8 +13,9 @@ use crate::app::failure::{Exit, Failure};
 use crate::app::http;
 use crate::app::journals::{self, Journals};
 use crate::app::process::{Signals, operator};
-use crate::app::socket::{self, Accepted, Errand, Request, Response, Verb};
+use crate::app::socket::{self, Accepted, Request, Response};
 use crate::journal::Folder;
+use crate::roll::admit::Command;
 use crate::roll::describe::list;
 use crate::roll::ids::ClusterName;
 use crate::roll::report::Report;
@@ -101,19 +102,16 @@ impl Place {
         }
     }
 
-    async fn ask(&self, verb: Verb, settings: String) -> Result<Accepted, Failure> {
+    async fn ask(&self, command: Command, settings: String) -> Result<Accepted, Failure> {
         match self {
             Self::Server { url, cluster } => {
-                decode(&call(url, &format!("clusters/{cluster}/{}", verb.name()), Some(settings)).await?)
+                decode(&call(url, &format!("clusters/{cluster}/{command}"), Some(settings)).await?)
             }
             Self::Folder(folder) => {
-                match socket::ask(
-                    folder.path(),
-                    &Request::Errand(Errand { verb, by: operator().to_string(), settings }),
-                )
-                .await
+                match socket::ask(folder.path(), &Request::Command { command, by: operator().to_string(), settings })
+                    .await
                 {
-                    Ok(Response::Errand(answer)) => {
+                    Ok(Response::Command(answer)) => {
                         answer.map_err(|failure| Failure::new(failure.exit, failure.message))
                     }
                     _ => Err(Failure::error("the daemon stopped before it answered; see `noderoll status`")),
@@ -123,12 +121,12 @@ impl Place {
     }
 
     /// Has the daemon do it, and ends as the command would have by itself.
-    pub async fn delegate(&self, verb: Verb, settings: String, format: Format) -> Result<Exit, Failure> {
+    pub async fn delegate(&self, command: Command, settings: String, format: Format) -> Result<Exit, Failure> {
         let mut signals = Signals::catch()?;
-        if signals.or_stop(self.ask(verb, settings)).await?.roll.is_none() {
-            tell(&format!("There is nothing to {}.", verb.name()));
+        if signals.or_stop(self.ask(command, settings)).await?.roll.is_none() {
+            tell(&format!("There is nothing to {command}."));
             return Ok(Exit::Done);
-        } else if verb == Verb::Pause {
+        } else if command == Command::Pause {
             tell(&render::next_step(&self.report().await?));
             return Ok(Exit::Done);
         }
@@ -142,7 +140,7 @@ impl Place {
         live::finish(report.as_ref().ok());
         let report = report?;
         conclude(format, &report)?;
-        let is_undone = verb == Verb::Abort
+        let is_undone = command == Command::Abort
             && report.status == Status::Aborted
             && report.marks.is_empty()
             && report.gave_up.is_empty();

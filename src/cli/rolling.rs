@@ -1,4 +1,5 @@
-//! The commands that roll: `roll`, `resume` and `demo`.
+//! The commands that run a roll: `roll`, `resume` and `demo`. Each asks `admit` while it holds the journal's lock,
+//! so that what it was admitted to cannot change before its runner starts.
 
 use super::args::Format;
 use super::output::{print, tell};
@@ -8,18 +9,16 @@ use super::session::{Session, conclude, exit_of};
 use crate::app::connect::Connections;
 use crate::app::failure::{Exit, Failure};
 use crate::app::journals::{self, Journals};
-use crate::app::planning::{
-    Paces, awaits_a_decision, check_and_resume, make_plan, new_roll_id, refuse_blockers, warn_if_cloud_only,
-};
+use crate::app::planning::{Paces, check_and_resume, make_plan, new_roll_id, refuse_blockers, warn_if_cloud_only};
 use crate::app::process::{Signals, operator};
 use crate::config::{AccessFlags, Settings};
 use crate::journal::{Folder, Store};
+use crate::roll::admit::{Admission, Command, Refusal, Resumption, admit};
 use crate::roll::describe::printable;
 use crate::roll::estimate;
 use crate::roll::event::Event;
 use crate::roll::ids::ClusterName;
 use crate::roll::report::Report;
-use crate::roll::selection::Selection;
 use crate::roll::state::Roll;
 use crate::roll::strategy::Strategy;
 use crate::roll::time::Timestamp;
@@ -49,27 +48,24 @@ pub async fn roll(journals: &Journals, request: &Request) -> Result<Exit, Failur
     let (folder, mut signals, format) = (journals.of(cluster)?, Signals::catch()?, *format);
     let opened = if folder.exists() { Some(signals.or_stop(journals::take(&folder)).await?) } else { None };
     let paces = opened.as_ref().and_then(|(_, roll)| roll.as_ref()).map(estimate::paces).unwrap_or_default();
-    if let Some((store, Some(roll))) =
-        opened.filter(|(_, roll)| roll.as_ref().is_some_and(|roll| !roll.status().is_final()))
-    {
-        if roll.spec.selection != settings.selection() {
-            return Err(Failure::usage(format!(
-                "roll {} is unfinished, and has another selection ({2}); finish it with `noderoll resume {1}`, or end it with `noderoll abort {1}`",
-                roll.id, cluster, roll.spec.selection
-            )));
+    if let Some((store, latest)) = opened {
+        match admit(latest.as_ref(), Command::Roll, &settings.selection(), &operator()) {
+            Admission::Resume(roll, resumption) => {
+                let strategy = settings.strategy(&Strategy { cloud_only: false, ..roll.strategy.clone() })?;
+                let access = settings.access();
+                let report = take_up(store, roll.clone(), resumption, signals, format, strategy, &access).await?;
+                return Ok(exit_of(&report));
+            }
+            Admission::Refused(roll, Refusal::NeedsPerson) => return show_unchanged(roll, format),
+            Admission::Refused(roll, why) => return Err(Failure::refusal(roll, why)),
+            // The journal is let go while the plan is made, so that `status` can read it.
+            _ => {}
         }
-        if awaits_a_decision(&roll) {
-            return conclude(format, &Report::new(&roll, None, roll.last_event)).map(|()| Exit::Stopped);
-        }
-        let strategy = settings.strategy(&Strategy { cloud_only: false, ..roll.strategy.clone() })?;
-        return take_up(store, roll, signals, format, strategy, &settings.access())
-            .await
-            .map(|report| exit_of(&report));
     }
 
-    let link = signals.or_stop(request.connect()).await?;
+    let connections = signals.or_stop(request.connect()).await?;
     let (plan, opening) = signals
-        .or_stop(make_plan(&link, settings, &paces, operator(), false))
+        .or_stop(make_plan(&connections, settings, &paces, operator(), false))
         .await
         .map(|draft| (draft.plan, draft.opening))?;
     let proceeds = plan.blockers.is_empty() && plan.has_work();
@@ -84,7 +80,7 @@ pub async fn roll(journals: &Journals, request: &Request) -> Result<Exit, Failur
     if format == Format::Json {
         plan.warnings.iter().for_each(|warning| tracing::warn!("{}", printable(&warning.to_string())));
     }
-    warn_if_cloud_only(link.ports.cluster.is_none());
+    warn_if_cloud_only(connections.ports.cluster.is_none());
     let (store, roll) = signals.or_stop(journals::take(&folder)).await?;
     if let Some(other) = roll.as_ref().filter(|roll| !roll.status().is_final()) {
         return Err(Failure::new(
@@ -93,7 +89,7 @@ pub async fn roll(journals: &Journals, request: &Request) -> Result<Exit, Failur
         ));
     }
     Session { store, roll, id: new_roll_id(Timestamp::now()), signals, format }
-        .run(async { Ok((link, opening)) })
+        .run(async { Ok((connections, opening)) })
         .await
         .map(|report| exit_of(&report))
 }
@@ -102,27 +98,31 @@ pub async fn resume(folder: &Folder, settings: &Settings, format: Format) -> Res
     let mut signals = Signals::catch()?;
     let (store, roll) = signals.or_stop(journals::take(folder)).await?;
     let roll = roll.ok_or_else(|| journals::no_roll(folder))?;
-    if roll.status().is_final() {
-        let report = Report::new(&roll, None, roll.last_event);
-        conclude(format, &report)?;
-        tell(&format!("There is nothing to resume. `noderoll roll {} --yes` starts a new roll.", folder.cluster));
-        return Ok(exit_of(&report));
+    match admit(Some(&roll), Command::Resume, &settings.selection(), &operator()) {
+        Admission::Resume(_, resumption) => {
+            let strategy = settings.strategy(&roll.standing_strategy())?;
+            Ok(exit_of(&take_up(store, roll, resumption, signals, format, strategy, &settings.access()).await?))
+        }
+        Admission::Refused(roll, why) => Err(Failure::refusal(roll, why)),
+        _ => {
+            let exit = show_unchanged(&roll, format)?;
+            tell(&format!("There is nothing to resume. `noderoll roll {} --yes` starts a new roll.", folder.cluster));
+            Ok(exit)
+        }
     }
-    if ![&Selection::default(), &roll.spec.selection].contains(&&settings.selection()) {
-        let message = format!(
-            "the files select otherwise than this roll ({}), and a roll keeps its selection; abort it to begin another",
-            roll.spec.selection
-        );
-        return Err(Failure::usage(message));
-    }
-    let strategy = settings.strategy(&roll.standing_strategy())?;
-    take_up(store, roll, signals, format, strategy, &settings.access()).await.map(|report| exit_of(&report))
+}
+
+/// Ends as the roll's last runner did.
+fn show_unchanged(roll: &Roll, format: Format) -> Result<Exit, Failure> {
+    let report = Report::new(roll, None, roll.last_event);
+    conclude(format, &report).map(|()| exit_of(&report))
 }
 
 /// Runs an unfinished roll, or an unfinished abort.
 pub async fn take_up(
     store: Store,
     roll: Roll,
+    resumption: Resumption,
     signals: Signals,
     format: Format,
     strategy: Strategy,
@@ -131,18 +131,19 @@ pub async fn take_up(
     let demo = Demo::in_folder(store.folder().path());
     warn_if_cloud_only(strategy.cloud_only);
     let session = Session { store, roll: Some(roll.clone()), id: roll.id.clone(), signals, format };
-    session.run(prepare_to_resume(roll, strategy, access, demo)).await
+    session.run(prepare_to_resume(roll, resumption, strategy, access, demo)).await
 }
 
 async fn prepare_to_resume(
     roll: Roll,
+    resumption: Resumption,
     strategy: Strategy,
     access: &AccessFlags,
     demo: Demo,
 ) -> Result<(Connections, Vec<Event>), Failure> {
     let spec = &roll.spec;
-    let link = if demo.exists() {
-        link_to_demo(&spec.cluster, &demo, Some(roll.last_event))?
+    let connections = if demo.exists() {
+        connect_to_demo(&spec.cluster, &demo, Some(roll.last_event))?
     } else if spec.access.region.is_none() {
         return Err(Failure::error(
             "this is a demo's journal, without its simulated cluster; delete it, and run `noderoll demo`",
@@ -150,8 +151,8 @@ async fn prepare_to_resume(
     } else {
         Connections::real(&spec.cluster, access, &spec.access, strategy.cloud_only).await?
     };
-    let opening = check_and_resume(&link, &roll, operator(), strategy).await?;
-    Ok((link, opening))
+    let opening = check_and_resume(&connections, &roll, resumption, strategy).await?;
+    Ok((connections, opening))
 }
 
 pub async fn demo(journals: &Journals) -> Result<Exit, Failure> {
@@ -166,12 +167,16 @@ pub async fn demo(journals: &Journals) -> Result<Exit, Failure> {
     }
     if folder.exists()
         && let Ok((store, Some(roll))) = Store::open(journals::lock(&folder).await?)
-        && !roll.status().is_final()
     {
-        let strategy = roll.standing_strategy();
-        return take_up(store, roll, signals, format, strategy, &AccessFlags::default())
-            .await
-            .map(|report| exit_of(&report));
+        // The demo is no job that restarts: whoever runs it again means it to go on.
+        match admit(Some(&roll), Command::Resume, &roll.spec.selection, &operator()) {
+            Admission::Resume(_, resumption) => {
+                let (strategy, access) = (roll.standing_strategy(), AccessFlags::default());
+                return Ok(exit_of(&take_up(store, roll, resumption, signals, format, strategy, &access).await?));
+            }
+            Admission::Refused(roll, _) => return show_unchanged(roll, format),
+            _ => {}
+        }
     }
     let lock = journals::lock(&folder).await?;
     lock.erase()?;
@@ -179,10 +184,10 @@ pub async fn demo(journals: &Journals) -> Result<Exit, Failure> {
         Failure::error(format!("cannot write to {}: {error}; pass another --journal", folder.path().display()))
     })?;
     let prepare = async {
-        let link = link_to_demo(&folder.cluster, &demo, None)?;
+        let connections = connect_to_demo(&folder.cluster, &demo, None)?;
         tell("Stop it with Ctrl-C or kill -9 whenever you like, then try `noderoll status` and `noderoll resume`.\n");
-        let draft = make_plan(&link, &Settings::default(), &Paces::new(), operator(), false).await?;
-        print(format, &draft.plan, render::plan).map(|()| (link, draft.opening))
+        let draft = make_plan(&connections, &Settings::default(), &Paces::new(), operator(), false).await?;
+        print(format, &draft.plan, render::plan).map(|()| (connections, draft.opening))
     };
     Session { store: Store::open(lock)?.0, roll: None, id: new_roll_id(Timestamp::now()), signals, format }
         .run(prepare)
@@ -190,7 +195,7 @@ pub async fn demo(journals: &Journals) -> Result<Exit, Failure> {
         .map(|report| exit_of(&report))
 }
 
-fn link_to_demo(cluster: &ClusterName, demo: &Demo, time: Option<Timestamp>) -> Result<Connections, Failure> {
+fn connect_to_demo(cluster: &ClusterName, demo: &Demo, time: Option<Timestamp>) -> Result<Connections, Failure> {
     tell(&format!(
         "This cluster is SIMULATED, at {} times real speed. Nothing here touches AWS or Kubernetes.",
         Demo::SPEED

@@ -20,7 +20,7 @@ use crate::roll::ids::RollId;
 use crate::roll::report::Report;
 use crate::roll::state::{Roll, Status};
 use crate::roll::time::Timestamp;
-use crate::runner::{Board, Order, Runner};
+use crate::runner::{Board, Runner, RunnerCommand};
 
 pub struct Session {
     pub store: Store,
@@ -42,19 +42,19 @@ impl Session {
         let (clock, rolling) = (RefCell::new(None::<Rc<dyn Clock>>), Cell::new(false));
         let now = || clock.borrow().as_ref().map_or_else(Timestamp::now, |clock| clock.now());
         let report = || board.borrow().report(&name, now());
-        let (orders, mut inbox) = mpsc::unbounded_channel();
+        let (to_runner, mut inbox) = mpsc::unbounded_channel();
 
         let work = async {
-            let (mut link, opening) = prepare.await?;
-            link.ports.shell = shell(store.folder(), opening.iter().filter_map(Event::strategy))?;
-            clock.replace(Some(link.ports.clock.clone()));
+            let (mut connections, opening) = prepare.await?;
+            connections.ports.shell = shell(store.folder(), opening.iter().filter_map(Event::strategy))?;
+            clock.replace(Some(connections.ports.clock.clone()));
             let mut journal = store.clone();
             let runner = Runner::new(
-                &link.ports,
+                &connections.ports,
                 &mut journal,
                 &board,
                 Holder { roll: id, runner: name.clone() },
-                link.own_host.clone(),
+                connections.own_host.clone(),
             );
             runner.take_lease().await?;
             rolling.set(true);
@@ -62,7 +62,7 @@ impl Session {
         };
         let signalled = async {
             signals.next().await;
-            if rolling.get() && orders.send(Order { event: Event::Interrupted, reply: None }).is_ok() {
+            if rolling.get() && to_runner.send(RunnerCommand { event: Event::Interrupted, reply: None }).is_ok() {
                 // The shared journal may be away, and then the stop cannot be recorded.
                 let _ = tokio::time::timeout(STOP_PATIENCE, signals.next()).await;
             }
@@ -89,10 +89,10 @@ impl Session {
             Request::History => {
                 Some(store.history().map_or_else(|error| Response::Refused(error.to_string()), Response::History))
             }
-            Request::Errand(_) => Some(Response::Refused("this runner is not a daemon".to_owned())),
-            Request::Pause { by } => relay(&orders, Event::Paused { by: Actor::Person(by) }).await,
+            Request::Command { .. } => Some(Response::Refused("this runner is not a daemon".to_owned())),
+            Request::Pause { by } => relay(&to_runner, Event::Paused { by: Actor::Person(by) }).await,
             Request::Abort { by, strategy } => {
-                relay(&orders, Event::AbortRequested { by: Actor::Person(by), strategy: *strategy }).await
+                relay(&to_runner, Event::AbortRequested { by: Actor::Person(by), strategy: *strategy }).await
             }
         };
         let result = server.serve(answer, until_stopped).await;
@@ -118,9 +118,9 @@ impl Session {
 }
 
 /// Unanswered if the runner exits first, and the asker then takes the journal itself.
-async fn relay(orders: &mpsc::UnboundedSender<Order>, event: Event) -> Option<Response> {
+async fn relay(to_runner: &mpsc::UnboundedSender<RunnerCommand>, event: Event) -> Option<Response> {
     let (reply, answer) = oneshot::channel();
-    orders.send(Order { event, reply: Some(reply) }).ok()?;
+    to_runner.send(RunnerCommand { event, reply: Some(reply) }).ok()?;
     Some(answer.await.ok()?.map_or_else(Response::Refused, |()| Response::Obeyed))
 }
 

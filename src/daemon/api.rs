@@ -1,4 +1,5 @@
-//! The HTTP routes, and who may use them.
+//! The HTTP routes, and who may use them. A change always needs the token. A read needs none only if it
+//! comes straight from this machine, and not by way of a proxy or a web page of another site.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -13,16 +14,20 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use tokio::sync::oneshot;
 
+use super::handle::{ClusterHandle, View};
 use super::openapi;
-use super::state::{ClusterHandle, SharedState, View};
+use super::state::SharedState;
 use crate::app::failure::{Exit, Failure};
 use crate::app::page::page;
-use crate::app::socket::{Errand, Request, Response, Verb};
+use crate::app::socket::{Request, Response};
+use crate::roll::admit::Command;
 use crate::roll::describe::printable;
 
 const LARGEST_BODY: usize = 64 << 10;
 const BODY_PATIENCE: Duration = Duration::from_secs(10);
 const STREAMS: usize = 64;
+/// Besides `X-Forwarded-*`.
+const PROXY_HEADERS: [&str; 5] = ["forwarded", "via", "x-real-ip", "cf-connecting-ip", "true-client-ip"];
 
 type Answer<T = HttpResponse> = Result<T, (StatusCode, Json<Failure>)>;
 
@@ -38,8 +43,8 @@ pub fn router(shared: Arc<SharedState>) -> Router {
         .route("/clusters/{name}", get(cluster))
         .route("/clusters/{name}/status", get(status))
         .route("/clusters/{name}/history", get(history))
-        .route("/clusters/{name}/{verb}", post(errand))
-        .layer(middleware::from_fn_with_state(shared.clone(), admit));
+        .route("/clusters/{name}/{command}", post(command))
+        .layer(middleware::from_fn_with_state(shared.clone(), authorize));
     Router::new()
         .route("/", get(async || ([(header::X_FRAME_OPTIONS, "DENY")], Html(page(None)))))
         .route("/healthz", get(health))
@@ -56,15 +61,15 @@ fn is_local(headers: &HeaderMap) -> bool {
         name == "localhost"
             || name.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback())
     };
-    host.is_some_and(|host| is_loopback(host.host()))
-        && ["forwarded", "x-forwarded-for", "x-real-ip"].iter().all(|name| !headers.contains_key(*name))
+    let is_from_a_proxy = |name: &str| name.starts_with("x-forwarded-") || PROXY_HEADERS.contains(&name);
+    host.is_some_and(|host| is_loopback(host.host())) && !headers.keys().any(|name| is_from_a_proxy(name.as_str()))
 }
 
-async fn admit(State(shared): State<Arc<SharedState>>, request: HttpRequest, next: Next) -> HttpResponse {
+async fn authorize(State(shared): State<Arc<SharedState>>, request: HttpRequest, next: Next) -> HttpResponse {
     let offered = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     let has_token =
         offered.is_some_and(|(scheme, token)| scheme.eq_ignore_ascii_case("bearer") && shared.is_token(token.trim()));
-    if has_token || (request.method() == Method::GET && shared.lets_anyone_read() && is_local(request.headers())) {
+    if has_token || (request.method() == Method::GET && shared.allows_local_reads() && is_local(request.headers())) {
         return (
             [(header::X_CONTENT_TYPE_OPTIONS, "nosniff"), (header::CACHE_CONTROL, "no-store")],
             next.run(request).await,
@@ -102,7 +107,7 @@ async fn metrics(State(shared): State<Arc<SharedState>>) -> impl IntoResponse {
 
 fn find(shared: &SharedState, name: &str) -> Answer<Arc<ClusterHandle>> {
     shared
-        .post(name)
+        .handle(name)
         .ok_or_else(|| refusal(StatusCode::NOT_FOUND, Exit::Error, format!("the daemon has no cluster {name}")))
 }
 
@@ -133,7 +138,7 @@ async fn ask(handle: &ClusterHandle, request: Request) -> Answer<Response> {
     handle.requests.try_send((request, reply)).map_err(|_| busy())?;
     match answer.await.map_err(|_| busy())? {
         Response::Refused(why) => Err(refusal(StatusCode::INTERNAL_SERVER_ERROR, Exit::Error, why)),
-        Response::Errand(Err(failure)) => {
+        Response::Command(Err(failure)) => {
             let status = match failure.exit {
                 Exit::Usage => StatusCode::BAD_REQUEST,
                 Exit::Refused => StatusCode::UNPROCESSABLE_ENTITY,
@@ -159,14 +164,14 @@ async fn history(State(shared): State<Arc<SharedState>>, Path(name): Path<String
         .into_response())
 }
 
-async fn errand(
+async fn command(
     State(shared): State<Arc<SharedState>>,
-    Path((name, verb)): Path<(String, String)>,
+    Path((name, command)): Path<(String, String)>,
     request: HttpRequest,
 ) -> Answer {
-    let verb = Verb::ALL.into_iter().find(|known| known.name() == verb);
-    let verb = verb
-        .ok_or_else(|| refusal(StatusCode::NOT_FOUND, Exit::Usage, "a cluster takes roll, pause, resume and abort"))?;
+    let command: Command = command
+        .parse()
+        .map_err(|_| refusal(StatusCode::NOT_FOUND, Exit::Usage, "a cluster takes roll, pause, resume and abort"))?;
     let claimed = request.headers().get("noderoll-operator").and_then(|name| name.to_str().ok());
     let by = printable(&format!("{:.100} over HTTP", claimed.unwrap_or("someone")));
     let body = tokio::time::timeout(BODY_PATIENCE, axum::body::to_bytes(request.into_body(), LARGEST_BODY)).await;
@@ -174,9 +179,9 @@ async fn errand(
     let body = body.map_err(|_| {
         refusal(StatusCode::PAYLOAD_TOO_LARGE, Exit::Usage, "the body must be whole, and 64 KiB at most")
     })?;
-    let errand = Errand { verb, by, settings: String::from_utf8_lossy(&body).into_owned() };
-    match ask(&*find(&shared, &name)?, Request::Errand(errand)).await? {
-        Response::Errand(Ok(accepted)) => Ok(Json(accepted).into_response()),
+    let request = Request::Command { command, by, settings: String::from_utf8_lossy(&body).into_owned() };
+    match ask(&*find(&shared, &name)?, request).await? {
+        Response::Command(Ok(accepted)) => Ok(Json(accepted).into_response()),
         _ => Err(refusal(StatusCode::INTERNAL_SERVER_ERROR, Exit::Error, "the controller answered another question")),
     }
 }

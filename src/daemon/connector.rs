@@ -1,4 +1,4 @@
-//! How a controller gets at its cluster. Tests put the simulator here.
+//! How a controller reaches its cluster and reads the time. Tests put the simulator here.
 
 use async_trait::async_trait;
 
@@ -14,7 +14,7 @@ use crate::roll::time::Timestamp;
 pub trait Connector {
     fn now(&self) -> Timestamp;
 
-    async fn link(&self, cluster: &ClusterSettings, cloud_only: bool) -> Result<Connections, Failure>;
+    async fn connect(&self, cluster: &ClusterSettings, cloud_only: bool) -> Result<Connections, Failure>;
 
     /// `None` where there is no real Kubernetes API.
     async fn direct(&self, cluster: &ClusterSettings) -> Result<Option<Direct>, Failure>;
@@ -35,7 +35,7 @@ impl Connector for RealConnector {
         Timestamp::now()
     }
 
-    async fn link(&self, cluster: &ClusterSettings, cloud_only: bool) -> Result<Connections, Failure> {
+    async fn connect(&self, cluster: &ClusterSettings, cloud_only: bool) -> Result<Connections, Failure> {
         Connections::counted(
             &cluster.name,
             &cluster.settings.access(),

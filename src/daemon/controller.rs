@@ -1,313 +1,187 @@
-//! Looks after one cluster: holds its journal, answers for it, and decides when to roll.
+//! The controller of one cluster. It holds the cluster's journal, answers the socket and the HTTP server, and
+//! carries out one command at a time, so that two rolls can never begin together.
 
-use std::cell::{Cell, RefCell, RefMut};
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use tokio::sync::{Mutex, mpsc, oneshot, watch};
+use tokio::sync::Mutex;
 
-use super::connector::Connector;
+use super::context::ClusterContext;
 use super::drift::DriftWatcher;
-use super::history::RollHistory;
-use super::state::{ClusterHandle, Inbox, SharedState, View};
+use super::handle::Inbox;
+use super::{auto, commands, election, upgrades};
 use crate::app::failure::{Exit, Failure};
 use crate::app::journals;
 use crate::app::process::{listen, runner_name};
-use crate::app::socket::{Accepted, Errand, Request, Response, Verb};
-use crate::config::daemon::ClusterSettings;
+use crate::app::socket::{Accepted, Request, Response};
 use crate::config::{Settings, from_request};
-use crate::journal::{Folder, Store};
-use crate::kubernetes::Direct;
+use crate::journal::Store;
 use crate::roll::actor::Actor;
+use crate::roll::admit::Command;
 use crate::roll::estimate::paces;
-use crate::roll::ids::RollId;
-use crate::roll::report::Report;
 use crate::roll::time::{self, Timestamp, after};
-use crate::runner::Board;
 
 const RETRY: Duration = Duration::from_secs(15);
-/// Preflight reads every pod, so a refusal is not tried again at every look.
+/// Preflight reads every pod, so a roll that it refused is not tried again at every look for drift.
 const AFTER_A_REFUSAL: time::Duration = time::Duration::from_mins(10);
-
-/// An errand with its settings read.
-pub struct Task {
-    pub verb: Verb,
-    pub by: Actor,
-    /// For a new roll, all that apply. Otherwise only those that were asked for.
-    pub settings: Settings,
-    /// It is meant for this roll, and for no later one.
-    pub roll: Option<RollId>,
-    pub reply: Option<oneshot::Sender<Result<Accepted, Failure>>>,
-}
-
-impl Task {
-    pub fn is_for(&self, id: &RollId) -> bool {
-        self.roll.as_ref().is_none_or(|meant| meant == id)
-    }
-}
+const REQUESTS_AT_ONCE: usize = 16;
 
 pub struct ClusterController {
-    pub shared: Arc<SharedState>,
-    pub handle: Arc<ClusterHandle>,
-    pub folder: Folder,
-    pub connector: Box<dyn Connector>,
-    pub board: RefCell<Board>,
-    pub is_rolling: Cell<bool>,
-    /// Set to stop a runner, resumably.
-    pub must_yield: watch::Sender<bool>,
-    /// The roll is about to replace the node that this process runs on.
-    pub hands_over: Cell<bool>,
-    pub may_hand_over: Cell<bool>,
-    settings: watch::Receiver<Arc<ClusterSettings>>,
-    direct: RefCell<Option<Rc<Direct>>>,
-    history: RefCell<RollHistory>,
-    tasks: mpsc::UnboundedSender<Task>,
-    pub queue: Mutex<mpsc::UnboundedReceiver<Task>>,
+    pub context: ClusterContext,
+    inbox: Mutex<Inbox>,
 }
 
 impl ClusterController {
-    pub fn new(
-        shared: Arc<SharedState>,
-        handle: Arc<ClusterHandle>,
-        folder: Folder,
-        settings: watch::Receiver<Arc<ClusterSettings>>,
-        connector: Box<dyn Connector>,
-    ) -> Self {
-        let (tasks, queue) = mpsc::unbounded_channel();
-        Self {
-            shared,
-            handle,
-            folder,
-            connector,
-            board: RefCell::default(),
-            is_rolling: Cell::new(false),
-            must_yield: watch::Sender::new(false),
-            hands_over: Cell::new(false),
-            may_hand_over: Cell::new(false),
-            settings,
-            direct: RefCell::default(),
-            history: RefCell::default(),
-            tasks,
-            queue: Mutex::new(queue),
-        }
+    pub fn new(context: ClusterContext, inbox: Inbox) -> Self {
+        Self { context, inbox: Mutex::new(inbox) }
     }
 
-    pub fn now(&self) -> Timestamp {
-        self.connector.now()
-    }
-
-    pub fn cluster(&self) -> Arc<ClusterSettings> {
-        self.settings.borrow().clone()
-    }
-
-    pub async fn direct(&self) -> Result<Option<Rc<Direct>>, Failure> {
-        if self.direct.borrow().is_none() {
-            let direct = self.connector.direct(&self.cluster()).await?;
-            self.direct.replace(direct.map(Rc::new));
-        }
-        Ok(self.direct.borrow().clone())
-    }
-
-    pub fn history(&self, store: &Store) -> Result<RefMut<'_, RollHistory>, Failure> {
-        let mut history = self.history.borrow_mut();
-        history.catch_up(store)?;
-        Ok(history)
-    }
-
-    /// Takes in what other machines have appended.
-    pub async fn catch_up(&self, store: &Store) -> Result<(), Failure> {
-        if let Some(roll) = store.catch_up().await? {
-            self.board.borrow_mut().roll = Some(roll);
-        }
-        Ok(())
-    }
-
-    fn report(&self) -> Option<Report> {
-        let board = self.board.borrow();
-        if self.is_rolling.get() {
-            board.report(&runner_name(), self.now())
-        } else {
-            board.roll.as_ref().map(|roll| Report::new(roll, None, roll.last_event))
-        }
-    }
-
-    pub fn publish(&self, change: impl FnOnce(&mut View)) {
-        let (cluster, now, report) = (self.cluster(), self.now(), self.report());
-        self.handle.view.send_modify(|view| {
-            (view.auto, view.next_window) = (cluster.auto, Some(cluster.next_opening(now)).filter(|at| *at > now));
-            view.show(report);
-            change(view);
-        });
-    }
-
-    /// Logs it unless it is the same as before.
-    pub fn note_trouble(&self, failure: Option<Failure>) {
-        let error = failure.map(|failure| failure.message);
-        if let Some(message) = error.as_ref().filter(|_| self.handle.view.borrow().error != error) {
-            tracing::warn!("{message}");
-        }
-        self.publish(|view| (view.error, view.is_ready) = (error, true));
-    }
-
-    /// Returns once the settings' sender is gone.
-    pub async fn keep(&self, inbox: Inbox, elects: bool) {
-        let (inbox, mut settings) = (Mutex::new(inbox), self.settings.clone());
-        let terms = async {
+    /// Returns when the daemon stops, or a reload removes the cluster. After any failure it starts over.
+    pub async fn run(&self, elects: bool) {
+        let context = &self.context;
+        let serve_and_retry = async {
             loop {
-                let ended = if elects { self.stand_and_lead(&inbox).await } else { self.term(&inbox).await };
-                if self.is_stopping() {
+                // Boxed, because this future holds a whole runner and is too large to move about on the stack.
+                let serve = Box::pin(self.serve());
+                let ended = if elects {
+                    election::lead(context, self.refuse(|| election::not_leader(context)), serve).await
+                } else {
+                    serve.await
+                };
+                if context.is_stopping() {
                     return;
                 } else if let Err(failure) = ended {
                     let why = failure.message.clone();
-                    self.note_trouble(Some(failure));
+                    context.publish_error(Some(failure));
                     tokio::select! {
-                        () = refuse(&inbox, || Failure::new(Exit::Busy, &why)) => {}
+                        () = self.refuse(|| Failure::new(Exit::Busy, &why)) => {}
                         () = tokio::time::sleep(RETRY) => {}
-                        () = self.yielding() => return,
+                        () = context.until_it_must_yield() => return,
                     }
                 }
             }
         };
-        let stopping = async {
+        let yield_when_stopping = async {
+            let mut settings = context.settings.clone();
             while settings.changed().await.is_ok() {}
-            self.must_yield.send_replace(true);
+            context.must_yield.send_replace(true);
             std::future::pending().await
         };
         tokio::select! {
             biased;
-            () = stopping => {}
-            () = terms => {}
+            () = yield_when_stopping => {}
+            () = serve_and_retry => {}
         }
     }
 
-    pub async fn yielding(&self) {
-        let _ = self.must_yield.subscribe().wait_for(|must| *must).await;
+    /// Answers every request from the HTTP server with this failure.
+    async fn refuse(&self, failure: impl Fn() -> Failure) {
+        let mut inbox = self.inbox.lock().await;
+        while let Some((_, reply)) = inbox.recv().await {
+            let _ = reply.send(Response::Command(Err(failure())));
+        }
     }
 
-    pub fn is_stopping(&self) -> bool {
-        self.settings.has_changed().is_err()
-    }
-
-    /// For as long as this process has the journal.
-    pub async fn term(&self, inbox: &Mutex<Inbox>) -> Result<(), Failure> {
+    /// Takes the journal, and works until it must yield or the journal fails.
+    async fn serve(&self) -> Result<(), Failure> {
+        let context = &self.context;
         let (store, roll) = tokio::select! {
-            opened = journals::take(&self.folder) => opened?,
-            () = self.yielding() => return Ok(()),
+            opened = journals::take(&context.folder) => opened?,
+            () = context.until_it_must_yield() => return Ok(()),
         };
-        self.board.borrow_mut().roll = roll;
-        self.history.take();
-        self.note_trouble(None);
+        context.board.borrow_mut().roll = roll;
+        context.forget_journal();
+        context.publish_error(None);
         let answer = async |request| Some(self.answer(&store, request).await);
-        let over_http = async {
-            let mut inbox = inbox.lock().await;
-            let requests = futures::stream::poll_fn(|context| inbox.poll_recv(context));
-            requests
-                .for_each_concurrent(16, async |(request, reply)| drop(reply.send(self.answer(&store, request).await)))
-                .await;
+        let answer_http = async {
+            let mut inbox = self.inbox.lock().await;
+            let requests = futures::stream::poll_fn(|task| inbox.poll_recv(task));
+            let reply = async |(request, reply): (_, tokio::sync::oneshot::Sender<_>)| {
+                let _ = reply.send(self.answer(&store, request).await);
+            };
+            requests.for_each_concurrent(REQUESTS_AT_ONCE, reply).await;
         };
         let work = async {
             tokio::select! {
                 biased;
-                ended = self.work(store.clone()) => ended,
-                () = over_http => Ok(()),
-                () = self.serve_upgrades(&store) => Ok(()),
+                ended = self.carry_out_commands(store.clone()) => ended,
+                () = answer_http => Ok(()),
+                () = upgrades::serve(context, &store) => Ok(()),
             }
         };
-        let ended = listen(&self.folder)?.serve(answer, work).await;
+        let ended = listen(&context.folder)?.serve(answer, work).await;
         // Nobody waits for these any more, so they must not be carried out later.
-        while self.queue.lock().await.try_recv().is_ok() {}
+        while context.queue.lock().await.try_recv().is_ok() {}
         ended
     }
 
     async fn answer(&self, store: &Store, request: Request) -> Response {
+        let context = &self.context;
         match request {
             Request::Status => Response::Status {
                 runner: runner_name(),
-                report: self.report().map(Box::new),
+                report: context.report().map(Box::new),
                 strategy: None,
                 is_daemon: true,
             },
-            Request::Paces => Response::Paces(self.board.borrow().roll.as_ref().map(paces).unwrap_or_default()),
+            Request::Paces => Response::Paces(context.board.borrow().roll.as_ref().map(paces).unwrap_or_default()),
             Request::History => {
                 store.history().map_or_else(|error| Response::Refused(error.to_string()), Response::History)
             }
-            Request::Errand(errand) => Response::Errand(self.run_errand(errand).await),
+            Request::Command { command, by, settings } => Response::Command(self.submit(command, by, &settings).await),
             Request::Pause { .. } | Request::Abort { .. } => {
                 Response::Refused("a daemon has just taken this cluster; run the command again".to_owned())
             }
         }
     }
 
-    async fn run_errand(&self, Errand { verb, by, settings }: Errand) -> Result<Accepted, Failure> {
-        let flags = from_request(settings.as_bytes())?;
-        let mut settings = if verb == Verb::Roll { self.cluster().settings.clone() } else { Settings::default() };
-        settings.flags = flags;
-        self.submit(verb, Actor::ThroughDaemon(by), settings, None).await
+    async fn submit(&self, command: Command, person: String, given: &str) -> Result<Accepted, Failure> {
+        let mut settings =
+            if command == Command::Roll { self.context.cluster().settings.clone() } else { Settings::default() };
+        settings.flags = from_request(given.as_bytes())?;
+        self.context.submit(command, Actor::ThroughDaemon(person), settings, None).await
     }
 
-    pub async fn submit(
-        &self,
-        verb: Verb,
-        by: Actor,
-        settings: Settings,
-        roll: Option<RollId>,
-    ) -> Result<Accepted, Failure> {
-        let (reply, answer) = oneshot::channel();
-        let _ = self.tasks.send(Task { verb, by, settings, roll, reply: Some(reply) });
-        answer
-            .await
-            .unwrap_or_else(|_| Err(Failure::error("the runner stopped first; see `noderoll status`, and ask again")))
-    }
-
-    async fn work(&self, mut store: Store) -> Result<(), Failure> {
-        let (mut watcher, mut not_before, mut settings) =
-            (DriftWatcher::default(), Timestamp::MIN, self.settings.clone());
-        let mut cluster = self.cluster();
-        self.direct.take();
-        loop {
+    /// A queued command goes before one that the daemon would give itself.
+    async fn carry_out_commands(&self, mut store: Store) -> Result<(), Failure> {
+        let context = &self.context;
+        let (mut settings, mut cluster) = (context.settings.clone(), context.cluster());
+        // After a failure of its own command, the daemon gives itself no other before `not_before`.
+        let (mut watcher, mut not_before) = (DriftWatcher::default(), Timestamp::MIN);
+        context.disconnect();
+        while !context.hands_over.get() {
             let latest = settings.borrow_and_update().clone();
             if !Arc::ptr_eq(&cluster, &latest) {
                 (cluster, watcher, not_before) = (latest, DriftWatcher::default(), Timestamp::MIN);
-                self.direct.take();
+                context.disconnect();
             }
-            let task = tokio::select! {
+            let queued = tokio::select! {
                 biased;
-                () = self.yielding() => return Ok(()),
-                Some(task) = async { self.queue.lock().await.recv().await } => task,
+                () = context.until_it_must_yield() => break,
+                Some(queued) = async { context.queue.lock().await.recv().await } => queued,
                 Ok(()) = settings.changed() => continue,
-                task = self.own_task(&store, &cluster, &mut watcher, not_before) => task?,
+                queued = auto::next_command(context, &store, &cluster, &mut watcher, not_before) => queued?,
             };
-            let is_own = task.reply.is_none();
-            match self.carry_out(&mut store, task).await? {
-                Err(failure) if is_own && failure.exit == Exit::Refused => {
-                    tracing::warn!("{}", failure.message);
-                    not_before = after(self.now(), AFTER_A_REFUSAL);
-                    self.publish(|view| view.held_back = Some(failure.message));
+            let is_automatic = queued.by == Actor::Daemon;
+            match commands::carry_out(context, &mut store, queued).await? {
+                Err(failure) if is_automatic && failure.exit == Exit::Refused => {
+                    not_before = after(context.now(), AFTER_A_REFUSAL);
+                    context.hold_back(failure.message);
                 }
-                Err(failure) if is_own => {
-                    not_before = after(self.now(), RETRY.try_into().unwrap_or_default());
-                    self.note_trouble(Some(failure));
+                Err(failure) if is_automatic => {
+                    not_before = after(context.now(), RETRY.try_into().unwrap_or_default());
+                    context.publish_error(Some(failure));
                 }
+                // Whoever asked has been told.
                 Err(_) => {}
                 Ok(()) => {
                     watcher.forget();
                     not_before = Timestamp::MIN;
-                    self.publish(|view| view.held_back = None);
+                    context.publish(|view| view.held_back = None);
                 }
             }
-            if self.hands_over.get() {
-                return Ok(());
-            }
         }
-    }
-}
-
-/// Answers every request with this failure.
-pub async fn refuse(inbox: &Mutex<Inbox>, failure: impl Fn() -> Failure) {
-    let mut inbox = inbox.lock().await;
-    while let Some((_, reply)) = inbox.recv().await {
-        let _ = reply.send(Response::Errand(Err(failure())));
+        Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::upgrades::{is_upgrade, status_of};
+use super::upgrade_status::status_of;
 use crate::journal::{JournalError, Store};
 use crate::kubernetes::rolling_upgrade::UpgradeStatus;
 use crate::roll::actor::Actor;
@@ -34,7 +34,7 @@ impl RollHistory {
         roll.updates.values().for_each(|update| drop(self.aborted.remove(&update.group)));
         let left = roll.groups.iter().filter(|(_, run)| roll.status() == Status::Aborted && !run.open.is_empty());
         self.aborted.extend(left.map(|(name, run)| (name.clone(), run.target.clone())));
-        if is_upgrade(&roll.spec.by) {
+        if matches!(roll.spec.by, Actor::RollingUpgrade(_)) {
             self.upgrades.insert(roll.spec.by.clone(), status_of(&Report::new(roll, None, roll.last_event)));
         }
     }

@@ -8,7 +8,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use super::state::ClusterHandle;
+use super::handle::ClusterHandle;
 use crate::roll::event::{Entry, Event, State};
 use crate::roll::state::{Roll, Status};
 
@@ -86,24 +86,24 @@ impl Metrics {
         });
         for handle in handles {
             let view = handle.view.borrow().clone();
-            let own = vec![("cluster", view.name.to_string())];
-            let with = |name, value: &dyn ToString| [own.clone(), vec![(name, value.to_string())]].concat();
-            calls.get_or_create(&own).inc_by(handle.counts.calls());
-            throttles.get_or_create(&own).inc_by(handle.counts.throttles());
+            let cluster = vec![("cluster", view.name.to_string())];
+            let with = |name, value: &dyn ToString| [cluster.clone(), vec![(name, value.to_string())]].concat();
+            calls.get_or_create(&cluster).inc_by(handle.counts.calls());
+            throttles.get_or_create(&cluster).inc_by(handle.counts.throttles());
             // A follower's figures would only be old copies of the leader's.
             if view.leader.is_some() {
                 continue;
             }
-            up.get_or_create(&own).set((view.is_ready && view.error.is_none()).into());
+            up.get_or_create(&cluster).set((view.is_ready && view.error.is_none()).into());
             if let Some(drift) = &view.drift {
-                checked.get_or_create(&own).set(drift.checked.as_second());
+                checked.get_or_create(&cluster).set(drift.checked.as_second());
                 drift
                     .groups
                     .iter()
                     .for_each(|group| _ = stale.get_or_create(&with("group", &group.name)).set(group.stale.into()));
             }
             let Some(report) = view.report.as_ref().map(|snapshot| &snapshot.report) else { continue };
-            progress.get_or_create(&own).set(report.last_event.as_second());
+            progress.get_or_create(&cluster).set(report.last_event.as_second());
             for state in State::ALL {
                 updates
                     .get_or_create(&with("state", &state))

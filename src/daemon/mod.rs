@@ -1,21 +1,30 @@
 //! `noderoll daemon`: a controller for each cluster, each on a thread of its own, and one HTTP server.
+//!
+//! This file reads the settings, starts the threads and reloads on SIGHUP. To follow a command, read `api`
+//! (HTTP) or `auto` (the daemon's own), then `controller` (the queue), `commands` (what it comes to) and
+//! `session` (the runner). `context` is what those share on one thread, and `state` what all threads share.
 
 mod api;
 mod auto;
+mod commands;
 mod connector;
+mod context;
 mod controller;
 mod drift;
 mod election;
+mod handle;
 mod history;
 mod metrics;
 mod notices;
 mod openapi;
 mod publisher;
-mod rolls;
 mod server;
+mod session;
 mod state;
+mod takeover;
 #[cfg(test)]
 mod tests;
+mod upgrade_status;
 mod upgrades;
 
 use std::collections::BTreeMap;
@@ -27,8 +36,10 @@ use tokio::sync::{oneshot, watch};
 use tracing::Instrument;
 
 use self::connector::RealConnector;
+use self::context::ClusterContext;
 use self::controller::ClusterController;
-use self::state::{ClusterHandle, SharedState};
+use self::handle::ClusterHandle;
+use self::state::SharedState;
 use crate::app::failure::{Exit, Failure};
 use crate::app::journals::Journals;
 use crate::app::process::{STOP_PATIENCE, Signals};
@@ -66,8 +77,8 @@ fn load(path: &Path) -> Result<(DaemonSettings, Option<String>), Failure> {
     Ok((settings, token))
 }
 
-/// For settings that name none. It is kept, so that it outlasts a restart.
-fn own_token(folder: &Path) -> Result<String, Failure> {
+/// The token for settings that name none. It is made once and kept in a file, so that it outlasts a restart.
+fn stored_token(folder: &Path) -> Result<String, Failure> {
     let file = folder.join("daemon.token");
     let kept = std::fs::read_to_string(&file)
         .ok()
@@ -154,7 +165,7 @@ pub async fn run(Start { path, settings, token, journals }: Start) -> Result<Exi
 
 impl Daemon {
     fn apply(&mut self, settings: DaemonSettings, token: Option<String>) -> Result<(), Failure> {
-        let token = token.map_or_else(|| own_token(self.journals.root()?), Ok)?;
+        let token = token.map_or_else(|| stored_token(self.journals.root()?), Ok)?;
         self.shared.configure(token, settings.require_token, notices::start(settings.webhooks));
         self.controllers.retain(|name, _| settings.clusters.iter().any(|cluster| cluster.name == *name));
         self.shared
@@ -179,17 +190,18 @@ impl Daemon {
             (ClusterHandle::new(&cluster), watch::channel(Arc::new(cluster)), oneshot::channel());
         shared.handles.write().unwrap_or_else(|poisoned| poisoned.into_inner()).insert(name.clone(), handle.clone());
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Failure::error)?;
-        let keep = move || {
+        let run = move || {
             let connector = RealConnector { counts: handle.counts.clone() };
-            let controller = ClusterController::new(shared, handle, folder, changes, Box::new(connector));
-            runtime.block_on(controller.keep(inbox, elects).instrument(tracing::error_span!("cluster", name = &*name)));
+            let context = ClusterContext::new(shared, handle, folder, changes, Box::new(connector));
+            let controller = ClusterController::new(context, inbox);
+            runtime.block_on(controller.run(elects).instrument(tracing::error_span!("cluster", name = &*name)));
             runtime.shutdown_background();
             let _ = end.send(());
         };
         std::thread::Builder::new()
             .name("controller".to_owned())
             .stack_size(16 << 20)
-            .spawn(keep)
+            .spawn(run)
             .map_err(Failure::error)?;
         Ok(Running { settings, ended })
     }

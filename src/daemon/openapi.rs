@@ -2,11 +2,13 @@
 
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
+use strum::IntoEnumIterator;
 
-use super::state::View;
+use super::handle::View;
 use crate::app::failure::Failure;
-use crate::app::socket::{Accepted, Verb};
+use crate::app::socket::Accepted;
 use crate::config::request_schema;
+use crate::roll::admit::Command;
 use crate::roll::report::Report;
 
 pub fn description() -> Value {
@@ -26,15 +28,15 @@ pub fn description() -> Value {
         "/v1/clusters/{name}/status": {"parameters": named, "get": operation("As `status -o json`", as_json, json!(schemas.subschema_for::<Report>()))},
         "/v1/clusters/{name}/history": {"parameters": named, "get": operation("As `history -o json`", "application/x-ndjson", text)},
     });
-    for verb in Verb::ALL.map(Verb::name) {
+    for command in Command::iter() {
         let mut post = operation(
-            &format!("As `noderoll {verb}`, without waiting for the roll"),
+            &format!("As `noderoll {command}`, without waiting for the roll"),
             as_json,
             json!(schemas.subschema_for::<Accepted>()),
         );
         post["requestBody"] = json!({"content": {as_json: {"schema": {"$ref": "#/components/schemas/Settings"}}}});
         post["security"] = json!([{"token": []}]);
-        paths[format!("/v1/clusters/{{name}}/{verb}")] = json!({"parameters": named, "post": post});
+        paths[format!("/v1/clusters/{{name}}/{command}")] = json!({"parameters": named, "post": post});
     }
     let mut schemas = schemas.take_definitions(true);
     schemas.insert("Settings".to_owned(), request_schema());

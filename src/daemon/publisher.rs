@@ -6,9 +6,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::sync::{mpsc, oneshot};
 
-use super::controller::ClusterController;
+use super::context::ClusterContext;
 use super::notices::Notice;
-use crate::app::connect::Connections;
 use crate::journal::Store;
 use crate::ports::{AppendError, Journal};
 use crate::roll::describe::printable;
@@ -17,7 +16,8 @@ use crate::roll::halt::Halt;
 use crate::roll::ids::NodeName;
 use crate::roll::state::Roll;
 use crate::roll::wait::Subject;
-use crate::runner::Order;
+use crate::roll::world::OwnHost;
+use crate::runner::RunnerCommand;
 
 pub struct NodeEvent {
     node: NodeName,
@@ -27,12 +27,14 @@ pub struct NodeEvent {
 
 const HALTED: &str = "RollHalted";
 
+/// The runner's journal, which also publishes what it appends.
 pub struct EventPublisher<'a> {
     pub store: Store,
-    pub controller: &'a ClusterController,
-    pub link: &'a Connections,
-    pub orders: mpsc::UnboundedSender<Order>,
+    pub context: &'a ClusterContext,
+    pub own_host: &'a OwnHost,
+    pub to_runner: mpsc::UnboundedSender<RunnerCommand>,
     pub node_events: mpsc::Sender<NodeEvent>,
+    /// Fires once the first events are durable.
     pub began: Option<oneshot::Sender<()>>,
 }
 
@@ -40,18 +42,19 @@ pub struct EventPublisher<'a> {
 impl Journal for EventPublisher<'_> {
     async fn append(&mut self, entries: &[Entry]) -> Result<(), AppendError> {
         self.store.append(entries).await?;
+        self.context.wrote_last.set(true);
         self.began.take().map(|began| began.send(()));
         for entry in entries {
-            self.controller.announce(entry);
-            let told = self.controller.board.borrow().roll.as_ref().and_then(|roll| node_event(roll, &entry.event));
+            announce(self.context, entry);
+            let told = self.context.board.borrow().roll.as_ref().and_then(|roll| node_event(roll, &entry.event));
             told.map(|event| self.node_events.try_send(event));
             if let Event::UpdateBegan { instance, baseline, .. } = &entry.event {
-                let own = &self.link.own_host;
+                let own = self.own_host;
                 let is_own =
                     own.instance.as_ref() == Some(instance) || (own.node.is_some() && own.node == baseline.node);
-                if is_own && self.controller.may_hand_over.get() {
-                    self.controller.hands_over.set(true);
-                    let _ = self.orders.send(Order { event: Event::Interrupted, reply: None });
+                if is_own && self.context.may_hand_over.get() {
+                    self.context.hands_over.set(true);
+                    let _ = self.to_runner.send(RunnerCommand { event: Event::Interrupted, reply: None });
                 }
             }
         }
@@ -76,40 +79,40 @@ fn node_event(roll: &Roll, event: &Event) -> Option<NodeEvent> {
     Some(NodeEvent { node, reason, message: printable(&format!("roll {}: {event}", roll.id)) })
 }
 
-impl ClusterController {
-    pub fn announce(&self, entry: &Entry) {
-        let (cluster, board) = (&self.folder.cluster, self.board.borrow());
-        if self.shared.events.receiver_count() > 0 {
-            let mut line = serde_json::json!(entry);
-            line["cluster"] = (**cluster).into();
-            let _ = self.shared.events.send(line.to_string().into());
-        }
-        board.roll.iter().for_each(|roll| self.shared.metrics.observe(roll, entry));
-        Notice::of(cluster, entry).into_iter().for_each(|notice| self.shared.notify(notice));
+/// Tells the event stream, the metrics and the webhooks.
+pub fn announce(context: &ClusterContext, entry: &Entry) {
+    let (cluster, board) = (&context.folder.cluster, context.board.borrow());
+    if context.shared.events.receiver_count() > 0 {
+        let mut line = serde_json::json!(entry);
+        line["cluster"] = (**cluster).into();
+        let _ = context.shared.events.send(line.to_string().into());
     }
+    board.roll.iter().for_each(|roll| context.shared.metrics.observe(roll, entry));
+    Notice::of(cluster, entry).into_iter().for_each(|notice| context.shared.notify(notice));
+}
 
-    /// Never returns.
-    pub async fn tell_nodes(&self, events: &mut mpsc::Receiver<NodeEvent>) {
-        while let Some(event) = events.recv().await {
-            self.tell(event).await;
-        }
-        std::future::pending().await
+/// Never returns.
+pub async fn tell_nodes(context: &ClusterContext, events: &mut mpsc::Receiver<NodeEvent>) {
+    while let Some(event) = events.recv().await {
+        tell(context, event).await;
     }
+    std::future::pending().await
+}
 
-    pub async fn tell_last(&self, events: &mut mpsc::Receiver<NodeEvent>) {
-        let rest = async {
-            while let Ok(event) = events.try_recv() {
-                self.tell(event).await;
-            }
-        };
-        let _ = tokio::time::timeout(Duration::from_secs(1), rest).await;
-    }
-
-    async fn tell(&self, NodeEvent { node, reason, message }: NodeEvent) {
-        if let Ok(Some(direct)) = self.direct().await
-            && let Err(error) = direct.tell_node(&node, reason, &message, reason == HALTED).await
-        {
-            tracing::debug!("{}", printable(&format!("no Event for node {node}: {error}")));
+/// Sends what is still queued when a runner stops, for a second at most.
+pub async fn flush_node_events(context: &ClusterContext, events: &mut mpsc::Receiver<NodeEvent>) {
+    let rest = async {
+        while let Ok(event) = events.try_recv() {
+            tell(context, event).await;
         }
+    };
+    let _ = tokio::time::timeout(Duration::from_secs(1), rest).await;
+}
+
+async fn tell(context: &ClusterContext, NodeEvent { node, reason, message }: NodeEvent) {
+    if let Ok(Some(direct)) = context.direct().await
+        && let Err(error) = direct.tell_node(&node, reason, &message, reason == HALTED).await
+    {
+        tracing::debug!("{}", printable(&format!("no Event for node {node}: {error}")));
     }
 }

@@ -1,4 +1,7 @@
 //! Who set a roll going, or stopped it. Decisions look at the variant; the text is only for people.
+//!
+//! The journal and every output hold an actor as one string, so that string must read back as the
+//! same actor. This is the only place that parses it, and the wording cannot change.
 
 use std::fmt;
 
@@ -15,25 +18,43 @@ pub enum Actor {
     Daemon,
     /// The daemon, because the maintenance window has closed.
     WindowEnd,
-    /// A RollingUpgrade resource, as `namespace/name (uid)`.
-    RollingUpgrade(String),
+    /// The daemon, for a RollingUpgrade resource.
+    RollingUpgrade(UpgradeRef),
+    /// The daemon, because that resource was deleted.
+    UpgradeDeleted(UpgradeRef),
     /// `--pause-after`, with the points that await approval.
     Approval(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct UpgradeRef {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
 }
 
 const DAEMON: &str = "the daemon";
 const THROUGH_DAEMON: &str = ", through the daemon";
 const WINDOW_END: &str = "the end of the maintenance window";
 const ROLLING_UPGRADE: &str = "RollingUpgrade ";
+const DELETION: &str = "the deletion of ";
 const APPROVAL: &str = "--pause-after, at ";
 
 impl Actor {
-    /// Journal format 1 stored only the text, so there the variant has to be read back from it.
+    pub fn is_person(&self) -> bool {
+        matches!(self, Self::Person(_) | Self::ThroughDaemon(_))
+    }
+
     pub fn from_text(text: &str) -> Self {
+        // An HTTP client chooses its own name, so this comes first: no name can pass for another actor.
         if let Some(person) = text.strip_suffix(THROUGH_DAEMON) {
             Self::ThroughDaemon(person.to_owned())
-        } else if let Some(resource) = text.strip_prefix(ROLLING_UPGRADE) {
-            Self::RollingUpgrade(resource.to_owned())
+        } else if let Some(upgrade) = UpgradeRef::from_text(text) {
+            Self::RollingUpgrade(upgrade)
+        } else if let Some(upgrade) = text.strip_prefix(DELETION).and_then(UpgradeRef::from_text) {
+            Self::UpgradeDeleted(upgrade)
+        } else if let Some(points) = text.strip_prefix(APPROVAL) {
+            Self::Approval(points.to_owned())
         } else if text == DAEMON {
             Self::Daemon
         } else if text == WINDOW_END {
@@ -44,6 +65,20 @@ impl Actor {
     }
 }
 
+impl UpgradeRef {
+    fn from_text(text: &str) -> Option<Self> {
+        let (namespace, rest) = text.strip_prefix(ROLLING_UPGRADE)?.split_once('/')?;
+        let (name, uid) = rest.strip_suffix(')')?.split_once(" (")?;
+        Some(Self { namespace: namespace.to_owned(), name: name.to_owned(), uid: uid.to_owned() })
+    }
+}
+
+impl fmt::Display for UpgradeRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{ROLLING_UPGRADE}{}/{} ({})", self.namespace, self.name, self.uid)
+    }
+}
+
 impl fmt::Display for Actor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -51,7 +86,8 @@ impl fmt::Display for Actor {
             Self::ThroughDaemon(person) => write!(f, "{person}{THROUGH_DAEMON}"),
             Self::Daemon => f.write_str(DAEMON),
             Self::WindowEnd => f.write_str(WINDOW_END),
-            Self::RollingUpgrade(resource) => write!(f, "{ROLLING_UPGRADE}{resource}"),
+            Self::RollingUpgrade(upgrade) => upgrade.fmt(f),
+            Self::UpgradeDeleted(upgrade) => write!(f, "{DELETION}{upgrade}"),
             Self::Approval(points) => write!(f, "{APPROVAL}{points}"),
         }
     }
@@ -72,5 +108,26 @@ impl From<&str> for Actor {
 impl From<Actor> for String {
     fn from(actor: Actor) -> Self {
         actor.to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_text_in_released_journals_reads_back_as_its_actor() {
+        let upgrade = UpgradeRef { namespace: "ops".into(), name: "nodes".into(), uid: "4f-2a".into() };
+        for (text, actor) in [
+            ("ann@laptop", Actor::Person("ann@laptop".into())),
+            ("the daemon", Actor::Daemon),
+            ("the daemon, through the daemon", Actor::ThroughDaemon("the daemon".into())),
+            ("the end of the maintenance window", Actor::WindowEnd),
+            ("RollingUpgrade ops/nodes (4f-2a)", Actor::RollingUpgrade(upgrade.clone())),
+            ("the deletion of RollingUpgrade ops/nodes (4f-2a)", Actor::UpgradeDeleted(upgrade)),
+            ("--pause-after, at group nodes", Actor::Approval("group nodes".into())),
+        ] {
+            assert_eq!((Actor::from_text(text), text), (actor.clone(), &*actor.to_string()));
+        }
     }
 }

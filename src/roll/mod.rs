@@ -2,6 +2,7 @@
 
 pub mod action;
 pub mod actor;
+pub mod admit;
 pub mod cluster;
 pub mod decide;
 pub mod describe;

@@ -15,7 +15,6 @@ use super::fleet::{ControlPlane, Fleet, Group, GroupMarks, Instance, Lifecycle, 
 use super::ids::{ClusterName, GroupName, InstanceId};
 use super::preflight::Finding;
 use super::selection::Selection;
-use super::state::Roll;
 use super::strategy::{Budget, Strategy, SurgeBy};
 use super::time::{Duration, Timestamp, format_duration};
 use super::world::{CloudScope, CloudView, Machine};
@@ -100,13 +99,6 @@ pub fn standing_reason(target: &Target, instance: &Instance, host: Option<Host<'
         .drift_of(instance)
         .or_else(|| annotated.then_some(Reason::Annotated))
         .or_else(|| (ours && instance.lifecycle.is_set_aside()).then_some(Reason::LeftInStandby))
-}
-
-/// The event with which a runner takes up an unfinished roll.
-pub fn resumption(roll: &Roll, fleet: &Fleet, by: Actor, strategy: Strategy) -> Event {
-    let moved =
-        fleet.groups().filter(|group| roll.groups.get(&group.name).is_some_and(|run| run.target != group.target));
-    Event::Resumed { by, strategy, targets: moved.map(|group| (group.name.clone(), group.target.clone())).collect() }
 }
 
 pub struct Planner<'a> {

@@ -64,7 +64,7 @@ impl Board {
 }
 
 /// An operator's event, from outside the decider.
-pub struct Order {
+pub struct RunnerCommand {
     pub event: Event,
     /// Answered once the event is durable and, if it stops the roll, no call is in flight.
     pub reply: Option<oneshot::Sender<Result<(), String>>>,
@@ -155,7 +155,7 @@ impl<'a> Runner<'a> {
     pub async fn run(
         mut self,
         opening: Vec<Event>,
-        orders: &mut mpsc::UnboundedReceiver<Order>,
+        orders: &mut mpsc::UnboundedReceiver<RunnerCommand>,
     ) -> Result<(), RunError> {
         let result = self.roll_on(opening, orders).await;
         (self.reads, self.calls, self.commands) = Default::default();
@@ -171,7 +171,7 @@ impl<'a> Runner<'a> {
     async fn roll_on(
         &mut self,
         opening: Vec<Event>,
-        orders: &mut mpsc::UnboundedReceiver<Order>,
+        orders: &mut mpsc::UnboundedReceiver<RunnerCommand>,
     ) -> Result<(), RunError> {
         self.commit(opening).await?;
         loop {
@@ -198,8 +198,8 @@ impl<'a> Runner<'a> {
         &mut self,
         ticked: Timestamp,
         mut wake_at: Timestamp,
-        orders: &mut mpsc::UnboundedReceiver<Order>,
-    ) -> Result<Option<Order>, RunError> {
+        orders: &mut mpsc::UnboundedReceiver<RunnerCommand>,
+    ) -> Result<Option<RunnerCommand>, RunError> {
         let mut watching = self.ports.cluster.as_ref();
         loop {
             let beat_at = self.observer.start_heartbeat(self.clock.now()).map(|read| self.reads.push(read)).err();
@@ -302,7 +302,7 @@ impl<'a> Runner<'a> {
         self.settled.extend(cut_off.map(|call| act::held_up(call.clone(), !unsent.contains(call))));
     }
 
-    async fn obey(&mut self, order: Order) -> Result<(), RunError> {
+    async fn obey(&mut self, order: RunnerCommand) -> Result<(), RunError> {
         let settled = std::mem::take(&mut self.settled);
         self.commit(settled).await?;
         self.interrupted |= order.event == Event::Interrupted;

@@ -8,20 +8,23 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use crate::app::connect::Connections;
-use crate::app::failure::Failure;
+use crate::app::failure::{Exit, Failure};
 use crate::app::journals;
-use crate::app::socket::Verb;
 use crate::config::daemon::{self, ClusterSettings};
 use crate::config::{Settings, from_request};
 use crate::daemon::connector::Connector;
+use crate::daemon::context::ClusterContext;
 use crate::daemon::controller::ClusterController;
-use crate::daemon::state::{ClusterHandle, SharedState};
+use crate::daemon::handle::ClusterHandle;
+use crate::daemon::state::SharedState;
 use crate::journal::Folder;
 use crate::kubernetes::Direct;
 use crate::ports::Clock;
+use crate::roll::admit::Command;
 use crate::roll::event::{Entry, Event, State};
 use crate::roll::fleet::Process;
-use crate::roll::state::Status;
+use crate::roll::halt::Cause;
+use crate::roll::state::{Roll, Status};
 use crate::roll::time::Timestamp;
 use crate::sim::Sim;
 use crate::sim::tests::plain_cluster;
@@ -34,7 +37,7 @@ impl Connector for Rc<Sim> {
         Clock::now(&**self)
     }
 
-    async fn link(&self, cluster: &ClusterSettings, _: bool) -> Result<Connections, Failure> {
+    async fn connect(&self, cluster: &ClusterSettings, _: bool) -> Result<Connections, Failure> {
         Ok(Connections::to_simulator(&cluster.name, self))
     }
 
@@ -48,31 +51,27 @@ pub fn parse(text: &str) -> Result<daemon::DaemonSettings, String> {
 }
 
 /// Runs a controller from Monday, 15 March 2027, until the story ends. Returns its journal.
-pub async fn keep(cluster: &str, story: impl AsyncFnOnce(&ClusterController, &Sim)) -> Vec<Entry> {
+pub async fn with_controller(cluster: &str, story: impl AsyncFnOnce(&ClusterContext, &Sim)) -> Vec<Entry> {
     let cluster =
         parse(&format!("{{driftInterval: 10m, clusters: [{{name: test, {cluster}}}]}}")).unwrap().clusters.remove(0);
     let (root, sim) = (tempfile::tempdir().unwrap(), plain_cluster("2027-03-15T12:00Z".parse().unwrap()));
     let (folder, (handle, inbox)) = (Folder::of(root.path(), &cluster.name), ClusterHandle::new(&cluster));
     let (_settings, changes) = watch::channel(Arc::new(cluster));
-    let controller = ClusterController::new(
-        Arc::new(SharedState::new(true)),
-        handle,
-        folder.clone(),
-        changes,
-        Box::new(sim.clone()),
-    );
+    let context =
+        ClusterContext::new(Arc::new(SharedState::new(true)), handle, folder.clone(), changes, Box::new(sim.clone()));
+    let controller = ClusterController::new(context, inbox);
     tokio::select! {
-        () = controller.keep(inbox, false) => panic!("the controller stopped"),
-        () = story(&controller, &sim) => {}
+        () = controller.run(false) => panic!("the controller stopped"),
+        () = story(&controller.context, &sim) => {}
     }
     let lines = journals::history(&folder).await.unwrap();
     lines.iter().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
-async fn ask(controller: &ClusterController, verb: Verb, flags: &str) {
+async fn ask(context: &ClusterContext, command: Command, flags: &str) {
     let mut settings = Settings::default();
     settings.flags = from_request(flags.as_bytes()).unwrap();
-    controller.submit(verb, "tester".into(), settings, None).await.unwrap();
+    context.submit(command, "tester".into(), settings, None).await.unwrap();
 }
 
 pub async fn hours(count: u64) {
@@ -84,12 +83,12 @@ pub fn publish_template(sim: &Sim) {
     sim.world().reconcile(WORKERS);
 }
 
-fn status(controller: &ClusterController) -> Option<Status> {
-    controller.board.borrow().roll.as_ref().map(|roll| roll.status())
+fn status(context: &ClusterContext) -> Option<Status> {
+    context.board.borrow().roll.as_ref().map(Roll::status)
 }
 
-fn stale(controller: &ClusterController) -> u32 {
-    controller.handle.view.borrow().drift.as_ref().unwrap().stale
+fn stale(context: &ClusterContext) -> u32 {
+    context.handle.view.borrow().drift.as_ref().unwrap().stale
 }
 
 /// In UTC.
@@ -108,12 +107,12 @@ fn is_start(event: &Event) -> bool {
 #[tokio::test(start_paused = true)]
 async fn a_month_of_templates_is_rolled_as_each_window_opens_across_daylight_saving() {
     let settings = "auto: true, windows: [{cron: '0 22 * * TUE,FRI', duration: 2h, timeZone: Europe/Berlin}]";
-    let journal = keep(settings, async |controller, sim| {
+    let journal = with_controller(settings, async |context, sim| {
         for _ in 0..30 {
             publish_template(sim);
             hours(24).await;
         }
-        assert_eq!((status(controller), stale(controller)), (Some(Status::Completed), 0));
+        assert_eq!((status(context), stale(context)), (Some(Status::Completed), 0));
     })
     .await;
     let (winter, summer) = (["03-16", "03-19", "03-23", "03-26"], ["03-30", "04-02", "04-06", "04-09", "04-13"]);
@@ -124,56 +123,76 @@ async fn a_month_of_templates_is_rolled_as_each_window_opens_across_daylight_sav
 
 #[tokio::test(start_paused = true)]
 async fn a_window_that_closes_lets_what_is_in_flight_finish_and_the_next_one_goes_on() {
-    let journal = keep("auto: true, windows: [{cron: '0 22 * * *', duration: 20s}]", async |controller, sim| {
-        publish_template(sim);
-        hours(12).await;
-        let report = controller.handle.view.borrow().report.clone().unwrap();
-        assert_eq!(report.report.paused_by.as_deref(), Some("the end of the maintenance window"));
-        let states: Vec<_> = report.report.updates.iter().map(|update| (update.state, update.in_flight)).collect();
-        assert!(states.contains(&(State::Done, false)) && states.contains(&(State::Pending, false)), "{states:?}");
-        assert!(states.iter().all(|(_, in_flight)| !in_flight), "{states:?}");
-        hours(24 * 4).await;
-        assert_eq!(status(controller), Some(Status::Completed));
-    })
-    .await;
+    let journal =
+        with_controller("auto: true, windows: [{cron: '0 22 * * *', duration: 20s}]", async |context, sim| {
+            publish_template(sim);
+            hours(12).await;
+            let report = context.handle.view.borrow().report.clone().unwrap();
+            assert_eq!(report.report.paused_by.as_deref(), Some("the end of the maintenance window"));
+            let states: Vec<_> = report.report.updates.iter().map(|update| (update.state, update.in_flight)).collect();
+            assert!(states.contains(&(State::Done, false)) && states.contains(&(State::Pending, false)), "{states:?}");
+            assert!(states.iter().all(|(_, in_flight)| !in_flight), "{states:?}");
+            hours(24 * 4).await;
+            assert_eq!(status(context), Some(Status::Completed));
+        })
+        .await;
     let began = journal.iter().filter(|entry| matches!(entry.event, Event::UpdateBegan { .. }));
     let seconds: Vec<_> = began.map(|entry| entry.at.as_second() % 86_400 - 22 * 3600).collect();
     assert!(seconds.len() == 4 && seconds.iter().all(|second| (0..=20).contains(second)), "{seconds:?}");
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_template_that_moves_between_two_windows_waits_for_a_person() {
+    with_controller("auto: true, windows: [{cron: '0 22 * * *', duration: 20s}]", async |context, sim| {
+        publish_template(sim);
+        hours(12).await;
+        assert_eq!(status(context), Some(Status::Paused));
+        publish_template(sim);
+        hours(24 * 4).await;
+        let cause = || context.board.borrow().roll.as_ref().and_then(|roll| Some(roll.halt()?.cause));
+        assert_eq!(cause(), Some(Cause::TargetMoved));
+        let repeated = context.submit(Command::Roll, "tester".into(), Settings::default(), None).await;
+        assert_eq!((repeated.err().map(|failure| failure.exit), cause()), (Some(Exit::Busy), Some(Cause::TargetMoved)));
+        ask(context, Command::Resume, "").await;
+        hours(2).await;
+        assert_eq!((status(context), stale(context)), (Some(Status::Completed), 0));
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_operators_roll_needs_no_window_and_an_operators_pause_outlasts_one() {
-    keep("auto: true, windows: [{cron: '0 22 * * *', duration: 2h}]", async |controller, sim| {
+    with_controller("auto: true, windows: [{cron: '0 22 * * *', duration: 2h}]", async |context, sim| {
         publish_template(sim);
 
-        ask(controller, Verb::Roll, "").await;
-        ask(controller, Verb::Pause, "").await;
+        ask(context, Command::Roll, "").await;
+        ask(context, Command::Pause, "").await;
         hours(48).await;
-        assert_eq!((status(controller), stale(controller)), (Some(Status::Paused), 4));
-        ask(controller, Verb::Resume, "").await;
+        assert_eq!((status(context), stale(context)), (Some(Status::Paused), 4));
+        ask(context, Command::Resume, "").await;
         hours(1).await;
-        assert_eq!((status(controller), stale(controller)), (Some(Status::Completed), 0));
+        assert_eq!((status(context), stale(context)), (Some(Status::Completed), 0));
     })
     .await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn neither_a_halt_nor_an_abort_is_retried_until_the_target_changes() {
-    let journal = keep("auto: true, validationTimeout: 2m", async |controller, sim| {
+    let journal = with_controller("auto: true, validationTimeout: 2m", async |context, sim| {
         publish_template(sim);
         let bad = sim.world().groups[WORKERS].version;
         sim.world().groups[WORKERS].bad_versions.insert(bad);
         hours(48).await;
-        assert_eq!(status(controller), Some(Status::Halted));
-        ask(controller, Verb::Abort, "").await;
+        assert_eq!(status(context), Some(Status::Halted));
+        ask(context, Command::Abort, "").await;
         hours(48).await;
-        assert_eq!((status(controller), stale(controller)), (Some(Status::Aborted), 4));
-        ask(controller, Verb::Roll, "{asg: nodes-b, force: true}").await;
+        assert_eq!((status(context), stale(context)), (Some(Status::Aborted), 4));
+        ask(context, Command::Roll, "{asg: nodes-b, force: true}").await;
         hours(48).await;
-        assert_eq!((status(controller), stale(controller)), (Some(Status::Completed), 4));
+        assert_eq!((status(context), stale(context)), (Some(Status::Completed), 4));
         publish_template(sim);
         hours(2).await;
-        assert_eq!((status(controller), stale(controller)), (Some(Status::Completed), 0));
+        assert_eq!((status(context), stale(context)), (Some(Status::Completed), 0));
     })
     .await;
     assert_eq!(times(&journal, is_start).len(), 3);
@@ -181,43 +200,43 @@ async fn neither_a_halt_nor_an_abort_is_retried_until_the_target_changes() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_order_for_an_earlier_roll_leaves_the_latest_alone() {
-    keep("auto: false", async |controller, sim| {
+async fn a_command_for_an_earlier_roll_leaves_the_latest_alone() {
+    with_controller("auto: false", async |context, sim| {
         publish_template(sim);
-        for verb in [Verb::Roll, Verb::Pause] {
-            ask(controller, verb, "").await;
-            controller.submit(Verb::Abort, "late".into(), Settings::default(), Some("earlier".into())).await.unwrap();
+        for command in [Command::Roll, Command::Pause] {
+            ask(context, command, "").await;
+            context.submit(Command::Abort, "late".into(), Settings::default(), Some("earlier".into())).await.unwrap();
         }
-        assert_eq!(status(controller), Some(Status::Paused));
+        assert_eq!(status(context), Some(Status::Paused));
     })
     .await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_abort_does_not_wait_out_an_earlier_refusal_by_preflight() {
-    keep("auto: true", async |controller, sim| {
+    with_controller("auto: true", async |context, sim| {
         let suspend = |is_suspended: bool| {
             sim.world().groups[WORKERS].suspended = is_suspended.then_some(Process::Launch).into_iter().collect();
             publish_template(sim);
         };
         suspend(true);
-        controller.handle.view.subscribe().wait_for(|view| view.held_back.is_some()).await.unwrap();
+        context.handle.view.subscribe().wait_for(|view| view.held_back.is_some()).await.unwrap();
         suspend(false);
-        for verb in [Verb::Roll, Verb::Pause, Verb::Abort] {
-            ask(controller, verb, "").await;
+        for command in [Command::Roll, Command::Pause, Command::Abort] {
+            ask(context, command, "").await;
         }
         tokio::time::sleep(Duration::from_mins(2)).await;
-        assert_eq!(status(controller), Some(Status::Aborted));
+        assert_eq!(status(context), Some(Status::Aborted));
     })
     .await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn without_auto_drift_is_only_reported() {
-    let journal = keep("auto: false", async |controller, sim| {
+    let journal = with_controller("auto: false", async |context, sim| {
         publish_template(sim);
         hours(24).await;
-        assert_eq!(stale(controller), 4);
+        assert_eq!(stale(context), 4);
     })
     .await;
     assert_eq!(journal, []);
@@ -247,7 +266,7 @@ fn bad_settings_are_refused_with_their_cause() {
 
 #[test]
 fn off_loopback_nobody_reads_without_the_token() {
-    assert!(SharedState::new(true).lets_anyone_read());
-    assert!(!SharedState::new(false).lets_anyone_read());
+    assert!(SharedState::new(true).allows_local_reads());
+    assert!(!SharedState::new(false).allows_local_reads());
     assert!(!SharedState::new(true).is_token(""));
 }

@@ -1,2 +1,4 @@
+mod access;
 mod controller;
 mod released;
+mod takeover;

@@ -8,11 +8,12 @@ use axum::http::{Request, StatusCode, header};
 use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 
-use super::controller::{WORKERS, hours, keep, publish_template};
+use super::controller::{WORKERS, hours, publish_template, with_controller};
 use crate::app::tests::released::{Kind, assert_among, assert_each, fields, fields_of, lines};
 use crate::config::daemon;
+use crate::daemon::handle::ClusterHandle;
 use crate::daemon::notices::Notice;
-use crate::daemon::state::{ClusterHandle, SharedState};
+use crate::daemon::state::SharedState;
 use crate::daemon::{api, openapi};
 
 const TOKEN: &str = "a token for the tests";
@@ -59,14 +60,14 @@ fn json_of_requests_replies_and_notices() {
 #[tokio::test(start_paused = true)]
 async fn metrics_and_their_labels() {
     // A counter has no sample before its first event, so one roll completes and the next halts.
-    keep("auto: true, validationTimeout: 5m", async |controller, sim| {
+    with_controller("auto: true, validationTimeout: 5m", async |context, sim| {
         publish_template(sim);
         hours(1).await;
         publish_template(sim);
         let bad = sim.world().groups[WORKERS].version;
         sim.world().groups[WORKERS].bad_versions.insert(bad);
         hours(1).await;
-        let text = controller.shared.metrics.text(std::slice::from_ref(&controller.handle));
+        let text = context.shared.metrics.text(std::slice::from_ref(&context.handle));
         let samples = text.lines().filter(|line| !line.starts_with('#')).flat_map(|sample| {
             let (name, rest) = sample.split_once(['{', ' ']).unwrap();
             let labels = rest.split(',').filter_map(|label| label.split_once('='));

@@ -74,6 +74,7 @@ impl Roll {
             strategy: spec.strategy.clone(),
             phase: RollPhase::Running,
             set_going_by: spec.by.clone(),
+            run_by: Some(spec.by.clone()),
             started: at,
             last_event: at,
             identity: None,
@@ -95,6 +96,11 @@ impl Roll {
     pub fn apply(&mut self, event: &Event, at: Timestamp) -> Result<(), IllegalEvent> {
         self.fold(event, at).map_err(|why| IllegalEvent { event: event.to_string(), why })?;
         self.last_event = at;
+        match event {
+            Event::Resumed { by, .. } | Event::AbortRequested { by, .. } => self.run_by = Some(by.clone()),
+            Event::Interrupted => self.run_by = None,
+            _ => {}
+        }
         Ok(())
     }
 

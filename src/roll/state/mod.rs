@@ -32,6 +32,8 @@ pub struct Roll {
     pub phase: RollPhase,
     /// Who started it, or last took it out of a pause or a halt.
     pub set_going_by: Actor,
+    /// Who last gave it a runner, unless that runner has recorded its stop.
+    pub run_by: Option<Actor>,
     pub started: Timestamp,
     pub last_event: Timestamp,
     pub identity: Option<Uid>,

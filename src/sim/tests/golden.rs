@@ -74,6 +74,7 @@ fn a_bad_image() {
         trial.world().groups[0].bad_versions.insert(2);
         trial.halts(Cause::ReplacementTimeout).await;
         trial.set_version(0, 1);
+        trial.says_resume.set(true);
         trial.completes().await;
         insta::assert_snapshot!("a_bad_image", trace(trial));
     });

@@ -12,18 +12,19 @@ use super::journal::MemoryJournal;
 use super::network::FaultyNetwork;
 pub use super::time::sleep;
 use crate::ports::{AppendError, Clock, Cloud, Cluster, Holder};
+use crate::roll::admit::{Admission, Command, admit, awaits_person};
 use crate::roll::estimate::paces;
 use crate::roll::event::{Access, Entry, Event};
 use crate::roll::fleet::Role;
 use crate::roll::halt::{Cause, Halt};
-use crate::roll::plan::{Plan, Planner, resumption, scope};
+use crate::roll::plan::{Plan, Planner, scope};
 use crate::roll::preflight::Preflight;
 use crate::roll::selection::Selection;
 use crate::roll::state::{Roll, Status};
 use crate::roll::strategy::Strategy;
 use crate::roll::time::{Duration, Timestamp};
 use crate::roll::world::{CloudScope, OwnHost};
-use crate::runner::{Board, Order, Ports, RunError, Runner};
+use crate::runner::{Board, Ports, RunError, Runner, RunnerCommand};
 use crate::sim::Meter;
 use crate::sim::blueprint::Blueprint;
 use crate::sim::ports::Sim;
@@ -45,8 +46,10 @@ pub struct Trial {
     pub network: Rc<FaultyNetwork>,
     pub selection: RefCell<Selection>,
     pub own_host: RefCell<OwnHost>,
-    orders: RefCell<Option<mpsc::UnboundedSender<Order>>>,
+    orders: RefCell<Option<mpsc::UnboundedSender<RunnerCommand>>>,
     processes: Cell<u32>,
+    /// The next process is a `resume`, whatever the roll's status.
+    pub says_resume: Cell<bool>,
 }
 
 pub fn on<T>(blueprint: &Blueprint, test: impl AsyncFnOnce(&Trial) -> T) -> T {
@@ -61,6 +64,7 @@ pub fn on<T>(blueprint: &Blueprint, test: impl AsyncFnOnce(&Trial) -> T) -> T {
             own_host: RefCell::default(),
             orders: RefCell::default(),
             processes: Cell::new(0),
+            says_resume: Cell::new(false),
         };
         let bounded = async {
             tokio::time::timeout(std::time::Duration::from_hours(12), test(&trial))
@@ -174,20 +178,29 @@ impl Trial {
         Err(process)
     }
 
-    async fn process(&self, orders: mpsc::UnboundedSender<Order>, inbox: &mut mpsc::UnboundedReceiver<Order>) -> End {
+    async fn process(
+        &self,
+        orders: mpsc::UnboundedSender<RunnerCommand>,
+        inbox: &mut mpsc::UnboundedReceiver<RunnerCommand>,
+    ) -> End {
         self.orders.replace(Some(orders));
         let (latest, strategy, process) = (self.latest(), self.strategy().clone(), self.processes.get());
         let mut journal = MemoryJournal { network: &self.network, known: self.network.journal.borrow().len() };
-        let (id, opening) = match latest.as_ref().filter(|roll| !roll.status().is_final()) {
-            Some(roll) => {
+        // The operator says `resume` where a person is needed, and otherwise repeats `roll --yes`.
+        let resumes = self.says_resume.take() || latest.as_ref().is_some_and(awaits_person);
+        let command = if resumes { Command::Resume } else { Command::Roll };
+        let admission = admit(latest.as_ref(), command, &self.selection.borrow(), &"tester".into());
+        let (id, opening) = match admission {
+            Admission::Resume(roll, resumption) => {
                 let Ok(cloud) = self.sim.read(&CloudScope::default()).await else { return End::Blind };
-                (roll.id.clone(), vec![resumption(roll, &cloud.fleet, "tester".into(), strategy.clone())])
+                (roll.id.clone(), vec![resumption.event(roll, &cloud.fleet, strategy.clone())])
             }
-            None => match self.plan().await {
+            Admission::Start => match self.plan().await {
                 Some((plan, _)) if !plan.has_work() => return End::NothingToDo,
                 Some((_, opening)) => (format!("roll-{process}").into(), opening),
                 None => return End::Blind,
             },
+            other => panic!("`{command}` came to {other:?}"),
         };
         self.network.referee.borrow_mut().paused = false;
         let cluster = (!strategy.cloud_only).then(|| self.sim.clone() as Rc<dyn Cluster>);
@@ -254,14 +267,19 @@ impl Trial {
         loop {
             let Some(orders) = self.orders.borrow().clone() else { break };
             let (reply, answer) = oneshot::channel();
-            let _ = orders.send(Order { event: event.clone(), reply: Some(reply) });
+            let _ = orders.send(RunnerCommand { event: event.clone(), reply: Some(reply) });
             if let Ok(answer) = answer.await {
                 self.network.referee.borrow_mut().paused = answer.is_ok() && self.roll().status() == Status::Paused;
                 return;
             }
             sleep(0.01).await;
         }
-        self.record(event);
+        let command = if matches!(event, Event::Paused { .. }) { Command::Pause } else { Command::Abort };
+        if let Admission::Pause(_) | Admission::Abort(..) =
+            admit(self.latest().as_ref(), command, &Selection::default(), &"tester".into())
+        {
+            self.record(event);
+        }
     }
 
     /// As a process with no socket to the runner does.

@@ -32,6 +32,7 @@ fn a_bad_image_costs_no_node_with_surge_and_one_without_and_a_revert_ends_it() {
             assert_eq!((trial.lost_originals().len(), trial.world().members(1).count()), (lost, 2));
 
             trial.set_version(0, 1);
+            trial.says_resume.set(true);
             trial.completes().await;
             assert_eq!(trial.lost_originals().len(), lost + 2, "only the other group was still to roll");
             assert_eq!(
@@ -49,6 +50,7 @@ fn a_bad_image_that_is_mended_by_a_new_version_loses_its_dud_first() {
             trial.world().groups[group].bad_versions.insert(2);
             trial.halts(Cause::ReplacementTimeout).await;
             trial.set_version(group, 3);
+            trial.says_resume.set(true);
             trial.completes().await;
         });
     }

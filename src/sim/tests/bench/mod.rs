@@ -16,9 +16,10 @@ use tracing_subscriber::{Layer, Registry};
 
 use crate::journal::{Folder, Store};
 use crate::ports::{AppendError, Clock, Cloud, Cluster, Holder, Journal};
+use crate::roll::admit::Resumption;
 use crate::roll::event::{Access, Entry, Event};
 use crate::roll::fleet::Role;
-use crate::roll::plan::{Planner, resumption};
+use crate::roll::plan::Planner;
 use crate::roll::selection::Selection;
 use crate::roll::state::Status;
 use crate::roll::strategy::Strategy;
@@ -110,7 +111,7 @@ async fn run(sim: &Rc<Sim>, folder: &Folder, limit: usize) -> (Board, Counted) {
     let cloud = sim.read(&CloudScope::default()).await.unwrap();
     let opening = roll
         .as_ref()
-        .map(|roll| vec![resumption(roll, &cloud.fleet, "bench".into(), strategy())])
+        .map(|roll| vec![Resumption::by("bench".into()).event(roll, &cloud.fleet, strategy())])
         .unwrap_or_else(|| {
             let (view, selection, strategy, paces) =
                 (sim.cache().unwrap(), &Selection::default(), &strategy(), &Default::default());

@@ -1,0 +1,125 @@
+//! Carries out one command: asks `admit`, then records a pause or an abort, or prepares a runner.
+//! The planning, the runner and the journal are those of the command line.
+
+use super::context::{ClusterContext, QueuedCommand};
+use super::session::{self, Prepared};
+use super::{publisher, upgrades};
+use crate::app::failure::{Exit, Failure};
+use crate::app::journals;
+use crate::app::planning::{check_and_resume, make_plan, new_roll_id, refuse_blockers};
+use crate::app::process::shell;
+use crate::journal::Store;
+use crate::roll::actor::Actor;
+use crate::roll::admit::{Admission, Command, Refusal, Resumption, admit};
+use crate::roll::estimate::paces;
+use crate::roll::event::Event;
+use crate::roll::ids::RollId;
+use crate::roll::state::{Roll, Status};
+use crate::roll::strategy::Strategy;
+
+enum Next {
+    /// It needs no runner. This is the roll that it changed, if any.
+    Answer(Option<RollId>),
+    Run(Box<Prepared>),
+}
+
+/// The inner error is the command's own. The outer one is the runner's, after which the journal may no
+/// longer be as this process knows it, and must be opened again.
+pub async fn carry_out(
+    context: &ClusterContext,
+    store: &mut Store,
+    mut queued: QueuedCommand,
+) -> Result<Result<(), Failure>, Failure> {
+    let next = tokio::select! {
+        next = prepare(context, store, &queued) => next,
+        () = context.until_it_must_yield() => return Ok(Ok(())),
+    };
+    match next {
+        Ok(Next::Run(prepared)) => {
+            let ended = session::run(context, store, *prepared, &mut queued).await;
+            ended.inspect_err(|failure| queued.answer(Err(failure))).map(Ok)
+        }
+        Ok(Next::Answer(roll)) => {
+            context.publish(|_| {});
+            queued.answer(Ok(roll.as_ref()));
+            Ok(Ok(()))
+        }
+        Err(failure) => {
+            queued.answer(Err(&failure));
+            Ok(Err(failure))
+        }
+    }
+}
+
+async fn prepare(context: &ClusterContext, store: &mut Store, queued: &QueuedCommand) -> Result<Next, Failure> {
+    // Since the daemon chose to act, someone elsewhere may have paused the roll or begun to run it.
+    let is_outdated = context.catch_up(store).await? && queued.by == Actor::Daemon;
+    let latest = context.board.borrow().roll.clone();
+    if is_outdated || latest.as_ref().is_some_and(|roll| !queued.is_for(&roll.id)) {
+        return Ok(Next::Answer(None));
+    }
+    let QueuedCommand { command, by, settings, .. } = queued;
+    match admit(latest.as_ref(), *command, &settings.selection(), by) {
+        Admission::Start => start(context, queued, latest.as_ref()).await,
+        Admission::Resume(roll, resumption) => resume(context, queued, roll, resumption).await,
+        Admission::Pause(roll) => record(context, store, roll, Event::Paused { by: by.clone() }).await,
+        // The roll is then active with no runner, so the daemon resumes it as its next command.
+        Admission::Abort(roll, _) => {
+            let strategy = settings.strategy(&roll.standing_strategy())?;
+            record(context, store, roll, Event::AbortRequested { by: by.clone(), strategy }).await
+        }
+        Admission::NothingToDo => Ok(Next::Answer(None)),
+        Admission::Refused(roll, why @ (Refusal::NeedsPerson | Refusal::OtherSelection | Refusal::Unfinished))
+            if *command == Command::Roll =>
+        {
+            Err(Failure { exit: Exit::Busy, ..Failure::refusal(roll, why) })
+        }
+        Admission::Refused(roll, why) => Err(Failure::refusal(roll, why)),
+    }
+}
+
+async fn record(context: &ClusterContext, store: &mut Store, roll: &Roll, event: Event) -> Result<Next, Failure> {
+    let mut roll = roll.clone();
+    let entry = journals::record(store, &mut roll, event, context.now()).await?;
+    context.board.borrow_mut().roll = Some(roll);
+    context.wrote_last.set(true);
+    publisher::announce(context, &entry);
+    Ok(Next::Answer(Some(entry.roll)))
+}
+
+async fn start(context: &ClusterContext, queued: &QueuedCommand, latest: Option<&Roll>) -> Result<Next, Failure> {
+    let cloud_only = queued.settings.strategy(&Strategy::default())?.cloud_only;
+    let connections = context.connector.connect(&context.cluster(), cloud_only).await?;
+    let paces = latest.map(paces).unwrap_or_default();
+    let draft = make_plan(&connections, &queued.settings, &paces, queued.by.clone(), false).await?;
+    refuse_blockers(&draft.plan)?;
+    Ok(if draft.plan.has_work() {
+        Next::Run(Box::new(Prepared { connections, id: new_roll_id(context.now()), opening: draft.opening }))
+    } else {
+        Next::Answer(None)
+    })
+}
+
+async fn resume(
+    context: &ClusterContext,
+    queued: &QueuedCommand,
+    roll: &Roll,
+    resumption: Resumption,
+) -> Result<Next, Failure> {
+    let cluster = context.cluster();
+    // The `--cloudonly` of an abort is meant for the runner that starts here.
+    let base = if roll.status() == Status::Aborting { roll.strategy.clone() } else { roll.standing_strategy() };
+    let mut strategy = queued.settings.strategy(&base)?;
+    // A roll keeps its settings, but hooks that came from the daemon's file can only be mended there.
+    let from_file = cluster.settings.strategy(&Strategy::default())?;
+    shell(&context.folder, [&from_file])?;
+    if roll.halt().is_some() && matches!(roll.spec.by, Actor::Daemon | Actor::ThroughDaemon(_)) {
+        strategy.validation_command = from_file.validation_command.clone();
+        strategy.rules.hooks = from_file.rules.hooks.clone();
+        strategy.groups.iter_mut().for_each(|(name, rules)| rules.hooks = from_file.rules_of(name, name).hooks.clone());
+    }
+    upgrades::store_scripts(context, roll).await?;
+    let connections = context.connector.connect(&cluster, strategy.cloud_only).await?;
+    let opening = check_and_resume(&connections, roll, resumption, strategy).await?;
+    Ok(Next::Run(Box::new(Prepared { connections, id: roll.id.clone(), opening })))
+}
