@@ -56,8 +56,10 @@ pub fn read<T: Given>(map: &Entry<'_>, others: &[&str]) -> Result<T, SettingsErr
     Ok(given)
 }
 
-/// As on the command line, a list's values may be separated by commas.
+/// An item as the values of its flag. As on the command line, a list's may be separated by commas.
 fn split(flag: &Flag, text: &str) -> Vec<String> {
+    // JSON has one type of number, and tools that generate it may write 3 as 3.0.
+    let text = text.strip_suffix(".0").filter(|_| matches!(flag.form, Form::Count | Form::Amount)).unwrap_or(text);
     text.split(|c| c == ',' && flag.is_list).map(str::to_owned).collect()
 }
 

@@ -88,6 +88,7 @@ fn a_file_means_what_the_flags_do_however_it_was_saved() {
     let forms = [
         format!("\u{feff}{}", OWN.replace('\n', "\r\n")),
         format!("---\n# nothing\n---\n{}...\n---\n", OWN.replace('\n', " # why\n")),
+        OWN.replace("maxSurge: 2\n", "maxSurge: 2.0\n"),
         OWN.replace("maxSurge: 2\n", "maxSurge: \"2\"\n").replace("grow", "GROW").replace("[node]", "Node"),
         "x-g: &g {surgeBy: grow}\nmaxSurge: '25 %'\nsettle: 0m30s\ninstanceGroupRoles: node\nmaxAge:\ngroups: {gpu: {<<: *g, maxSurge: 2}}".into(),
         "{\n\t\"$schema\": \"x\", \"maxSurge\": \"25%\", \"settle\": \"30s\", \"instanceGroupRoles\": [\"node\"],\n\t\"groups\": {\"gpu\": {\"surgeBy\": \"grow\", \"maxSurge\": 2}}}".into(),
@@ -171,6 +172,8 @@ fn a_mistake_is_named_with_its_line() {
         ),
         ("# c\nsettle: 30", "line 2: settle cannot be \"30\": give a duration"),
         ("surgeBy: detach", "give one of: standby, grow"),
+        ("parallelGroups: 2.5", "give a whole number"),
+        ("pauseAfter:\n- canary\n- never", "line 3: pauseAfter cannot be \"never\": give one of: instance,"),
         ("maxSurge: -1", "give a whole number"),
         ("maxSurge: [1, 2]", "must be a single value"),
         ("instanceGroup: []", "names nothing"),
