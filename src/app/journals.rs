@@ -1,4 +1,7 @@
 //! Finding a cluster's journal, and getting at it whether or not a runner has it.
+//!
+//! A command that appends takes the journal's lock, or hands its request to the runner that has it. A command that only
+//! reads takes no lock and writes nothing.
 
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -10,7 +13,7 @@ use super::planning::Paces;
 use super::socket::{self, Request, Response};
 use crate::aws::{AwsSource, JournalObjects};
 use crate::config::journal_url;
-use crate::journal::{Folder, JournalError, Lock, Store};
+use crate::journal::{self, Folder, JournalError, Lock, SharedCopy, Store};
 use crate::ports::{AppendError, Journal};
 use crate::roll::describe::list;
 use crate::roll::estimate;
@@ -37,8 +40,8 @@ const SYSTEM_ROOT: &str = "/var/lib/noderoll";
 /// Whose credentials reach the shared journal.
 pub static PROFILE: OnceLock<String> = OnceLock::new();
 
-pub enum Reached {
-    Journal(Lock),
+pub enum Reached<T = Lock> {
+    Journal(T),
     Runner(Response),
 }
 
@@ -117,14 +120,19 @@ fn unshared(url: &str, cause: impl ToString) -> JournalError {
     JournalError::Shared { url: url.to_owned(), cause: cause.to_string() }
 }
 
-/// With everything that the shared journal has, if there is one.
-pub async fn open(lock: Lock) -> Result<(Store, Option<Roll>), Failure> {
-    let (store, roll) = Store::open(lock)?;
-    let folder = store.folder();
-    let Some(url) = folder.url.clone().or(folder.shared_url()) else { return Ok((store, roll)) };
+async fn shared_copy(folder: &Folder) -> Result<Option<SharedCopy>, JournalError> {
+    let Some(url) = folder.url.clone().or(folder.shared_url()) else { return Ok(None) };
     let objects =
         JournalObjects::open(&source(), &url, &folder.cluster).await.map_err(|error| unshared(&url, error))?;
-    let roll = store.share(&url, Rc::new(objects)).await?;
+    Ok(Some(SharedCopy::new(&url, Rc::new(objects))))
+}
+
+/// With everything that the shared journal has, if there is one.
+pub async fn open(lock: Lock) -> Result<(Store, Option<Roll>), Failure> {
+    let (store, mut roll) = Store::open(lock)?;
+    if let Some(shared) = shared_copy(store.folder()).await? {
+        roll = store.share(shared).await?;
+    }
     Ok((store, roll))
 }
 
@@ -142,14 +150,32 @@ pub async fn record(store: &mut Store, roll: &mut Roll, event: Event, now: Times
     }
 }
 
-/// Takes the journal's lock, or puts the request to the runner that has it. A mere reader holds
-/// the lock only briefly, and is waited for.
+/// Takes the journal's lock, or puts the request to the runner that has it.
 pub async fn reach(folder: &Folder, request: &Request) -> Result<Reached, Failure> {
+    ask_unless_free(folder, request, || Ok(folder.try_lock()?)).await
+}
+
+/// The runner's answer, or else the latest roll as the journal has it.
+async fn read(folder: &Folder, request: &Request) -> Result<Reached<Option<Roll>>, Failure> {
+    Ok(match ask_unless_free(folder, request, || Ok((!folder.is_locked()).then_some(()))).await? {
+        Reached::Journal(()) => {
+            Reached::Journal(journal::latest_roll(folder, shared_copy(folder).await?.as_ref()).await?)
+        }
+        Reached::Runner(response) => Reached::Runner(response),
+    })
+}
+
+/// A process that has the lock and does not answer is starting, or holds it only briefly, and is waited for.
+async fn ask_unless_free<T>(
+    folder: &Folder,
+    request: &Request,
+    if_free: impl Fn() -> Result<Option<T>, Failure>,
+) -> Result<Reached<T>, Failure> {
     let patience = if matches!(request, Request::Status | Request::Paces) { PATIENCE_FOR_STATUS } else { PATIENCE };
     let keep_trying = async {
         loop {
-            if let Some(lock) = folder.try_lock()? {
-                return Ok(Reached::Journal(lock));
+            if let Some(free) = if_free()? {
+                return Ok(Reached::Journal(free));
             }
             match socket::ask(folder.path(), request).await {
                 Ok(Response::Refused(why)) => return Err(Failure::error(why)),
@@ -193,28 +219,25 @@ pub async fn take(folder: &Folder) -> Result<(Store, Option<Roll>), Failure> {
 
 /// The latest roll, if there has been one.
 pub async fn report(folder: &Folder) -> Result<Option<Report>, Failure> {
-    match reach(folder, &Request::Status).await? {
-        Reached::Journal(lock) => Ok(open(lock).await?.1.map(|roll| Report::new(&roll, None, Timestamp::now()))),
+    match read(folder, &Request::Status).await? {
+        Reached::Journal(roll) => Ok(roll.map(|roll| Report::new(&roll, None, Timestamp::now()))),
         Reached::Runner(Response::Status { report, .. }) => Ok(report.map(|report| *report)),
         Reached::Runner(_) => Err(unexpected()),
     }
 }
 
 pub async fn paces(folder: &Folder) -> Result<Paces, Failure> {
-    match reach(folder, &Request::Paces).await? {
-        Reached::Journal(lock) => Ok(open(lock).await?.1.as_ref().map(estimate::paces).unwrap_or_default()),
+    match read(folder, &Request::Paces).await? {
+        Reached::Journal(roll) => Ok(roll.as_ref().map(estimate::paces).unwrap_or_default()),
         Reached::Runner(Response::Paces(paces)) => Ok(paces),
         Reached::Runner(_) => Err(unexpected()),
     }
 }
 
-/// Every event, checked, as it is stored.
+/// Every event, checked, as it is stored. A runner is never asked for it, so a reader cannot hold up a roll.
 pub async fn history(folder: &Folder) -> Result<Vec<String>, Failure> {
-    match reach(folder, &Request::History).await? {
-        Reached::Journal(lock) => Ok(open(lock).await?.0.history()?),
-        Reached::Runner(Response::History(lines)) => Ok(lines),
-        Reached::Runner(_) => Err(unexpected()),
-    }
+    let shared = if journal::is_whole_on_disk(folder) { None } else { shared_copy(folder).await? };
+    Ok(journal::history(folder, shared.as_ref()).await?)
 }
 
 pub fn no_roll(folder: &Folder) -> Failure {

@@ -29,7 +29,6 @@ const LONGEST_ADDRESS: usize = 100;
 #[serde(rename_all = "snake_case")]
 pub enum Request {
     Status,
-    History,
     Paces,
     Pause {
         by: String,
@@ -67,7 +66,6 @@ pub enum Response {
     },
     #[serde(rename = "errand")]
     Command(Result<Accepted, Failure>),
-    History(Vec<String>),
     Paces(Paces),
     Obeyed,
     Refused(String),

@@ -67,4 +67,16 @@ impl Objects for JournalObjects {
             keys.iter().filter_map(|key| key.strip_prefix(&self.prefix)).filter(|name| name.ends_with(".jsonl"));
         Ok(names.map(str::to_owned).collect())
     }
+
+    async fn first_name(&self, prefix: &str) -> Result<Option<String>, ReadError> {
+        let request = self.bucket.client.list_objects_v2().bucket(&self.bucket.name).max_keys(1);
+        let mut pages = request.prefix(format!("{}{prefix}", self.prefix)).into_paginator().send();
+        // A page can be empty and still not the last, as where objects were deleted from a bucket with versions.
+        while let Some(page) = pages.try_next().await.named("s3:ListBucket")? {
+            if let Some(key) = page.contents().first().and_then(|object| object.key()) {
+                return Ok(key.strip_prefix(&self.prefix).map(str::to_owned));
+            }
+        }
+        Ok(None)
+    }
 }

@@ -71,7 +71,7 @@ pub fn history(lines: Vec<String>, format: Format) -> Result<Exit, Failure> {
         return print_lines(lines).map(|()| Exit::Done);
     }
     let in_words = |line: &String| {
-        let Entry { at, roll, event, .. } = serde_json::from_str(line).map_err(|_| journals::unexpected())?;
+        let Entry { at, roll, event, .. } = crate::journal::entry_of(line).ok_or_else(journals::unexpected)?;
         let settings = match &event {
             Event::RollStarted(spec) => format!(" ({}; {})", spec.selection, spec.strategy),
             Event::Resumed { strategy, .. } | Event::AbortRequested { strategy, .. } => format!(" ({strategy})"),

@@ -11,7 +11,7 @@ use super::output::{print, print_lines, tell};
 use crate::app::failure::{Exit, Failure};
 use crate::app::journals::{self, Journals};
 use crate::app::process::operator;
-use crate::journal::{self, Folder, JournalError, Store};
+use crate::journal::{self, Folder, JournalError};
 use crate::roll::describe::printable;
 use crate::roll::ids::ClusterName;
 use crate::roll::time::Timestamp;
@@ -53,27 +53,25 @@ pub async fn run(journals: &Journals, command: JournalCommand) -> Result<Exit, F
 }
 
 async fn repair(folder: &Folder) -> Result<(), Failure> {
-    // The copy comes first, because sled cuts off a damaged tail as it opens.
-    let lock = journals::lock(folder).await?;
-    let copy = journal::Salvage::gather(&lock, Timestamp::now())?;
-    match Store::open(lock).and_then(|(store, _)| store.history()) {
+    let (lock, now) = (journals::lock(folder).await?, Timestamp::now());
+    match journal::verify_on_disk(folder) {
         Err(JournalError::Damaged { .. }) if folder.shared_url().is_some() => {
-            journals::lock(folder).await?.erase()?;
-            let events = journals::history(folder).await?.len();
+            journal::keep_a_copy(&lock, now)?;
+            lock.erase()?;
+            let events = journals::open(lock).await?.0.length();
             tell(&format!(
-                "The local copy was damaged, and is fetched again from the shared journal: {events} events. The damaged one is kept in its folder."
+                "The local copy was damaged, and is fetched again from the shared journal, which has {events} events. The damaged one is kept in its folder."
             ));
             return Ok(());
         }
         Err(JournalError::Damaged { .. }) => {}
-        other => {
-            copy.discard();
-            return other
-                .map(|lines| tell(&format!("The journal is sound ({} events), and was left as it is.", lines.len())))
-                .map_err(Failure::from);
+        sound => {
+            tell(&format!("The journal is sound ({} events), and was left as it is.", sound?.len()));
+            return Ok(());
         }
     }
-    let repair = copy.rebuild(&journals::lock(folder).await?, operator())?;
+    let repair = journal::repair(&lock, operator(), now)?;
+    drop(lock);
     let lost = repair.lost.map_or("an unknown number".to_owned(), |lost| lost.to_string());
     tell(&printable(&format!(
         "Kept {} events and lost {lost}. The damaged journal is in {}.",

@@ -86,9 +86,6 @@ impl Session {
                 })
             }
             Request::Paces => Some(Response::Paces(board.borrow().roll.as_ref().map(paces).unwrap_or_default())),
-            Request::History => {
-                Some(store.history().map_or_else(|error| Response::Refused(error.to_string()), Response::History))
-            }
             Request::Command { .. } => Some(Response::Refused("this runner is not a daemon".to_owned())),
             Request::Pause { by } => relay(&to_runner, Event::Paused { by: Actor::Person(by) }).await,
             Request::Abort { by, strategy } => {

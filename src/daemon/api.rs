@@ -152,16 +152,12 @@ async fn ask(handle: &ClusterHandle, request: Request) -> Answer<Response> {
 }
 
 async fn history(State(shared): State<Arc<SharedState>>, Path(name): Path<String>) -> Answer {
-    let lines = if let Response::History(lines) = ask(&*find(&shared, &name)?, Request::History).await? {
-        lines
-    } else {
-        Vec::new()
-    };
-    Ok((
-        [(header::CONTENT_TYPE, "application/x-ndjson")],
-        lines.into_iter().map(|line| line + "\n").collect::<String>(),
-    )
-        .into_response())
+    let lines = shared.histories.read(find(&shared, &name)?.folder.clone()).await.map_err(|failure| {
+        let is_busy = failure.exit == Exit::Busy;
+        let status = if is_busy { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::INTERNAL_SERVER_ERROR };
+        (status, Json(failure))
+    })?;
+    Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], lines).into_response())
 }
 
 async fn command(

@@ -93,12 +93,12 @@ impl ClusterController {
         context.board.borrow_mut().roll = roll;
         context.forget_journal();
         context.publish_error(None);
-        let answer = async |request| Some(self.answer(&store, request).await);
+        let answer = async |request| Some(self.answer(request).await);
         let answer_http = async {
             let mut inbox = self.inbox.lock().await;
             let requests = futures::stream::poll_fn(|task| inbox.poll_recv(task));
             let reply = async |(request, reply): (_, tokio::sync::oneshot::Sender<_>)| {
-                let _ = reply.send(self.answer(&store, request).await);
+                let _ = reply.send(self.answer(request).await);
             };
             requests.for_each_concurrent(REQUESTS_AT_ONCE, reply).await;
         };
@@ -116,7 +116,7 @@ impl ClusterController {
         ended
     }
 
-    async fn answer(&self, store: &Store, request: Request) -> Response {
+    async fn answer(&self, request: Request) -> Response {
         let context = &self.context;
         match request {
             Request::Status => Response::Status {
@@ -126,9 +126,6 @@ impl ClusterController {
                 is_daemon: true,
             },
             Request::Paces => Response::Paces(context.board.borrow().roll.as_ref().map(paces).unwrap_or_default()),
-            Request::History => {
-                store.history().map_or_else(|error| Response::Refused(error.to_string()), Response::History)
-            }
             Request::Command { command, by, settings } => Response::Command(self.submit(command, by, &settings).await),
             Request::Pause { .. } | Request::Abort { .. } => {
                 Response::Refused("a daemon has just taken this cluster; run the command again".to_owned())

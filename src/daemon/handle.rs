@@ -11,6 +11,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use crate::app::socket::{Request, Response};
 use crate::aws::CallCounts;
 use crate::config::daemon::ClusterSettings;
+use crate::journal::Folder;
 use crate::roll::actor::Actor;
 use crate::roll::fleet::Role;
 use crate::roll::ids::{ClusterName, GroupName, RollId};
@@ -27,10 +28,11 @@ pub struct ClusterHandle {
     pub view: watch::Sender<View>,
     pub requests: mpsc::Sender<(Request, oneshot::Sender<Response>)>,
     pub counts: CallCounts,
+    pub folder: Folder,
 }
 
 impl ClusterHandle {
-    pub fn new(settings: &ClusterSettings) -> (Arc<Self>, Inbox) {
+    pub fn new(settings: &ClusterSettings, folder: Folder) -> (Arc<Self>, Inbox) {
         let view = View {
             name: settings.name.clone(),
             auto: settings.auto,
@@ -44,7 +46,7 @@ impl ClusterHandle {
             is_ready: false,
         };
         let (requests, inbox) = mpsc::channel(REQUESTS_QUEUED);
-        (Arc::new(Self { view: watch::Sender::new(view), requests, counts: CallCounts::default() }), inbox)
+        (Arc::new(Self { view: watch::Sender::new(view), requests, counts: CallCounts::default(), folder }), inbox)
     }
 }
 

@@ -1,46 +1,87 @@
-//! What earlier rolls still mean for the next: the aborts that stand, and how each RollingUpgrade ended.
+//! The daemon's two uses of earlier rolls: what they mean for the next one, and serving their events.
+//!
+//! Checking a whole history takes long, so it is done on a thread of its own, never on a controller's.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use super::upgrade_status::status_of;
-use crate::journal::{JournalError, Store};
-use crate::kubernetes::rolling_upgrade::UpgradeStatus;
+use hyper::body::Bytes;
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
+
+use crate::app::failure::{Exit, Failure};
+use crate::app::journals;
+use crate::journal::{Carryover, EndedUpgrade, Folder, JournalError, Store};
 use crate::roll::actor::Actor;
 use crate::roll::drift::Target;
 use crate::roll::ids::GroupName;
-use crate::roll::report::Report;
-use crate::roll::state::{Roll, Status};
 
+/// Each holds a whole history in memory until its client has taken it.
+const READERS: usize = 8;
+
+/// The journal's carryover, read again only when the journal has grown.
 #[derive(Default)]
 pub struct RollHistory {
     events_read: u64,
-    /// Where the latest roll that was read begins.
-    next_event: u64,
-    aborted: BTreeMap<GroupName, Target>,
-    /// By who started the roll.
-    pub upgrades: BTreeMap<Actor, UpgradeStatus>,
+    carryover: Carryover,
 }
 
 impl RollHistory {
     pub fn catch_up(&mut self, store: &Store) -> Result<(), JournalError> {
         if self.events_read != store.length() {
-            self.next_event = store.each_finished_roll(self.next_event, |roll| self.count(roll))?;
-            self.events_read = store.length();
+            (self.carryover, self.events_read) = (store.carryover()?, store.length());
         }
         Ok(())
     }
 
-    fn count(&mut self, roll: &Roll) {
-        roll.updates.values().for_each(|update| drop(self.aborted.remove(&update.group)));
-        let left = roll.groups.iter().filter(|(_, run)| roll.status() == Status::Aborted && !run.open.is_empty());
-        self.aborted.extend(left.map(|(name, run)| (name.clone(), run.target.clone())));
-        if matches!(roll.spec.by, Actor::RollingUpgrade(_)) {
-            self.upgrades.insert(roll.spec.by.clone(), status_of(&Report::new(roll, None, roll.last_event)));
-        }
-    }
-
     /// An abort stands for a group until its target changes or someone rolls it.
     pub fn aborted_among(&self, stale: &BTreeMap<GroupName, Target>) -> Option<GroupName> {
-        stale.iter().find(|(name, target)| self.aborted.get(*name) == Some(target)).map(|(name, _)| name.clone())
+        let aborted = &self.carryover.aborted;
+        stale.iter().find(|(name, target)| aborted.get(*name) == Some(target)).map(|(name, _)| name.clone())
+    }
+
+    /// How the roll that this RollingUpgrade started has ended.
+    pub fn ending_of(&self, upgrade: &Actor) -> Option<&EndedUpgrade> {
+        self.carryover.upgrades.iter().rfind(|ended| ended.by == *upgrade)
+    }
+}
+
+/// Reads histories for HTTP clients, one at a time in the whole daemon, so that they cannot take the processors either.
+pub struct HistoryReader {
+    places: Arc<Semaphore>,
+    turn: Arc<Mutex<()>>,
+}
+
+struct Reply {
+    text: String,
+    _place: OwnedSemaphorePermit,
+}
+
+impl AsRef<[u8]> for Reply {
+    fn as_ref(&self) -> &[u8] {
+        self.text.as_bytes()
+    }
+}
+
+impl Default for HistoryReader {
+    fn default() -> Self {
+        Self { places: Arc::new(Semaphore::new(READERS)), turn: Arc::default() }
+    }
+}
+
+impl HistoryReader {
+    /// The history as JSON Lines. Fails as `Busy` if too many clients are asking already.
+    pub async fn read(&self, folder: Folder) -> Result<Bytes, Failure> {
+        let busy = |_| Failure::new(Exit::Busy, format!("{READERS} clients are reading a history already; ask again"));
+        let place = self.places.clone().try_acquire_owned().map_err(busy)?;
+        let turn = self.turn.clone().lock_owned().await;
+        let read = move || {
+            // The turn ends with the work, even if the client has hung up before.
+            let _turn = turn;
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Failure::error)?;
+            let lines = runtime.block_on(journals::history(&folder))?;
+            let text = lines.into_iter().map(|line| line + "\n").collect();
+            Ok(Bytes::from_owner(Reply { text, _place: place }))
+        };
+        tokio::task::spawn_blocking(read).await.map_err(Failure::error)?
     }
 }

@@ -187,7 +187,7 @@ impl Daemon {
         let (name, folder, shared, elects) =
             (cluster.name.clone(), self.journals.of(&cluster.name)?, self.shared.clone(), self.elects);
         let ((handle, inbox), (settings, changes), (end, ended)) =
-            (ClusterHandle::new(&cluster), watch::channel(Arc::new(cluster)), oneshot::channel());
+            (ClusterHandle::new(&cluster, folder.clone()), watch::channel(Arc::new(cluster)), oneshot::channel());
         shared.handles.write().unwrap_or_else(|poisoned| poisoned.into_inner()).insert(name.clone(), handle.clone());
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Failure::error)?;
         let run = move || {

@@ -83,7 +83,7 @@ fn node_event(roll: &Roll, event: &Event) -> Option<NodeEvent> {
 pub fn announce(context: &ClusterContext, entry: &Entry) {
     let (cluster, board) = (&context.folder.cluster, context.board.borrow());
     if context.shared.events.receiver_count() > 0 {
-        let mut line = serde_json::json!(entry);
+        let mut line = crate::journal::to_json(entry);
         line["cluster"] = (**cluster).into();
         let _ = context.shared.events.send(line.to_string().into());
     }

@@ -7,6 +7,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use tokio::sync::{broadcast, mpsc};
 
 use super::handle::ClusterHandle;
+use super::history::HistoryReader;
 use super::metrics::Metrics;
 use super::notices::Notice;
 use crate::roll::ids::ClusterName;
@@ -16,6 +17,7 @@ const EVENTS_KEPT: usize = 4096;
 pub struct SharedState {
     pub handles: RwLock<BTreeMap<ClusterName, Arc<ClusterHandle>>>,
     pub metrics: Metrics,
+    pub histories: HistoryReader,
     /// Every event of every cluster, as JSON.
     pub events: broadcast::Sender<Arc<str>>,
     is_on_loopback: bool,
@@ -36,6 +38,7 @@ impl SharedState {
         Self {
             handles: RwLock::default(),
             metrics: Metrics::default(),
+            histories: HistoryReader::default(),
             events,
             is_on_loopback,
             reloadable: RwLock::default(),

@@ -1,9 +1,10 @@
 //! A roll as the status of a RollingUpgrade resource, in upgrade-manager's words.
 
+use crate::journal::EndedUpgrade;
 use crate::kubernetes::rolling_upgrade::{Condition, UpgradeStatus};
 use crate::roll::report::Report;
 use crate::roll::state::Status;
-use crate::roll::time::format_duration;
+use crate::roll::time::{Timestamp, format_duration};
 
 /// For a resource that has no roll, or none yet.
 pub fn plain(status: &str, message: Option<String>) -> UpgradeStatus {
@@ -25,15 +26,30 @@ pub fn status_of(report: &Report) -> UpgradeStatus {
         Status::Halted => ("error", report.halt.as_ref().map(|halt| format!("{}. {}", halt.message, halt.remedy))),
         Status::Aborting | Status::Aborted => ("error", Some("aborted".to_owned())),
     };
-    let (done, total, ended) =
-        (report.done(), report.updates.len(), (status != "running").then_some(report.last_event));
+    let ended = (status != "running").then_some(report.last_event);
+    with_progress(plain(status, message), report.started, ended, report.done(), report.updates.len())
+}
+
+/// For a roll that is no longer the latest.
+pub fn status_of_ended(roll: &EndedUpgrade) -> UpgradeStatus {
+    let status = if roll.completed { plain("completed", None) } else { plain("error", Some("aborted".to_owned())) };
+    with_progress(status, roll.started, Some(roll.ended), roll.done, roll.total)
+}
+
+fn with_progress(
+    status: UpgradeStatus,
+    started: Timestamp,
+    ended: Option<Timestamp>,
+    done: usize,
+    total: usize,
+) -> UpgradeStatus {
     UpgradeStatus {
-        start_time: Some(format!("{:.0}", report.started)),
+        start_time: Some(format!("{started:.0}")),
         end_time: ended.map(|at| format!("{at:.0}")),
-        total_processing_time: ended.map(|at| format_duration(at.duration_since(report.started))),
+        total_processing_time: ended.map(|at| format_duration(at.duration_since(started))),
         total_nodes: total.try_into().ok(),
         nodes_processed: done.try_into().ok(),
         complete_percentage: Some(format!("{}%", (100 * done).checked_div(total).unwrap_or(100))),
-        ..plain(status, message)
+        ..status
     }
 }

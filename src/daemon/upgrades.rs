@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::context::ClusterContext;
-use super::upgrade_status::{plain, status_of};
+use super::upgrade_status::{plain, status_of, status_of_ended};
 use crate::app::failure::{Exit, Failure};
 use crate::app::process::shell;
 use crate::config::Settings;
@@ -96,7 +96,8 @@ async fn reconcile(context: &ClusterContext, store: &Store, cluster: &ClusterSet
         .filter(|upgrade| !matches!(upgrade.status.current_status.as_deref(), Some("completed" | "error")))
     {
         // During a roll the journal grows all the time, and is not read again for every look.
-        let ended = if is_free { context.history(store)?.upgrades.get(&owner(upgrade)).cloned() } else { None };
+        let ended =
+            if is_free { context.history(store)?.ending_of(&owner(upgrade)).map(status_of_ended) } else { None };
         let status = if let Some(ended) = ended {
             ended
         } else if std::mem::take(&mut is_free) {

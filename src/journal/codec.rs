@@ -1,18 +1,20 @@
 //! One event as one line of JSON, chained by its hash to the line before.
+//!
+//! A line is `{"format":F,"seq":N,` then the body, then `,"hash":"H"}`. From format 2 on, a roll's first line has
+//! `"previous":"H",` before its body, so that the roll can be checked without those before it. The chain is checked on
+//! the text alone, and only `decode` looks into the body.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::roll::event::Entry;
+use super::carryover::Carryover;
+use super::wire::{Body, FORMAT, Stored};
+use crate::roll::event::{Entry, Event};
 
-pub const FORMAT: u64 = 1;
 /// What every record starts with.
 pub const OPENING: &str = "{\"format\":";
-/// What comes between a record's body and its hash.
-pub const HASH_FIELD: &str = ",\"hash\":\"";
-pub const HASH_LENGTH: usize = 64;
-const TOTAL_FIELD: &str = ",\"of\":";
+const HASH_FIELD: &str = ",\"hash\":\"";
+const HASH_LENGTH: usize = 64;
 
 /// A place in the chain. The default is the place before the first record.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -21,27 +23,11 @@ pub struct Link {
     pub hash: String,
 }
 
+/// A line whose hash has been checked.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Record {
     pub link: Link,
-    pub entry: Entry,
     pub line: String,
-}
-
-/// A record, apart from the `hash` that ends it.
-#[derive(Serialize, Deserialize, JsonSchema)]
-#[schemars(rename = "noderoll journal record")]
-pub struct Body<E> {
-    format: u64,
-    seq: u64,
-    #[serde(flatten)]
-    entry: E,
-}
-
-#[derive(Deserialize)]
-pub struct Header {
-    pub format: u64,
-    pub seq: u64,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -50,86 +36,118 @@ pub enum DecodeError {
     Unsound(String),
     #[error("it has format {0}")]
     Newer(u64),
+    #[error("event {seq} cannot be read: {why}")]
+    NotUnderstood { seq: u64, why: String },
 }
 
-pub fn encode(previous: &Link, entry: &Entry) -> Result<Record, serde_json::Error> {
-    let seq = previous.seq.saturating_add(1);
-    let mut line = serde_json::to_string(&Body { format: FORMAT, seq, entry })?;
-    line.pop();
-    let hash = digest(previous, &line);
-    line = format!("{line}{HASH_FIELD}{hash}\"}}");
-    Ok(Record { link: Link { seq, hash }, entry: entry.clone(), line })
+/// The parts of a line, none of them checked yet.
+pub struct Parts<'a> {
+    pub format: u64,
+    pub seq: u64,
+    previous: Option<&'a str>,
+    /// The body's fields, without braces.
+    fields: &'a str,
+    /// Everything before the hash.
+    hashed: &'a str,
+    hash: &'a str,
 }
 
-pub fn decode(previous: &Link, bytes: &[u8]) -> Result<Record, DecodeError> {
-    let seq = previous.seq.saturating_add(1);
-    let unsound = |why: &str| DecodeError::Unsound(format!("event {seq} {why}"));
-    let line = std::str::from_utf8(bytes).map_err(|_| unsound("is not text"))?;
-    let (body, hash) = split(line).ok_or_else(|| unsound("does not end with its hash"))?;
-    if digest(previous, body) != hash {
-        return Err(unsound("does not match its hash, so it or the one before was changed or lost"));
+impl<'a> Parts<'a> {
+    pub fn of(line: &'a str) -> Option<Self> {
+        let unclosed = line.strip_suffix("\"}")?;
+        let (hashed, hash) = unclosed.split_at_checked(unclosed.len().checked_sub(HASH_LENGTH)?)?;
+        let hashed = hashed.strip_suffix(HASH_FIELD)?;
+        let (format, rest) = hashed.strip_prefix(OPENING)?.split_once(',')?;
+        let (seq, rest) = rest.strip_prefix("\"seq\":")?.split_once(',')?;
+        let named = rest.strip_prefix("\"previous\":\"").and_then(|rest| rest.split_once("\","));
+        let (previous, fields) = named.map_or((None, rest), |(previous, fields)| (Some(previous), fields));
+        Some(Self { format: format.parse().ok()?, seq: seq.parse().ok()?, previous, fields, hashed, hash })
     }
-    let read: Result<Body<Entry>, _> = serde_json::from_str(line);
-    let header = match &read {
-        Ok(Body { format, seq, .. }) => Header { format: *format, seq: *seq },
-        Err(_) => serde_json::from_str(line).map_err(|error| unsound(&format!("cannot be read: {error}")))?,
-    };
-    if header.format > FORMAT {
-        return Err(DecodeError::Newer(header.format));
+
+    /// The place that the line claims.
+    pub fn link(&self) -> Link {
+        Link { seq: self.seq, hash: self.hash.to_owned() }
     }
-    if (header.format, header.seq) != (FORMAT, seq) {
-        return Err(unsound(&format!("calls itself event {} of format {}", header.seq, header.format)));
+
+    /// The place before the line, if a chain can begin here.
+    pub fn start(&self) -> Option<Link> {
+        let hash = if self.seq == 1 { "" } else { self.previous? };
+        Some(Link { seq: self.seq.checked_sub(1)?, hash: hash.to_owned() })
     }
-    let body = read.map_err(|error| unsound(&format!("cannot be read: {error}")))?;
-    Ok(Record { link: Link { seq, hash: hash.to_owned() }, entry: body.entry, line: line.to_owned() })
 }
 
-/// On every core, since a long roll's start is mostly this. The error is that of the first bad line.
-pub fn decode_all(start: &Link, lines: &[impl AsRef<[u8]> + Sync]) -> Result<Vec<Record>, DecodeError> {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let share = lines.len().div_ceil(cores).max(64);
-    let decode_from = |first: usize| {
-        // A line that names no hash fails in the part before this one.
-        let before = first
-            .checked_sub(1)
-            .map(|line| link_of(start.seq.saturating_add(first as u64), lines[line].as_ref()).unwrap_or_default());
-        let mut previous = before.unwrap_or_else(|| start.clone());
-        let part = lines[first..].iter().take(share);
-        part.map(|line| decode(&previous, line.as_ref()).inspect(|record| previous = record.link.clone()))
-            .collect::<Result<Vec<_>, _>>()
-    };
-    std::thread::scope(|scope| {
-        let others: Vec<_> =
-            (share..lines.len()).step_by(share).map(|first| scope.spawn(move || decode_from(first))).collect();
-        let mut records = decode_from(0)?;
-        for part in others {
-            records.extend(part.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+impl Record {
+    fn seal(previous: &Link, format: u64, names_previous: bool, fields: &str) -> Self {
+        let seq = previous.seq.saturating_add(1);
+        let named = if names_previous { format!("\"previous\":\"{}\",", previous.hash) } else { String::new() };
+        let hashed = format!("{OPENING}{format},\"seq\":{seq},{named}{fields}");
+        let hash = digest(previous, &hashed);
+        Self { line: format!("{hashed}{HASH_FIELD}{hash}\"}}"), link: Link { seq, hash } }
+    }
+
+    pub fn check(previous: &Link, line: &str) -> Result<Self, DecodeError> {
+        let seq = previous.seq.saturating_add(1);
+        let unsound = |why: &str| DecodeError::Unsound(format!("event {seq} {why}"));
+        let parts = Parts::of(line).ok_or_else(|| unsound("is not a record"))?;
+        if digest(previous, parts.hashed) != parts.hash {
+            Err(unsound("does not match its hash, so it or the one before was changed or lost"))
+        } else if parts.format > FORMAT {
+            Err(DecodeError::Newer(parts.format))
+        } else if parts.format == 0 || parts.seq != seq || parts.start().is_some_and(|start| start != *previous) {
+            Err(unsound(&format!("calls itself event {} of format {}, after another", parts.seq, parts.format)))
+        } else {
+            Ok(Self { link: parts.link(), line: line.to_owned() })
         }
-        Ok(records)
-    })
+    }
+
+    /// The place before this record, if it can be checked without the records before it.
+    pub fn start(&self) -> Option<Link> {
+        Parts::of(&self.line)?.start()
+    }
+
+    /// The same body in the same format, at another place in the chain.
+    pub fn moved_after(&self, previous: &Link) -> Option<Self> {
+        Parts::of(&self.line).map(|parts| Self::seal(previous, parts.format, parts.previous.is_some(), parts.fields))
+    }
 }
 
-/// The place in the chain that a line claims.
-pub fn link_of(seq: u64, line: &[u8]) -> Option<Link> {
-    Some(Link { seq, hash: split(std::str::from_utf8(line).ok()?)?.1.to_owned() })
+fn digest(previous: &Link, hashed: &str) -> String {
+    hex::encode(Sha256::new().chain_update(&previous.hash).chain_update(hashed).finalize())
 }
 
-/// The hashed part of a line, and the hash that it claims.
-pub fn split(line: &str) -> Option<(&str, &str)> {
-    line.strip_suffix("\"}")?.rsplit_once(HASH_FIELD).filter(|(_, hash)| hash.len() == HASH_LENGTH)
+/// The end of a chain.
+pub fn end_of(records: &[Record]) -> Link {
+    records.last().map(|record| record.link.clone()).unwrap_or_default()
 }
 
-fn digest(previous: &Link, body: &str) -> String {
-    hex::encode(Sha256::new().chain_update(&previous.hash).chain_update(body).finalize())
+pub fn starts_a_roll(entry: &Entry) -> bool {
+    matches!(entry.event, Event::RollStarted(_))
 }
 
-/// An exported line says how many there are, so that a file cut short cannot pass for whole.
-pub fn export_line(line: &str, total: usize) -> String {
-    format!("{}{TOTAL_FIELD}{total}}}", line.strip_suffix('}').unwrap_or(line))
+/// `carryover` is stored with an entry that starts a roll.
+pub fn encode_all(mut last: Link, entries: &[Entry], carryover: &Carryover) -> serde_json::Result<Vec<Record>> {
+    let encode = |entry: &Entry| {
+        let starts_a_roll = starts_a_roll(entry);
+        let body = serde_json::to_string(&Body::new(entry, starts_a_roll.then_some(carryover)))?;
+        let record = Record::seal(&last, FORMAT, starts_a_roll, &body[1..body.len() - 1]);
+        last = record.link.clone();
+        Ok(record)
+    };
+    entries.iter().map(encode).collect()
 }
 
-/// The stored line within an exported one, and the total that it claims.
-pub fn import_line(line: &str) -> Option<(String, usize)> {
-    let (stored, total) = line.strip_suffix('}')?.rsplit_once(TOTAL_FIELD)?;
-    Some((format!("{stored}}}"), total.parse().ok()?))
+pub fn decode(line: &str) -> Result<Stored, DecodeError> {
+    let Parts { format, seq, .. } = Parts::of(line).ok_or_else(|| DecodeError::Unsound("not a record".to_owned()))?;
+    let body = serde_json::from_str::<Body>(line);
+    body.map(|body| body.upgrade(format)).map_err(|error| DecodeError::NotUnderstood { seq, why: error.to_string() })
+}
+
+/// The event in a line of the history.
+pub fn entry_of(line: &str) -> Option<Entry> {
+    decode(line).ok().map(|stored| stored.entry)
+}
+
+/// An event with the fields that the history gives it, less those of the chain.
+pub fn to_json(entry: &Entry) -> serde_json::Value {
+    serde_json::json!(Body::new(entry, None))
 }

@@ -1,16 +1,20 @@
-//! Where a cluster's journal lives, and the lock that gives one process the use of it.
+//! Where a cluster's journal lives, and the lock that lets one process at a time append to it.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use super::{JournalError, head};
+use super::error::JournalError;
+use super::{disk, head, roll_files, wal};
 use crate::roll::ids::ClusterName;
 
-pub(super) const EVENTS: &str = "events";
-/// The events as they were when damage was first found.
-pub(super) const AS_FOUND: &str = "as-found";
+/// Holds the number of the first event that was kept when older rolls were archived. Without it, a missing roll is damage.
+pub(super) const ARCHIVED: &str = "archived";
+/// What a journal consists of.
+pub(super) const CONTENTS: [&str; 3] = [wal::FOLDER, roll_files::FOLDER, head::FILE];
 const SHARED: &str = "shared";
+const LOCK: &str = "lock";
 
 #[derive(Clone, Debug)]
 pub struct Folder {
@@ -45,15 +49,23 @@ impl Folder {
         &self.path
     }
 
+    pub(super) fn rolls(&self) -> PathBuf {
+        self.path.join(roll_files::FOLDER)
+    }
+
+    pub(super) fn io_error(&self, cause: impl Into<io::Error>) -> JournalError {
+        JournalError::io(&self.path, cause)
+    }
+
     pub fn exists(&self) -> bool {
         self.is_shared() || self.is_on_disk()
     }
 
     pub fn is_on_disk(&self) -> bool {
         // A folder that cannot be looked into may well hold a journal.
-        [head::FILE, EVENTS].iter().any(|name| match fs::symlink_metadata(self.path.join(name)) {
+        CONTENTS.iter().any(|name| match fs::symlink_metadata(self.path.join(name)) {
             Ok(_) => true,
-            Err(error) => error.kind() == std::io::ErrorKind::PermissionDenied,
+            Err(error) => error.kind() == io::ErrorKind::PermissionDenied,
         })
     }
 
@@ -70,50 +82,47 @@ impl Folder {
         if self.shared_url().as_deref() == Some(url) {
             return Ok(());
         }
-        let (staged, path) = (self.path.join("shared.new"), self.path.join(SHARED));
-        let written = fs::write(&staged, url).and_then(|()| File::open(&staged)?.sync_all());
-        written.and_then(|()| fs::rename(staged, path)).map_err(|error| JournalError::io(&self.path, error))
+        disk::replace(&self.path.join(SHARED), [url]).map_err(|error| self.io_error(error))
+    }
+
+    /// The first event that has not been archived.
+    pub(super) fn first_kept(&self) -> Result<u64, JournalError> {
+        let note = disk::if_present(fs::read(self.path.join(ARCHIVED))).map_err(|error| self.io_error(error))?;
+        first_kept(note).map_err(|why| self.io_error(io::Error::other(why)))
     }
 
     /// Creates the folder if need be. `None` if another process has the lock.
     pub fn try_lock(&self) -> Result<Option<Lock>, JournalError> {
-        let io = |error| JournalError::io(&self.path, error);
+        let io = |error| self.io_error(error);
         DirBuilder::new().recursive(true).mode(0o700).create(&self.path).map_err(io)?;
-        let file = File::options().create(true).truncate(false).write(true).open(self.path.join("lock")).map_err(io)?;
+        let file = File::options().create(true).truncate(false).write(true).open(self.path.join(LOCK)).map_err(io)?;
         match file.try_lock() {
             Ok(()) => Ok(Some(Lock { folder: self.clone(), _file: file })),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(io(error)),
         }
     }
+
+    /// Whether a process has the lock. It writes nothing.
+    pub fn is_locked(&self) -> bool {
+        File::open(self.path.join(LOCK))
+            .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+}
+
+/// Reads the note `ARCHIVED`, of a folder or of a shared journal.
+pub(super) fn first_kept(note: Option<Vec<u8>>) -> Result<u64, String> {
+    let Some(note) = note else { return Ok(1) };
+    let number = String::from_utf8_lossy(&note).trim().parse().ok().filter(|seq| *seq > 0);
+    number.ok_or_else(|| format!("`{ARCHIVED}` must hold the number of the first event that was kept"))
 }
 
 impl Lock {
     /// Destroys the journal.
     pub fn erase(&self) -> Result<(), JournalError> {
-        let path = self.folder.path();
-        let removed = [fs::remove_dir_all(path.join(EVENTS)), fs::remove_file(path.join(head::FILE))];
-        let failure =
-            removed.into_iter().filter_map(Result::err).find(|error| error.kind() != std::io::ErrorKind::NotFound);
-        failure.map_or(Ok(()), |error| Err(JournalError::io(path, error)))
+        let mut names = CONTENTS.iter().chain([&ARCHIVED]);
+        names
+            .try_for_each(|name| disk::remove(&self.folder.path.join(name)))
+            .map_err(|error| self.folder.io_error(error))
     }
-}
-
-/// Calls `copied` with each new file.
-pub(super) fn copy_tree(
-    from: &Path,
-    to: &Path,
-    copied: &mut impl FnMut(&Path) -> std::io::Result<()>,
-) -> std::io::Result<()> {
-    if from.is_dir() {
-        fs::create_dir(to)?;
-        for entry in fs::read_dir(from)? {
-            let name = entry?.file_name();
-            copy_tree(&from.join(&name), &to.join(&name), copied)?;
-        }
-    } else if from.is_file() {
-        fs::copy(from, to)?;
-        copied(to)?;
-    }
-    Ok(())
 }

@@ -1,42 +1,36 @@
-//! The journal on disk: events in sled, a hash chain through them, and a head that anchors its end.
+//! The journal: every event of a cluster's rolls, as a chain of hashed records. docs/journal.md describes its files.
+//!
+//! An append is durable in sled (`wal`) before its act, and `head` anchors the end of the chain. Before each roll, and
+//! before a process first appends, the records move on from sled to one plain file for each roll (`roll_files`).
+//! `reader` finds and checks the records in both without changing a byte, and is the only way to read them: for
+//! `status` and `history`, and for the `store` that appends.
 
+mod carryover;
 mod codec;
+mod disk;
+mod error;
+mod export;
 mod folder;
 mod head;
+mod reader;
 mod rebuild;
+mod replay;
+mod roll_files;
 mod salvage;
+mod scan;
 mod shared;
 mod store;
 #[cfg(test)]
-mod tests;
+pub mod tests;
+mod wal;
+mod wire;
 
-use std::path::{Path, PathBuf};
-
-pub use self::codec::export_line;
+pub use self::carryover::{Carryover, EndedUpgrade};
+pub use self::codec::{entry_of, to_json};
+pub use self::error::JournalError;
+pub use self::export::{export_line, read_export};
 pub use self::folder::{Folder, Lock};
-pub use self::rebuild::{Salvage, import, read_export};
+pub use self::reader::{history, is_whole_on_disk, latest_roll, verify_on_disk};
+pub use self::rebuild::{import, keep_a_copy, repair};
+pub use self::shared::SharedCopy;
 pub use self::store::Store;
-
-#[derive(Debug, thiserror::Error)]
-pub enum JournalError {
-    #[error("the journal in {} is damaged: {why}", .folder.display())]
-    Damaged { folder: PathBuf, why: String },
-    #[error("this journal has format {0}, and this noderoll reads format {current} at most; use the newer noderoll that wrote it", current = codec::FORMAT)]
-    Newer(u64),
-    #[error("cannot use the journal in {}: {cause}; free some space, mend its permissions, or pass another --journal", .folder.display())]
-    Io { folder: PathBuf, cause: String },
-    #[error("{0}")]
-    Import(String),
-    #[error("cannot use the shared journal {url}: {cause}")]
-    Shared { url: String, cause: String },
-}
-
-impl JournalError {
-    fn damaged(folder: &Path, why: impl ToString) -> Self {
-        Self::Damaged { folder: folder.to_owned(), why: why.to_string() }
-    }
-
-    fn io(folder: &Path, cause: impl ToString) -> Self {
-        Self::Io { folder: folder.to_owned(), cause: cause.to_string() }
-    }
-}

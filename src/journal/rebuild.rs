@@ -1,82 +1,67 @@
 //! Writing a whole journal at once: from an export, or from what is left of a damaged one.
 
 use std::fs;
-use std::io::{self, BufRead, Read};
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::PathBuf;
 
-use super::JournalError;
-use super::codec::{self, DecodeError, FORMAT, Header, Link, Record};
-use super::folder::{AS_FOUND, EVENTS, Lock, copy_tree};
-use super::head::{self, Head};
-use super::salvage::Remains;
-use super::store::{chain, moved, open_sled, store_records, sync_tree};
+use super::carryover::Carryover;
+use super::codec::{self, Record};
+use super::error::JournalError;
+use super::folder::{ARCHIVED, CONTENTS, Folder, Lock};
+use super::head::Head;
+use super::scan::Found;
+use super::{disk, roll_files, salvage, wal};
 use crate::roll::actor::Actor;
 use crate::roll::event::{Entry, Event};
-use crate::roll::ids::ClusterName;
-use crate::roll::state::Roll;
 use crate::roll::time::Timestamp;
 
-const STAGING: &str = "events.new";
-/// Far above the first event of a roll of 5,000 instances, which is the longest.
-const LONGEST_LINE: u64 = 16 << 20;
+const STAGING: &str = "rolls.new";
+/// Other places that may hold records: a repair that was cut short, and two copies that format 1 made.
+const LEFTOVERS: [&str; 3] = [STAGING, "events.new", "as-found"];
 
 pub struct Repair {
     pub kept: usize,
     pub lost: Option<u64>,
+    /// Where the damaged journal now is.
     pub copy: PathBuf,
 }
 
-/// A copy of a journal, with what can be read from its bytes.
-pub struct Salvage {
-    copy: PathBuf,
-    remains: Remains,
-    head: Option<Head>,
-    at: Timestamp,
+/// Replaces a damaged journal with its sound events, and records that.
+pub fn repair(lock: &Lock, by: Actor, now: Timestamp) -> Result<Repair, JournalError> {
+    let folder = &lock.folder;
+    let head = match Head::read(folder.path()) {
+        Err(JournalError::Damaged { .. }) => None,
+        read => read?,
+    };
+    let (copy, first, mut found) = (keep_a_copy(lock, now)?, folder.first_kept()?, Found::default());
+    disk::read_tree(&copy, &mut |bytes| _ = found.scan(bytes)).map_err(|error| folder.io_error(error))?;
+    let sound = salvage::sound_records(&found, first);
+    let (kept, end) = (sound.len(), codec::end_of(&sound));
+    // A head that the events contradict is as good as none.
+    let written =
+        head.filter(|head| head.last.seq != end.seq || head.last == end).map(|head| head.last.seq.max(end.seq));
+    let lost = written.map(|written| written.saturating_sub(first - 1).saturating_sub(kept as u64));
+
+    let start = sound.first().filter(|record| record.link.seq == first).and_then(Record::start);
+    let mut records = salvage::rechained(&sound, start.unwrap_or_default());
+    let last = records.last().and_then(|record| codec::entry_of(&record.line));
+    let (roll, at) = last.map_or(("".into(), now), |last| (last.roll, last.at.max(now)));
+    let note = [Entry::new(at, roll, Event::JournalRepaired { by, lost })];
+    let note = codec::encode_all(codec::end_of(&records), &note, &Carryover::default());
+    records.extend(note.map_err(|error| folder.io_error(error))?);
+    replace(folder, &records).map_err(|error| folder.io_error(error))?;
+    Ok(Repair { kept, lost, copy })
 }
 
-impl Salvage {
-    pub fn gather(lock: &Lock, at: Timestamp) -> Result<Self, JournalError> {
-        let folder = lock.folder.path();
-        let head = match Head::read(folder) {
-            Err(JournalError::Damaged { .. }) => None,
-            read => read?,
-        };
-        let io = |error| JournalError::io(folder, error);
-        let copy = tempfile::Builder::new()
-            .prefix(&format!("damaged-{}-", at.strftime("%Y%m%dT%H%M%SZ")))
-            .tempdir_in(folder)
-            .map_err(io)?;
-        let mut remains = Remains::default();
-        for name in [head::FILE, AS_FOUND, EVENTS, STAGING] {
-            copy_tree(&folder.join(name), &copy.path().join(name), &mut |file| {
-                fs::read(file).map(|bytes| remains.scan(&bytes))
-            })
-            .map_err(io)?;
-        }
-        sync_tree(copy.path()).map_err(io)?;
-        Ok(Self { copy: copy.keep(), remains, head, at })
-    }
-
-    pub fn discard(self) {
-        let _ = fs::remove_dir_all(self.copy);
-    }
-
-    /// Replaces the journal with its sound events. The copy stays.
-    pub fn rebuild(self, lock: &Lock, by: Actor) -> Result<Repair, JournalError> {
-        let folder = lock.folder.path();
-        let (mut entries, end) = self.remains.sound_entries();
-        let kept = entries.len();
-        // A head that the events contradict is as good as none.
-        let written = self
-            .head
-            .filter(|head| head.last.seq != end.seq || head.last == end)
-            .map(|head| head.last.seq.max(end.seq));
-        let lost = written.map(|written| written.saturating_sub(kept as u64));
-        let (roll, at) = entries.last().map_or(("".into(), self.at), |last| (last.roll.clone(), last.at.max(self.at)));
-        entries.push(Entry::new(at, roll, Event::JournalRepaired { by, lost }));
-        replace(folder, &chain(Link::default(), &entries).map_err(|error| JournalError::io(folder, error))?)?;
-        Ok(Repair { kept, lost, copy: self.copy })
-    }
+/// Copies the journal to a new folder within its own, and returns that.
+pub fn keep_a_copy(lock: &Lock, now: Timestamp) -> Result<PathBuf, JournalError> {
+    let (folder, prefix) = (lock.folder.path(), format!("damaged-{}-", now.strftime("%Y%m%dT%H%M%SZ")));
+    let copied = tempfile::Builder::new().prefix(&prefix).tempdir_in(folder).and_then(|copy| {
+        let mut names = CONTENTS.iter().chain(&LEFTOVERS);
+        names.try_for_each(|name| disk::copy_tree(&folder.join(name), &copy.path().join(name)))?;
+        disk::sync_tree(copy.path()).map(|()| copy.keep())
+    });
+    copied.map_err(|error| lock.folder.io_error(error))
 }
 
 pub fn import(lock: &Lock, records: &[Record]) -> Result<(), JournalError> {
@@ -87,70 +72,20 @@ pub fn import(lock: &Lock, records: &[Record]) -> Result<(), JournalError> {
             "{path} already holds a journal; move it away, or import under another --journal"
         )));
     }
-    replace(folder.path(), records)
-}
-
-/// All of an export, or an error.
-pub fn read_export(cluster: &ClusterName, mut export: impl BufRead) -> Result<Vec<Record>, JournalError> {
-    let (mut records, mut total, mut roll) = (Vec::<Record>::new(), None, None);
-    for number in 1_u64.. {
-        let refuse = |why: String| {
-            JournalError::Import(format!(
-                "line {number} of the export cannot be imported: {why}; export the journal again"
-            ))
-        };
-        let mut raw = String::new();
-        if export.by_ref().take(LONGEST_LINE).read_line(&mut raw).map_err(|error| refuse(error.to_string()))? == 0 {
-            break;
-        }
-        let text = raw.trim_start_matches('\u{feff}').trim();
-        if text.is_empty() {
-            continue;
-        }
-        if let Some(header) = serde_json::from_str::<Header>(text).ok().filter(|header| header.format > FORMAT) {
-            return Err(JournalError::Newer(header.format));
-        }
-        let (line, claimed) = codec::import_line(text)
-            .ok_or_else(|| refuse("it is not a line as `noderoll journal export` writes it".to_owned()))?;
-        let previous = records.last().map_or_else(Link::default, |record| record.link.clone());
-        let record =
-            codec::decode(&previous, line.as_bytes()).map_err(|error: DecodeError| refuse(error.to_string()))?;
-        Roll::advance(&mut roll, &record.entry).map_err(|error| refuse(error.to_string()))?;
-        if let Some(other) = roll.as_ref().map(|roll| &roll.spec.cluster).filter(|other| *other != cluster) {
-            return Err(JournalError::Import(format!(
-                "the export is the journal of {other}, not of {cluster}; import it under that name"
-            )));
-        }
-        if *total.get_or_insert(claimed) != claimed {
-            return Err(refuse("it belongs to another export than the first line".to_owned()));
-        }
-        records.push(record);
-    }
-    match total {
-        Some(total) if total == records.len() => Ok(records),
-        Some(total) => Err(JournalError::Import(format!(
-            "the export holds {} of its {total} events; copy it again",
-            records.len()
-        ))),
-        None => Err(JournalError::Import("the export is empty; write one with `noderoll journal export`".to_owned())),
-    }
+    replace(folder, records).map_err(|error| folder.io_error(error))
 }
 
 /// A crash at any point leaves a journal that is whole, or that `repair` makes whole.
-fn replace(folder: &Path, records: &[Record]) -> Result<(), JournalError> {
-    let io = |error| JournalError::io(folder, error);
-    let remove = |name| match fs::remove_dir_all(folder.join(name)) {
-        Err(error) if error.kind() == io::ErrorKind::NotADirectory => fs::remove_file(folder.join(name)).map_err(io),
-        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(io(error)),
-        _ => Ok(()),
-    };
-    remove(STAGING)?;
-    let db = open_sled(folder, STAGING)?;
-    records.chunks(1000).try_for_each(|chunk| store_records(&db, folder, chunk))?;
-    drop(db);
-    sync_tree(&folder.join(STAGING)).map_err(io)?;
-    remove(EVENTS)?;
-    fs::rename(folder.join(STAGING), folder.join(EVENTS)).map_err(io)?;
-    moved(Head::new(Link::default(), 0), records).write(folder).map_err(io)?;
-    remove(AS_FOUND)
+fn replace(folder: &Folder, records: &[Record]) -> io::Result<()> {
+    let at = |name| folder.path().join(name);
+    disk::remove(&at(STAGING))?;
+    roll_files::write(&at(STAGING), records)?;
+    match records.first().map(|record| record.link.seq).filter(|first| *first > 1) {
+        Some(first) => disk::replace(&at(ARCHIVED), [&*first.to_string()])?,
+        None => disk::remove(&at(ARCHIVED))?,
+    }
+    [wal::FOLDER, roll_files::FOLDER].iter().try_for_each(|name| disk::remove(&at(name)))?;
+    fs::rename(at(STAGING), folder.rolls())?;
+    Head::default().after(records).write(folder.path())?;
+    LEFTOVERS.iter().try_for_each(|name| disk::remove(&at(name)))
 }

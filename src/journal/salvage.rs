@@ -1,86 +1,52 @@
-//! Finds the sound events in the raw bytes of a damaged journal, without sled's help.
+//! Picks what can be kept from the records found in a damaged journal.
 
-use std::collections::{BTreeMap, BTreeSet};
+use super::codec::{self, Link, Record};
+use super::replay::Replay;
+use super::scan::Found;
 
-use super::codec::{self, HASH_FIELD, HASH_LENGTH, Header, Link, OPENING, Record};
-use crate::roll::event::{Entry, Event};
-use crate::roll::state::Roll;
-
-/// Everything that looks like a record, by sequence number. sled may hold several copies of one,
-/// and also records of a batch that it rolled back.
-#[derive(Default)]
-pub struct Remains(BTreeMap<u64, BTreeSet<String>>);
-
-impl Remains {
-    pub fn scan(&mut self, bytes: &[u8]) {
-        let text = String::from_utf8_lossy(bytes);
-        for tail in text.split(OPENING).skip(1) {
-            let body =
-                tail.find(HASH_FIELD).and_then(|at| tail.get(..at + HASH_FIELD.len() + HASH_LENGTH + "\"}".len()));
-            let Some(line) = body.map(|body| format!("{OPENING}{body}")) else { continue };
-            if let Ok(header) = serde_json::from_str::<Header>(&line) {
-                self.0.entry(header.seq).or_default().insert(line);
-            }
-        }
-    }
-
-    /// Every whole roll, and the sound beginning of the last. With the link at which they end.
-    pub fn sound_entries(&self) -> (Vec<Entry>, Link) {
-        let (mut entries, mut end) = (Vec::<Entry>::new(), Link::default());
-        let mut run = self.longest_chain(Link::default());
-        loop {
-            let mut roll = None;
-            for record in run.into_iter().take_while(|record| Roll::advance(&mut roll, &record.entry).is_ok()) {
-                end = record.link;
-                entries.push(record.entry);
-            }
-            let Some(later) = self.next_roll_after(end.seq) else { return (entries, end) };
-            // A roll that was cut short cannot stand before another.
-            if let Some(cut) = roll.filter(|roll| !roll.status().is_final()) {
-                entries.retain(|entry| entry.roll != cut.id);
-            }
-            run = later;
-        }
-    }
-
-    fn successors(&self, link: &Link) -> impl Iterator<Item = Record> {
-        let lines = self.0.get(&link.seq.saturating_add(1)).into_iter().flatten();
-        lines.filter_map(|line| codec::decode(link, line.as_bytes()).ok())
-    }
-
-    fn longest_chain(&self, from: Link) -> Vec<Record> {
-        // Each level holds the records that follow one of the level before, with its index.
-        let mut levels: Vec<Vec<(usize, Record)>> = Vec::new();
-        let mut frontier = vec![from];
-        loop {
-            let next = frontier
-                .iter()
-                .enumerate()
-                .flat_map(|(parent, link)| self.successors(link).map(move |record| (parent, record)));
-            let level: Vec<_> = next.collect();
-            if level.is_empty() {
+/// Every whole roll from event `first` on, and the sound beginning of the last. There is a gap wherever a roll is dropped.
+pub fn sound_records(found: &Found, first: u64) -> Vec<Record> {
+    let (mut kept, mut next) = (Vec::<Record>::new(), first);
+    // Where the last roll that is kept begins, if it is unfinished.
+    let mut cut_short = None;
+    while let Some(run) = next_run(found, next) {
+        // A roll that was cut short cannot stand before another.
+        kept.truncate(cut_short.take().unwrap_or(kept.len()));
+        let (mut replay, mut roll_start) = (Replay::default(), kept.len());
+        for record in run {
+            let Ok(stored) = codec::decode(&record.line) else { break };
+            let starts_a_roll = codec::starts_a_roll(&stored.entry);
+            if replay.apply(stored).is_err() {
                 break;
+            } else if starts_a_roll {
+                roll_start = kept.len();
             }
-            frontier = level.iter().map(|(_, record)| record.link.clone()).collect();
-            levels.push(level);
+            kept.push(record);
         }
-        let mut index = 0;
-        let backwards = levels.into_iter().rev().map(|mut level| {
-            let (parent, record) = level.swap_remove(index);
-            index = parent;
-            record
-        });
-        let mut chain: Vec<Record> = backwards.collect();
-        chain.reverse();
-        chain
+        cut_short = replay.roll.filter(|roll| !roll.status().is_final()).map(|_| roll_start);
+        let Some(after) = codec::end_of(&kept).seq.checked_add(1) else { break };
+        next = after;
     }
+    kept
+}
 
-    fn next_roll_after(&self, seq: u64) -> Option<Vec<Record>> {
-        let lines =
-            self.0.range(seq.saturating_add(1)..).flat_map(|(seq, lines)| lines.iter().map(move |line| (*seq, line)));
-        let mut links = lines.filter_map(|(seq, line)| Some(Link { seq, hash: codec::split(line)?.1.to_owned() }));
-        let starts_a_roll = |record: &Record| matches!(record.entry.event, Event::RollStarted(_));
-        let link = links.find(|link| self.successors(link).any(|record| starts_a_roll(&record)))?;
-        Some(self.longest_chain(link)).filter(|chain| chain.first().is_some_and(starts_a_roll))
-    }
+/// The chain from the first record, at `seq` or later, that can begin a journal.
+fn next_run(found: &Found, seq: u64) -> Option<Vec<Record>> {
+    // A record of format 1 does not name the one before it, so every record that was found is tried as that one.
+    let mut starts = found.parts_from(seq.saturating_sub(1)).flat_map(|parts| [parts.start(), Some(parts.link())]);
+    let can_begin = |record: &Record| {
+        codec::decode(&record.line).is_ok_and(|stored| {
+            (record.link.seq == 1 || codec::starts_a_roll(&stored.entry)) && Replay::default().apply(stored).is_ok()
+        })
+    };
+    starts.find_map(|start| {
+        let start = start.filter(|start| start.seq >= seq.saturating_sub(1))?;
+        let first = found.successors(&start).flatten().find(can_begin)?;
+        found.longest_chain(vec![start], &first.link).ok()
+    })
+}
+
+/// Closes the gaps. A record changes only in its place in the chain, and only if a roll before it was dropped.
+pub fn rechained(records: &[Record], mut last: Link) -> Vec<Record> {
+    records.iter().filter_map(|record| record.moved_after(&last).inspect(|moved| last = moved.link.clone())).collect()
 }

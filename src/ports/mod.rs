@@ -82,8 +82,11 @@ pub trait Objects {
 
     async fn get(&self, name: &str) -> Result<Option<Vec<u8>>, ReadError>;
 
-    /// In order.
+    /// The names that end in `.jsonl`, in order.
     async fn names_after(&self, name: &str) -> Result<Vec<String>, ReadError>;
+
+    /// The first name with this prefix, at a cost that does not depend on how many there are.
+    async fn first_name(&self, prefix: &str) -> Result<Option<String>, ReadError>;
 }
 
 /// The wall clock, which may jump either way. Timers are tokio's, which the simulator makes virtual.

@@ -1,6 +1,6 @@
 //! Who set a roll going, or stopped it. Decisions look at the variant; the text is only for people.
 //!
-//! The journal and every output hold an actor as one string, so that string must read back as the
+//! Journal format 1 and every output hold an actor as one string, so that string must read back as the
 //! same actor. This is the only place that parses it, and the wording cannot change.
 
 use std::fmt;

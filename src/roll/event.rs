@@ -1,4 +1,4 @@
-//! What the journal stores. These types are journal format 1: see migrations/ before changing one.
+//! What the journal records. Its stored form is declared in `journal/wire`: see migrations/README.md.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -41,7 +41,6 @@ impl Entry {
 /// rule that came later must not refuse it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Legality {
-    #[expect(dead_code)]
     Format1,
     #[default]
     Current,

@@ -35,6 +35,9 @@ pub enum Cause {
     NodesSkipped,
     HookFailed,
     JournalRepaired,
+    // Read from the journal of a newer noderoll, which has more causes.
+    #[serde(other)]
+    Unknown,
 }
 
 impl Cause {
@@ -64,6 +67,7 @@ impl Cause {
             Self::VersionSkew => "Roll the control plane first, or revert the launch template",
             Self::NodesSkipped => "Free the pods on those nodes, or pass --on-drain-timeout force",
             Self::JournalRepaired => "Check `noderoll status`: a pause or an abort may be among the lost events",
+            Self::Unknown => "A newer noderoll halted it, and its `status` gives the remedy",
         }
     }
 }
@@ -78,6 +82,7 @@ impl WaitKind {
             Self::Drain => Cause::DrainTimeout,
             Self::Command => Cause::HookFailed,
             Self::Shutdown => Cause::ShutdownTimeout,
+            Self::Unknown => Cause::Unknown,
         }
     }
 }

@@ -35,4 +35,7 @@ pub enum WaitKind {
     Drain,
     Shutdown,
     Command,
+    // Read from the journal of a newer noderoll, which has more kinds.
+    #[serde(other)]
+    Unknown,
 }

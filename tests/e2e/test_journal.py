@@ -114,15 +114,13 @@ def test_a_disk_that_fills_up_stops_the_roll_before_it_acts(bed):
     before = checks.settings(bed)
     stop_in_a_drain(bed)
     writes = len(bed.timeline.of("write"))
-    # A head without its padding is written anew, which now fails as on a full disk.
-    head = bed.noderoll.journal / CLUSTER / "head.json"
-    head.write_text(head.read_text().strip())
+    # The head is written anew under this name, which now fails as on a full disk.
     staged = bed.noderoll.journal / CLUSTER / "head.new"
     staged.symlink_to("/dev/full")
 
     assert "No space left" in bed.resume().expect(1).stderr
 
     assert len(bed.timeline.of("write")) == writes
-    staged.unlink()
+    bed.noderoll("journal", "verify", CLUSTER)
     bed.resume().expect(0)
     checks.assert_rolled(bed, before, workers)

@@ -63,16 +63,16 @@ fn keys_of_the_settings_file() {
 
 #[test]
 fn json_output() {
-    // `history` prints records as they are stored, and the journal's tests hold the newest format to its schema.
+    // `history` prints records as they are stored. The journal's tests hold that it writes all that each schema has.
     let schemas = (1..).map_while(|format| std::fs::read(format!("{ROOT}/migrations/{format}/schema.json")).ok());
-    let record: Value = serde_json::from_slice(&schemas.last().unwrap()).unwrap();
+    let records = schemas.map(|schema| serde_json::from_slice::<Value>(&schema).unwrap());
     let outputs = [
         fields_of::<Plan>("plan"),
         fields_of::<Rehearsal<'_>>("rehearse"),
         fields_of::<Report>("status"),
         fields_of::<Verdict<'_>>("validate"),
         fields_of::<Verified<'_>>("verify"),
-        fields("history", &record, &record),
+        records.flat_map(|record| fields("history", &record, &record)).collect(),
     ];
     assert_among(Kind::Output, outputs.concat());
 }

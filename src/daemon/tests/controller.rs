@@ -55,7 +55,8 @@ pub async fn with_controller(cluster: &str, story: impl AsyncFnOnce(&ClusterCont
     let cluster =
         parse(&format!("{{driftInterval: 10m, clusters: [{{name: test, {cluster}}}]}}")).unwrap().clusters.remove(0);
     let (root, sim) = (tempfile::tempdir().unwrap(), plain_cluster("2027-03-15T12:00Z".parse().unwrap()));
-    let (folder, (handle, inbox)) = (Folder::of(root.path(), &cluster.name), ClusterHandle::new(&cluster));
+    let folder = Folder::of(root.path(), &cluster.name);
+    let (handle, inbox) = ClusterHandle::new(&cluster, folder.clone());
     let (_settings, changes) = watch::channel(Arc::new(cluster));
     let context =
         ClusterContext::new(Arc::new(SharedState::new(true)), handle, folder.clone(), changes, Box::new(sim.clone()));
@@ -65,7 +66,7 @@ pub async fn with_controller(cluster: &str, story: impl AsyncFnOnce(&ClusterCont
         () = story(&controller.context, &sim) => {}
     }
     let lines = journals::history(&folder).await.unwrap();
-    lines.iter().map(|line| serde_json::from_str(line).unwrap()).collect()
+    lines.iter().map(|line| crate::journal::entry_of(line).unwrap()).collect()
 }
 
 async fn ask(context: &ClusterContext, command: Command, flags: &str) {

@@ -1,4 +1,5 @@
 mod access;
 mod controller;
+mod history;
 mod released;
 mod takeover;

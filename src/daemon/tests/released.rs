@@ -32,7 +32,12 @@ async fn routes() {
     let shared = Arc::new(SharedState::new(true));
     shared.configure(TOKEN.to_owned(), true, Vec::new());
     let cluster = parse("clusters: [{name: prod}]").unwrap().clusters.remove(0);
-    shared.handles.write().unwrap().insert(cluster.name.clone(), ClusterHandle::new(&cluster).0);
+    let journal = crate::journal::tests::Scratch::empty();
+    shared
+        .handles
+        .write()
+        .unwrap()
+        .insert(cluster.name.clone(), ClusterHandle::new(&cluster, journal.folder.clone()).0);
     let service = TowerToHyperService::new(api::router(shared));
     let mut served = Vec::new();
     for route in lines(Kind::Route) {

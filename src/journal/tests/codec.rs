@@ -5,24 +5,27 @@ use std::mem::discriminant;
 use fastrand::Rng;
 use proptest::prelude::*;
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
-use super::{SAMPLE, Scratch};
-use crate::journal::codec::{Link, decode, encode};
-use crate::journal::salvage::Remains;
-use crate::journal::store::chain;
-use crate::journal::{JournalError, export_line, import, read_export};
+use super::support::{SAMPLE, Scratch, chained, entries};
+use crate::journal::codec::{Link, Record, encode_all};
+use crate::journal::replay::Replay;
+use crate::journal::scan::Found;
+use crate::journal::{Carryover, JournalError, entry_of, export_line, import, read_export, salvage, to_json};
 use crate::roll::event::{Entry, Event};
 use crate::roll::report::Report;
-use crate::roll::state::Roll;
 use crate::roll::tests::seeded;
 
+fn encode(previous: &Link, entries: &[Entry]) -> Vec<Record> {
+    encode_all(previous.clone(), entries, &Carryover::default()).unwrap()
+}
+
 fn export(entries: &[Entry]) -> Vec<String> {
-    chain(Link::default(), entries).unwrap().iter().map(|record| export_line(&record.line, entries.len())).collect()
+    encode(&Link::default(), entries).iter().map(|record| export_line(&record.line, entries.len())).collect()
 }
 
 fn read(text: &str) -> Result<Vec<Entry>, JournalError> {
-    read_export(&"test".into(), text.as_bytes()).map(|records| records.into_iter().map(|record| record.entry).collect())
+    let records = read_export(&"test".into(), text.as_bytes())?;
+    Ok(entries(&Vec::from_iter(records.into_iter().map(|record| record.line))))
 }
 
 proptest! {
@@ -32,16 +35,17 @@ proptest! {
     fn any_text_survives_the_codec(text in r#"(\PC|\n|","hash":"|\{"format":|,"of":1\})*"#, seq in 0..u64::MAX - 1) {
         let entry = Entry { event: Event::Paused { by: text.into() }, ..SAMPLE[0].clone() };
         let previous = Link { seq, hash: "0".repeat(64) };
-        let record = encode(&previous, &entry).unwrap();
+        let record = encode(&previous, std::slice::from_ref(&entry)).remove(0);
         prop_assert!(!record.line.contains('\n'));
-        prop_assert_eq!(decode(&previous, record.line.as_bytes()), Ok(record));
+        prop_assert_eq!(entry_of(&record.line), Some(entry));
+        prop_assert_eq!(Record::check(&previous, &record.line), Ok(record));
     }
 
     #[test]
     fn any_flipped_bit_is_noticed(index in 0..SAMPLE.len(), place: prop::sample::Index, bit in 0..8) {
-        let mut bytes = encode(&Link::default(), &SAMPLE[index]).unwrap().line.into_bytes();
+        let mut bytes = encode(&Link::default(), &SAMPLE[index..=index]).remove(0).line.into_bytes();
         *place.get_mut(&mut bytes) ^= 1_u8 << bit;
-        prop_assert!(decode(&Link::default(), &bytes).is_err());
+        prop_assert!(Record::check(&Link::default(), &String::from_utf8_lossy(&bytes)).is_err());
     }
 
     #[test]
@@ -60,7 +64,7 @@ proptest! {
 fn an_export_round_trips_however_its_lines_end() {
     let lines = export(&SAMPLE);
     assert_eq!(read(&format!("\u{feff}{}\r\n\r\n", lines.join("\r\n"))).unwrap(), *SAMPLE);
-    let (scratch, records) = (Scratch::new(), read_export(&"test".into(), lines.join("\n").as_bytes()).unwrap());
+    let (scratch, records) = (Scratch::empty(), read_export(&"test".into(), lines.join("\n").as_bytes()).unwrap());
     import(&scratch.lock(), &records).unwrap();
     assert_eq!(export(&scratch.history().unwrap()), lines);
     assert!(import(&scratch.lock(), &records).unwrap_err().to_string().contains("already holds"));
@@ -107,7 +111,7 @@ fn mutate(value: &mut Value, rng: &mut Rng, donors: &[Value]) {
 #[test]
 fn fuzz_the_decoder_import_and_salvage() {
     let rounds: u64 = std::env::var("NODEROLL_FUZZ_ROUNDS").map_or(300, |rounds| rounds.parse().unwrap());
-    let originals: Vec<Value> = SAMPLE.iter().map(|entry| serde_json::to_value(entry).unwrap()).collect();
+    let originals: Vec<Value> = SAMPLE.iter().map(to_json).collect();
     let mut accepted = 0;
     for round in 0..rounds {
         let mut rng = Rng::with_seed(round);
@@ -121,29 +125,22 @@ fn fuzz_the_decoder_import_and_salvage() {
                 mutate(&mut events[index], &mut rng, &originals)
             }
         }
-        let (mut hash, mut bytes) = (String::new(), Vec::new());
-        for (event, seq) in events.iter().zip(1..) {
-            let body = format!("{{\"format\":1,\"seq\":{seq},{}", event.to_string().trim_start_matches('{'));
-            let body = body.strip_suffix('}').unwrap_or(&body);
-            hash = hex::encode(Sha256::digest(format!("{hash}{body}")));
-            bytes.extend(format!("{body},\"hash\":\"{hash}\",\"of\":{}}}\n", events.len()).bytes());
-        }
+        let lines = chained(rng.u64(1..=2), &events);
+        let mut bytes = String::from_iter(lines.iter().map(|line| export_line(line, lines.len()) + "\n")).into_bytes();
         if round % 4 == 0 {
             let at = rng.usize(..bytes.len());
             bytes.splice(at..rng.usize(at..bytes.len().min(at + 50)), std::iter::repeat_with(|| rng.u8(..)).take(3));
         }
         if let Ok(records) = read_export(&"test".into(), &bytes[..]) {
             accepted += 1;
-            assert!(records.iter().all(|record| !record.entry.event.to_string().is_empty()));
-            let roll = Roll::replay(records.iter().map(|record| &record.entry)).unwrap().unwrap();
+            assert!(records.iter().all(|record| !entry_of(&record.line).unwrap().event.to_string().is_empty()));
+            let roll = Replay::of(&records).unwrap().roll.unwrap();
             assert_eq!(Report::new(&roll, None, SAMPLE[0].at).updates.len(), roll.updates.len(), "round {round}");
         }
-        let mut remains = Remains::default();
-        remains.scan(String::from_utf8_lossy(&bytes).replace(&format!(",\"of\":{}}}", events.len()), "}").as_bytes());
-        assert!(
-            Roll::replay(&remains.sound_entries().0).is_ok(),
-            "round {round} salvaged a journal that does not fold"
-        );
+        let mut found = Found::default();
+        found.scan(String::from_utf8_lossy(&bytes).replace(&format!(",\"of\":{}}}", events.len()), "}").as_bytes());
+        let salvaged = salvage::rechained(&salvage::sound_records(&found, 1), Link::default());
+        assert!(Replay::of(&salvaged).is_ok(), "round {round} salvaged a journal that does not fold");
     }
     assert!(accepted > rounds / 20, "only {accepted} mutants got as far as the fold");
 }

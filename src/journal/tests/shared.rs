@@ -1,81 +1,27 @@
-//! The shared journal, on an object store that gives every reply that S3 can.
+//! The shared journal: its fence, and what it takes for its own history.
 
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use fastrand::Rng;
 
-use super::{SAMPLE, Scratch};
-use crate::journal::{JournalError, Store};
-use crate::ports::{AppendError, EffectError, Journal, Objects};
+use super::support::{Bucket, SAMPLE, Scratch, entries, second_roll};
+use crate::journal::{SharedCopy, latest_roll};
+use crate::ports::{AppendError, Journal};
 use crate::roll::event::Entry;
-use crate::roll::world::ReadError;
+use crate::roll::state::Roll;
 
-#[derive(Default)]
-struct Bucket {
-    objects: RefCell<BTreeMap<String, Vec<u8>>>,
-    /// Writes that timed out, and may still land.
-    late: RefCell<Vec<(String, Vec<u8>)>>,
-    /// With it, most writes fail in some way.
-    dice: RefCell<Option<Rng>>,
-    denies: Cell<bool>,
-}
-
-impl Bucket {
-    fn put(&self, name: &str, bytes: &[u8]) -> bool {
-        let is_free = !self.objects.borrow().contains_key(name);
-        self.objects.borrow_mut().entry(name.to_owned()).or_insert_with(|| bytes.to_vec());
-        is_free
-    }
-}
-
-#[async_trait::async_trait(?Send)]
-impl Objects for Bucket {
-    async fn create(&self, name: &str, bytes: &[u8]) -> Result<bool, EffectError> {
-        tokio::task::yield_now().await;
-        let (throw, silence) = (self.dice.borrow_mut().as_mut().map(|dice| dice.u8(..7)), "timed out".to_owned());
-        match throw {
-            _ if self.denies.get() => return Err(EffectError::Refused("AccessDenied".into())),
-            Some(0) => return Err(EffectError::NotApplied("409".into())),
-            Some(1) => drop(self.put(name, bytes)),
-            Some(2) => self.late.borrow_mut().push((name.to_owned(), bytes.to_vec())),
-            Some(3) => self.late.take().iter().for_each(|(name, bytes)| _ = self.put(name, bytes)),
-            _ => return Ok(self.put(name, bytes)),
-        }
-        Err(EffectError::Unknown(silence))
-    }
-
-    async fn get(&self, name: &str) -> Result<Option<Vec<u8>>, ReadError> {
-        Ok(self.objects.borrow().get(name).cloned())
-    }
-
-    async fn names_after(&self, name: &str) -> Result<Vec<String>, ReadError> {
-        Ok(self.objects.borrow().keys().filter(|found| found.as_str() > name).cloned().collect())
-    }
-}
-
-async fn share(scratch: &Scratch, bucket: &Rc<Bucket>) -> Result<Store, JournalError> {
-    let (store, _) = Store::open(scratch.lock())?;
-    store.share("s3://bucket", bucket.clone()).await.map(|_| store)
-}
-
-fn entries(store: &Store) -> Vec<Entry> {
-    store.history().unwrap().iter().map(|line| serde_json::from_str(line).unwrap()).collect()
-}
-
-fn sample() -> &'static [Entry] {
-    // The simulator that makes it has a runtime of its own.
-    std::thread::spawn(|| &SAMPLE[..]).join().unwrap()
+async fn history(bucket: &Rc<Bucket>, disk: &Scratch) -> Vec<Entry> {
+    entries(&bucket.history(disk).await.unwrap())
 }
 
 #[tokio::test(start_paused = true)]
 async fn of_two_writers_one_wins_even_with_the_same_events() {
-    for seed in 0..5 {
-        let (bucket, disks) = (Rc::new(Bucket::default()), [Scratch::new(), Scratch::new(), Scratch::new()]);
+    let (first, second) = SAMPLE.split_at(second_roll());
+    for seed in 0..3 {
+        let (bucket, disks) = (Rc::new(Bucket::default()), [Scratch::empty(), Scratch::empty()]);
         bucket.dice.replace(Some(Rng::with_seed(seed)));
-        let (mut one, mut other) = (share(&disks[0], &bucket).await.unwrap(), share(&disks[1], &bucket).await.unwrap());
-        for batch in sample().chunks(5) {
+        let (mut one, mut other) = (disks[0].share(&bucket).await.unwrap().0, disks[1].share(&bucket).await.unwrap().0);
+        for batch in first.chunks(10).chain(second.chunks(10)) {
             let loser = match tokio::join!(one.append(batch), other.append(batch)) {
                 (Ok(()), Err(AppendError::Overtaken)) => &other,
                 (Err(AppendError::Overtaken), Ok(())) => &one,
@@ -83,56 +29,93 @@ async fn of_two_writers_one_wins_even_with_the_same_events() {
             };
             assert!(loser.catch_up().await.unwrap().is_some());
         }
-        assert_eq!(entries(&share(&disks[2], &bucket).await.unwrap()), sample());
-        assert_eq!(one.history().unwrap(), other.history().unwrap());
+        assert_eq!(history(&bucket, &Scratch::empty()).await, *SAMPLE);
+        assert_eq!(Scratch::empty().share(&bucket).await.unwrap().1, Roll::replay(&*SAMPLE).unwrap());
+        disks.iter().for_each(|disk| assert_eq!(disk.history().unwrap(), *SAMPLE));
     }
 }
 
 #[tokio::test]
 async fn a_refused_write_is_an_error_and_leaves_the_local_copy_alone() {
-    let (bucket, disk) = (Rc::new(Bucket::default()), Scratch::new());
-    let mut store = share(&disk, &bucket).await.unwrap();
+    let (bucket, disk) = (Rc::new(Bucket::default()), Scratch::empty());
+    let (mut store, _) = disk.share(&bucket).await.unwrap();
     bucket.denies.set(true);
-    assert!(store.append(&sample()[..5]).await.unwrap_err().to_string().contains("AccessDenied"));
-    assert_eq!(entries(&store), []);
+    assert!(store.append(&SAMPLE[..5]).await.unwrap_err().to_string().contains("AccessDenied"));
+    assert_eq!(disk.history().unwrap(), []);
 }
 
 #[tokio::test]
 async fn a_journal_that_began_on_a_disk_is_copied_and_another_history_is_refused() {
-    let (bucket, disk) = (Rc::new(Bucket::default()), Scratch::holding(&sample()[..20]));
-    drop(share(&disk, &bucket).await.unwrap());
-    share(&disk, &bucket).await.unwrap().append(&sample()[20..]).await.unwrap();
-    assert_eq!(entries(&share(&Scratch::holding(&sample()[..7]), &bucket).await.unwrap()), sample());
+    let begun = second_roll() + 5;
+    let (bucket, disk) = (Rc::new(Bucket::default()), Scratch::holding(&SAMPLE[..begun]));
+    assert_eq!(history(&bucket, &disk).await, SAMPLE[..begun]);
+    assert!(bucket.objects.borrow().is_empty(), "a reader copies nothing");
+    disk.share(&bucket).await.unwrap();
 
-    let stranger = Scratch::holding(&[Entry { roll: "other".into(), ..sample()[0].clone() }]);
-    assert!(share(&stranger, &bucket).await.err().unwrap().to_string().contains("another history"));
+    // This machine gets only the second roll, from the middle of the one object.
+    let other = Scratch::empty();
+    other.share(&bucket).await.unwrap();
+    other.share(&bucket).await.unwrap().0.append(&SAMPLE[begun..]).await.unwrap();
+    assert_eq!(other.history().unwrap(), SAMPLE[second_roll()..]);
+    let behind = Scratch::holding(&SAMPLE[..7]);
+    for disk in [&disk, &other, &behind] {
+        assert_eq!(history(&bucket, disk).await, *SAMPLE);
+        assert_eq!(latest_roll(&disk.folder, Some(&bucket.copy())).await.unwrap(), Roll::replay(&*SAMPLE).unwrap());
+    }
+    behind.share(&bucket).await.unwrap();
+    assert_eq!(behind.history().unwrap(), *SAMPLE);
+
+    let stranger = Scratch::holding(&[Entry { roll: "other".into(), ..SAMPLE[0].clone() }]);
+    assert!(stranger.share(&bucket).await.err().unwrap().to_string().contains("another history"));
 }
 
 #[tokio::test]
 async fn objects_that_are_deleted_or_changed_never_read_as_a_shorter_history() {
-    let (bucket, disk) = (Rc::new(Bucket::default()), Scratch::new());
-    let mut store = share(&disk, &bucket).await.unwrap();
-    for batch in sample().chunks(sample().len() / 3 + 1) {
+    let (bucket, disk) = (Rc::new(Bucket::default()), Scratch::empty());
+    let (mut store, _) = disk.share(&bucket).await.unwrap();
+    for batch in SAMPLE.chunks(SAMPLE.len() / 3 + 1) {
         store.append(batch).await.unwrap();
     }
     drop(store);
     let whole = bucket.objects.borrow().clone();
-    for (position, name) in whole.keys().enumerate() {
+    for name in whole.keys() {
         bucket.objects.replace(whole.clone());
         bucket.objects.borrow_mut().get_mut(name).unwrap()[100] ^= 1;
-        assert!(share(&Scratch::new(), &bucket).await.is_err(), "{name} was changed");
+        if !name.ends_with(".jsonl") {
+            assert!(Scratch::empty().share(&bucket).await.is_err(), "the shortcut {name} was changed");
+            continue;
+        }
+        assert!(bucket.history(&Scratch::empty()).await.is_err(), "{name} was changed");
         bucket.objects.borrow_mut().remove(name);
         // Only a machine that has seen the end can miss it.
-        let (empty, is_last) = (Scratch::new(), position + 1 == whole.len());
-        assert!(share(if is_last { &disk } else { &empty }, &bucket).await.is_err(), "{name} was deleted");
+        if Some(name) == whole.keys().last() {
+            assert!(disk.share(&bucket).await.is_err() && bucket.history(&disk).await.is_err());
+        } else {
+            assert!(bucket.history(&Scratch::empty()).await.is_err(), "{name} was deleted");
+        }
     }
 }
 
 #[tokio::test]
+async fn a_missing_shortcut_only_costs_time_and_the_next_writer_adds_it() {
+    let (bucket, (before, after)) = (Rc::new(Bucket::default()), SAMPLE.split_at(second_roll() + 5));
+    Scratch::empty().share(&bucket).await.unwrap().0.append(before).await.unwrap();
+    let (shortcut, _) = bucket.objects.borrow_mut().pop_first().unwrap();
+
+    let disk = Scratch::empty();
+    let (mut store, roll) = disk.share(&bucket).await.unwrap();
+    assert_eq!(roll, Roll::replay(before).unwrap());
+    store.append(after).await.unwrap();
+
+    assert!(bucket.objects.borrow().contains_key(&shortcut));
+    assert_eq!(Scratch::empty().share(&bucket).await.unwrap().1, Roll::replay(&*SAMPLE).unwrap());
+}
+
+#[tokio::test]
 async fn a_mistyped_url_does_not_fork_a_shared_journal() {
-    let (bucket, typo, disk) = (Rc::new(Bucket::default()), Rc::new(Bucket::default()), Scratch::new());
-    share(&disk, &bucket).await.unwrap().append(&sample()[..5]).await.unwrap();
-    let error = Store::open(disk.lock()).unwrap().0.share("s3://typo", typo.clone()).await.unwrap_err();
+    let (bucket, typo, disk) = (Rc::new(Bucket::default()), Rc::new(Bucket::default()), Scratch::empty());
+    disk.share(&bucket).await.unwrap().0.append(&SAMPLE[..5]).await.unwrap();
+    let error = disk.open().unwrap().0.share(SharedCopy::new("s3://typo", typo.clone())).await.unwrap_err();
     assert!(error.to_string().contains("is a copy of s3://bucket"));
     assert!(typo.objects.borrow().is_empty());
 }

@@ -29,6 +29,7 @@ fn require(condition: bool, otherwise: &'static str) -> Folded {
 
 impl Roll {
     /// Folds a journal, or its tail from the start of a roll, into its latest roll.
+    #[cfg(test)]
     pub fn replay<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> Result<Option<Self>, IllegalEvent> {
         let mut latest = None;
         for entry in entries {

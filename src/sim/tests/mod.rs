@@ -17,6 +17,7 @@ mod pace;
 mod reads;
 mod referee;
 mod regressions;
+mod released_journals;
 mod rolling;
 mod takeover;
 mod time;

@@ -1,0 +1,52 @@
+//! What earlier rolls still mean for later ones.
+//!
+//! Each roll's first record stores it, so that nobody has to read the rolls before the latest, and they can be archived.
+
+use std::collections::BTreeMap;
+
+use crate::roll::actor::Actor;
+use crate::roll::drift::Target;
+use crate::roll::ids::GroupName;
+use crate::roll::report::Report;
+use crate::roll::state::{Roll, Status};
+use crate::roll::time::Timestamp;
+
+/// A daemon writes each ending to its resource before it starts the next, so it needs only the last few.
+const UPGRADES_KEPT: usize = 8;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Carryover {
+    /// For each group that an abort left unfinished and that nobody has rolled since, the target that was given up.
+    pub aborted: BTreeMap<GroupName, Target>,
+    /// The last rolls that RollingUpgrade resources started, oldest first.
+    pub upgrades: Vec<EndedUpgrade>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct EndedUpgrade {
+    pub by: Actor,
+    /// Otherwise it was aborted.
+    pub completed: bool,
+    pub started: Timestamp,
+    pub ended: Timestamp,
+    pub done: usize,
+    pub total: usize,
+}
+
+impl Carryover {
+    /// Takes in a roll that has ended.
+    pub(super) fn add(&mut self, roll: &Roll) {
+        let (report, completed) = (Report::new(roll, None, roll.last_event), roll.status() == Status::Completed);
+        for group in &report.groups {
+            self.aborted.remove(&group.name);
+            if let Some(run) = roll.groups.get(&group.name).filter(|_| !completed && group.done < group.total) {
+                self.aborted.insert(group.name.clone(), run.target.clone());
+            }
+        }
+        if let by @ Actor::RollingUpgrade(_) = &roll.spec.by {
+            let (started, ended, done, total) = (roll.started, roll.last_event, report.done(), report.updates.len());
+            self.upgrades.push(EndedUpgrade { by: by.clone(), completed, started, ended, done, total });
+            self.upgrades.drain(..self.upgrades.len().saturating_sub(UPGRADES_KEPT));
+        }
+    }
+}

@@ -1,0 +1,319 @@
+//! The stored form of an event and of everything in it.
+//!
+//! Format 2 only adds to format 1, so these types read both. Tests hold them to the schema of each format: what format 1
+//! has can be neither removed nor renamed here. Where `roll` renames something, keep its stored name with
+//! `#[serde(rename)]`.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::convert::{Map, Wire, stored};
+use super::open::{Settings, Word};
+use crate::journal::carryover;
+use crate::roll::halt::Cause;
+use crate::roll::selection::Selection;
+use crate::roll::strategy::Strategy;
+use crate::roll::time::{Duration, Timestamp};
+use crate::roll::wait::WaitKind;
+use crate::roll::{action, actor, cluster, drift, estimate, event, fleet, halt, hooks, marks, wait};
+
+// Events.
+stored! {
+    #[serde(tag = "event", rename_all = "snake_case")]
+    enum Event = event::Event {
+        RollStarted(spec: Box<RollSpec>),
+        ClusterIdentified { uid: String, etcd: Vec<String> },
+        UpdatePlanned { instance: String, group: String, reason: Reason },
+        UpdateBegan { instance: String, method: Method, baseline: Baseline },
+        Transition {
+            instance: String,
+            from: State,
+            to: State,
+            #[serde(default, skip_serializing_if = "Option::is_none")]
+            ending: Option<Ending>,
+        },
+        ReplacementClaimed { instance: String, replacement: String },
+        ReplacementLost { instance: String, replacement: String, why: Loss },
+        DrainForced { instance: String },
+        Withdrawn { instance: String, why: Withdrawal },
+        Restored { instance: String },
+        Attempted { action: Action },
+        Settled {
+            call: Call,
+            outcome: Outcome,
+            #[serde(default, skip_serializing_if = "Map::is_empty")]
+            evictions: Map<Eviction>,
+        },
+        NodeMarksInherited { instance: String, node: NodeRef, marks: Vec<Mark> },
+        GroupMarksInherited { group: String, marks: GroupMarks },
+        LeftBehind { what: String },
+        CanaryProved { group: String, instance: String },
+        GroupReplanned { group: String, target: Target },
+        GroupFinished { group: String },
+        WaitBegan { subject: Subject, kind: Word<WaitKind>, reason: String, deadline: Timestamp },
+        WaitEnded { subject: Subject, kind: Word<WaitKind> },
+        Interrupted,
+        Paused { #[serde(flatten)] by: By },
+        Held { checkpoints: Vec<Checkpoint> },
+        Halted(halt: Halt),
+        Resumed { #[serde(flatten)] by: By, strategy: Settings<Strategy>, targets: Map<Target> },
+        AbortRequested { #[serde(flatten)] by: By, strategy: Settings<Strategy> },
+        GaveUp(halt: Halt),
+        Aborted,
+        Completed,
+        JournalRepaired { #[serde(flatten)] by: By, lost: Option<u64> },
+    }
+
+    enum State = event::State { Pending, Terminating, AwaitingReplacement, Validating, Done }
+
+    #[serde(rename_all = "snake_case")]
+    enum Method = event::Method {
+        Surge, InheritedSurge, Grow, InheritedGrowth, SetAside, TerminateFirst, Unavailable, Vanished,
+    }
+
+    struct Baseline = event::Baseline {
+        desired: u32,
+        serving: Vec<Balancer>,
+        node: Option<String>,
+        daemons: Vec<String>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        ready_workers: Vec<String>,
+    }
+
+    #[serde(rename_all = "snake_case")]
+    enum Ending = event::Ending { Replaced, NoReplacementOwed, NoLongerStale, LeftGroup }
+
+    #[serde(rename_all = "snake_case")]
+    enum Loss = event::Loss { Died, Stale }
+
+    #[serde(rename_all = "snake_case")]
+    enum Withdrawal = event::Withdrawal { Abort, NoLongerStale, Skipped, NoRoom, TakenBack, Died }
+
+    #[serde(rename_all = "snake_case")]
+    enum Checkpoint = event::Checkpoint {
+        Instance(instance: String), Canary(group: String), Group(group: String), Role(role: Role),
+    }
+
+    struct Halt = halt::Halt { subject: Subject, cause: Word<Cause>, message: String }
+
+    #[serde(rename_all = "snake_case")]
+    enum Subject = wait::Subject {
+        Roll, Group(group: String), GroupMarks(group: String), Update(instance: String), NodeMarks(instance: String),
+    }
+
+    #[serde(rename_all = "snake_case")]
+    enum Actor = actor::Actor {
+        Person(name: String),
+        ThroughDaemon(name: String),
+        Daemon,
+        WindowEnd,
+        RollingUpgrade(resource: UpgradeRef),
+        UpgradeDeleted(resource: UpgradeRef),
+        Approval(points: String),
+    }
+
+    struct UpgradeRef = actor::UpgradeRef { namespace: String, name: String, uid: String }
+}
+
+// Who did it: in words for people, and as `actor` for noderoll.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct By {
+    by: String,
+    /// Absent in format 1.
+    actor: Option<Actor>,
+}
+
+impl Wire<actor::Actor> for By {
+    fn store(actor: &actor::Actor) -> Self {
+        Self { by: actor.to_string(), actor: Some(Wire::store(actor)) }
+    }
+
+    fn load(self) -> actor::Actor {
+        self.actor.map_or_else(|| actor::Actor::from_text(&self.by), Wire::load)
+    }
+}
+
+// The start of a roll.
+stored! {
+    struct RollSpec = event::RollSpec {
+        cluster: String,
+        #[serde(flatten)]
+        by: By,
+        access: Access,
+        selection: Settings<Selection>,
+        strategy: Settings<Strategy>,
+        groups: Map<PlannedGroup>,
+        members: Map<Membership>,
+        paces: Map<Pace>,
+    }
+
+    struct Access = event::Access {
+        region: Option<String>,
+        profile: Option<String>,
+        role_arn: Option<String>,
+        kubeconfig: Option<String>,
+        context: Option<String>,
+        api_server: Option<String>,
+    }
+
+    struct PlannedGroup = event::PlannedGroup {
+        arn: String,
+        short_name: String,
+        role: Role,
+        target: Target,
+        instances: Vec<String>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        stale_warm: Vec<String>,
+    }
+
+    struct Membership = event::Membership { role: Role, size: u32 }
+
+    struct Pace = estimate::Pace {
+        boot: Duration, drain: Duration, deregistration: Duration, shutdown: Duration, source: PaceSource,
+    }
+
+    #[serde(rename_all = "snake_case")]
+    enum PaceSource = estimate::Source { EarlierRolls, Nodes, Defaults }
+
+    struct Carryover = carryover::Carryover { aborted: Map<Target>, upgrades: Vec<EndedUpgrade> }
+
+    struct EndedUpgrade = carryover::EndedUpgrade {
+        by: Actor, completed: bool, started: Timestamp, ended: Timestamp, done: usize, total: usize,
+    }
+}
+
+// Groups and nodes.
+stored! {
+    #[serde(rename_all = "kebab-case")]
+    enum Role = fleet::Role { Bastion, ControlPlane, #[serde(rename = "apiserver")] ApiServer, Node }
+
+    struct Target = drift::Target {
+        base: Option<LaunchSource>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        overrides: Vec<Override>,
+    }
+
+    struct Override = drift::Override { instance_type: Option<String>, source: LaunchSource }
+
+    #[serde(tag = "kind", rename_all = "snake_case")]
+    enum LaunchSource = drift::LaunchSource {
+        Configuration { name: String },
+        Template { id: String, version: i64, #[serde(default, skip_serializing_if = "Option::is_none")] image: Option<String> },
+    }
+
+    #[serde(tag = "kind", rename_all = "snake_case")]
+    enum Reason = drift::Reason {
+        Drift { runs: Option<LaunchSource>, target: Option<LaunchSource> },
+        Annotated,
+        Forced,
+        TooOld,
+        Refreshed,
+        Detached,
+        LeftInStandby,
+        UnevenZones { unevenness: u64 },
+    }
+
+    struct GroupMarks = fleet::GroupMarks { suspended: Vec<Process>, raised_max: Option<RaisedMax>, grown: Map<u32> }
+
+    struct RaisedMax = fleet::RaisedMax { from: u32, to: u32 }
+
+    enum Process = fleet::Process { Launch, Terminate, AddToLoadBalancer, AZRebalance, HealthCheck }
+
+    #[serde(rename_all = "snake_case")]
+    enum Balancer = fleet::Balancer { TargetGroup(arn: String), Classic(name: String) }
+
+    struct NodeRef = cluster::NodeRef { name: String, uid: String }
+
+    struct PodRef = cluster::PodRef { namespace: String, name: String, uid: String }
+
+    #[serde(rename_all = "kebab-case")]
+    enum Mark = marks::Mark { SoftTaint, ScaleDownShield, Cordon, BalancerExclusion }
+}
+
+// Actions, and what came of them.
+stored! {
+    #[serde(untagged)]
+    enum Action = action::Action { Cloud(action: CloudAction), Cluster(action: ClusterAction), Command(command: Command) }
+
+    #[serde(tag = "kind", rename_all = "snake_case")]
+    enum CloudAction = action::CloudAction {
+        EnterStandby { group: String, instance: String },
+        ExitStandby { group: String, instance: String },
+        Deregister { instance: String, balancers: Vec<Balancer> },
+        Register { instance: String, balancers: Vec<Balancer> },
+        Terminate { group: String, instance: String, via: Via },
+        RaiseDesired { group: String, instance: String, to: u32 },
+        ForgetGrowth { group: String, instance: String },
+        LowerDesired { group: String, instance: String, to: u32 },
+        Suspend { group: String, process: Process, tagged: bool },
+        Resume { group: String, process: Process, resumed: bool },
+        RaiseMax { group: String, max: RaisedMax, tagged: bool },
+        RestoreMax { group: String, to: Option<u32> },
+    }
+
+    #[serde(rename_all = "snake_case")]
+    enum Via = action::Via { Group, GroupWithDecrement { from: u32 }, Ec2 }
+
+    #[serde(tag = "kind", rename_all = "snake_case")]
+    enum ClusterAction = action::ClusterAction {
+        Mark { instance: String, node: NodeRef, marks: Vec<Mark> },
+        Unmark { instance: String, node: NodeRef, marks: Vec<Mark> },
+        Evict { instance: String, pods: Vec<PodRef> },
+    }
+
+    #[serde(tag = "kind", rename = "command")]
+    struct Command = action::Command {
+        #[serde(rename = "occasion")]
+        point: HookPoint,
+        script: String,
+        timeout: Duration,
+        group: String,
+        instance: String,
+        node: Option<String>,
+        replacement: Option<String>,
+    }
+
+    #[serde(rename_all = "snake_case")]
+    enum HookPoint = hooks::HookPoint { ValidateBefore, ValidateAfter, #[serde(untagged)] Hook(hook: Hook) }
+
+    #[serde(rename_all = "snake_case")]
+    enum Hook = hooks::Hook { BeforeDrain, AfterDrain, BeforeTerminate, AfterTerminate }
+
+    #[serde(rename_all = "snake_case")]
+    enum Call = action::Call {
+        EnterStandby(instance: String),
+        ExitStandby(instance: String),
+        Deregister(instance: String),
+        Register(instance: String),
+        Terminate(instance: String),
+        RaiseDesired(instance: String),
+        ForgetGrowth(instance: String),
+        LowerDesired(instance: String),
+        Marks(instance: String),
+        Evict(instance: String),
+        Process(group: String, process: Process),
+        Max(group: String),
+        Command(instance: String, point: HookPoint),
+    }
+
+    #[serde(tag = "result", rename_all = "snake_case")]
+    enum Outcome = action::Outcome {
+        Acknowledged, Observed, NotApplied { cause: String }, Unknown { cause: String }, Refused { cause: String },
+    }
+
+    #[serde(tag = "result", rename_all = "snake_case")]
+    enum Eviction = action::Eviction {
+        Accepted, Blocked { budget: Option<String>, cause: String }, Retry { cause: String },
+    }
+}
+
+/// A command's text may hold a secret, so only its digest is stored.
+impl Wire<hooks::Script> for String {
+    fn store(script: &hooks::Script) -> Self {
+        script.digest.clone()
+    }
+
+    fn load(self) -> hooks::Script {
+        hooks::Script { digest: self, text: None }
+    }
+}
