@@ -1,4 +1,5 @@
-//! Reaching a cluster, with an error for each way in which that fails.
+//! Wires the real adapters or the simulator into a runner's ports, and makes the first reads of a cluster.
+//! Each way in which that fails has its own error, which says what to check.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -49,24 +50,25 @@ pub struct Connections {
 pub type ClusterRead = (Arc<ClusterView>, ApiStatus);
 
 impl Connections {
-    /// A flag wins over what an unfinished roll `remembers`, and that over the environment.
+    /// A flag wins over what is `remembered` from an unfinished roll, and that wins over the environment.
     pub async fn real(
         cluster: &ClusterName,
         flags: &AccessFlags,
-        remembers: &Access,
+        remembered: &Access,
         cloud_only: bool,
     ) -> Result<Self, Failure> {
-        Self::counted(cluster, flags, remembers, cloud_only, CallCounts::default()).await
+        Self::with_counts(cluster, flags, remembered, cloud_only, CallCounts::default()).await
     }
 
-    pub async fn counted(
+    /// As `real`, and adds its AWS calls to `counts`.
+    pub async fn with_counts(
         cluster: &ClusterName,
         flags: &AccessFlags,
-        remembers: &Access,
+        remembered: &Access,
         cloud_only: bool,
         counts: CallCounts,
     ) -> Result<Self, Failure> {
-        let mut access = flags.or(remembers);
+        let mut access = flags.or(remembered);
         let source = AwsSource {
             region: access.region.clone(),
             profile: access.profile.clone(),
@@ -77,7 +79,7 @@ impl Connections {
             Failure::usage("no AWS region is set; pass --region, or set AWS_REGION or the profile's region")
         })?;
         let aws = Rc::new(aws);
-        let source = kube_source(flags, remembers);
+        let source = kube_source(flags, remembered);
         let kubernetes =
             if cloud_only { None } else { Some(Rc::new(Kubernetes::connect(source).await.map_err(Failure::usage)?)) };
         access.region = Some(aws.region());
@@ -184,12 +186,12 @@ impl Connections {
     }
 }
 
-pub fn kube_source(flags: &AccessFlags, remembers: &Access) -> KubeSource {
+pub fn kube_source(flags: &AccessFlags, remembered: &Access) -> KubeSource {
     KubeSource {
-        kubeconfig: flags.kubeconfig.clone().or(remembers.kubeconfig.as_ref().map(Into::into)),
-        server: flags.or(remembers).api_server,
+        kubeconfig: flags.kubeconfig.clone().or(remembered.kubeconfig.as_ref().map(Into::into)),
+        server: flags.or(remembered).api_server,
         context: flags.context.clone(),
-        preferred_context: remembers.context.clone(),
+        preferred_context: remembered.context.clone(),
     }
 }
 

@@ -1,34 +1,37 @@
-//! One HTTP request, for `--server` and for webhooks.
+//! The settings of every HTTP client, for `--server` and for webhooks. A webhook's URL is its secret, so no
+//! error quotes a URL, and no redirect can take a request or its token elsewhere.
 
 use std::time::Duration;
 
-use http::{Request, StatusCode};
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::body::Bytes;
-use hyper_util::client::legacy::Client;
-use hyper_util::rt::TokioExecutor;
+use reqwest::redirect::Policy;
+use reqwest::{Client, ClientBuilder};
 
 use crate::ports::with_causes;
 
-const LARGEST_REPLY: usize = 1 << 30;
+/// It obeys HTTPS_PROXY, HTTP_PROXY and NO_PROXY, unless `adjust` says otherwise.
+pub fn client(timeout: Duration, adjust: fn(ClientBuilder) -> ClientBuilder) -> Result<Client, String> {
+    // This fails only if it has been done already. kube and the AWS SDK use ring too.
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but a process must have one provider")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let builder = || adjust(Client::builder().timeout(timeout).redirect(Policy::none()));
+    // A machine with no root certificates can still speak plain HTTP.
+    builder().build().or_else(|_| builder().tls_certs_only([]).build()).map_err(describe)
+}
 
-/// An error never quotes the URL, which may be a secret. Redirects are not followed.
-pub async fn send(request: Request<String>, patience: Duration) -> Result<(StatusCode, Bytes), String> {
-    let (request, builder) = (request.map(|body| Full::new(Bytes::from(body))), Client::builder(TokioExecutor::new()));
-    let exchange = async {
-        let reply = if request.uri().scheme_str() == Some("https") {
-            #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but kube and the SDK share it")]
-            let tls =
-                hyper_rustls::HttpsConnectorBuilder::new().with_native_roots().map_err(|error| error.to_string())?;
-            builder.build(tls.https_only().enable_http1().build()).request(request).await
-        } else {
-            builder.build_http().request(request).await
-        };
-        let (head, body) = reply.map_err(|error| with_causes(&error))?.into_parts();
-        Ok((
-            head.status,
-            Limited::new(body, LARGEST_REPLY).collect().await.map_err(|error| error.to_string())?.to_bytes(),
-        ))
-    };
-    tokio::time::timeout(patience, exchange).await.map_err(|_| format!("no reply in {patience:?}"))?
+pub fn describe(error: reqwest::Error) -> String {
+    with_causes(&error.without_url())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_error_gives_its_cause_and_not_the_url() {
+        let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let client = client(Duration::from_secs(60), ClientBuilder::no_proxy).unwrap();
+        let error = client.post(format!("https://user:secret@{closed}/secret?secret")).send().await.unwrap_err();
+        let text = describe(error);
+        assert!(text.contains("refused") && !text.contains("secret"), "{text}");
+    }
 }

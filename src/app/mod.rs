@@ -7,6 +7,7 @@ pub mod journals;
 pub mod page;
 pub mod planning;
 pub mod process;
+pub mod signals;
 pub mod socket;
 #[cfg(test)]
 pub mod tests;

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use super::kops::RollingUpdate;
+use super::file_flags::FileFlags;
+use super::kops_args::RollingUpdate;
 use crate::config::{self, AccessFlags, Flags, StrategyFlags, cluster_name, journal_url};
 use crate::roll::ids::ClusterName;
 
@@ -124,16 +125,6 @@ pub struct PlanArgs {
     pub files: FileFlags,
     #[command(flatten)]
     pub flags: Flags,
-}
-
-#[derive(Args, Clone, Default)]
-pub struct FileFlags {
-    /// Settings: noderoll's own, or kOps's or upgrade-manager's manifests. - is stdin
-    #[arg(short, long = "filename", value_name = "FILE")]
-    pub files: Vec<PathBuf>,
-    /// A kOps state store to read rollingUpdate settings from: s3://BUCKET, or a folder
-    #[arg(long, value_name = "STORE")]
-    pub state: Option<String>,
 }
 
 #[derive(Args)]

@@ -1,137 +1,20 @@
-//! `rolling-update cluster`: kOps's command line, with kOps's meanings.
+//! `rolling-update cluster`: a roll with kOps's table and its `--interactive` prompt.
 
-use std::ffi::OsString;
-
-use clap::builder::BoolishValueParser;
-use clap::{Args, Subcommand};
-
-use super::args::{FileFlags, Format};
+use super::args::Format;
+use super::file_flags::FileFlags;
+use super::kops_args::{RollingUpdate, variable};
 use super::output::tell;
 use super::render::Page;
 use super::request::Request;
 use super::{rolling, settings};
 use crate::app::failure::{Exit, Failure};
 use crate::app::journals::{self, Journals};
-use crate::app::process::Signals;
-use crate::config::{Flags, cluster_name};
+use crate::app::signals::Signals;
+use crate::roll::actor::Actor;
 use crate::roll::event::Access;
-use crate::roll::ids::ClusterName;
 use crate::roll::plan::Plan;
-use crate::roll::state::Status;
-use crate::roll::strategy::{OnDrainTimeout, PauseAfter};
-use crate::roll::time::Duration;
-
-/// kOps waits this long between the validations that it counts.
-const BETWEEN_VALIDATIONS: Duration = Duration::from_secs(10);
-
-#[derive(Subcommand)]
-pub enum RollingUpdate {
-    /// Roll a kOps cluster. Every flag of `roll` works too
-    Cluster(KopsArgs),
-}
-
-#[derive(Args)]
-pub struct KopsArgs {
-    /// [default: --name, or $KOPS_CLUSTER_NAME]
-    #[arg(value_parser = cluster_name)]
-    cluster: Option<ClusterName>,
-    /// The cluster's name
-    #[arg(long, value_parser = cluster_name)]
-    name: Option<ClusterName>,
-    /// Do it. Without this, only the table is shown
-    #[arg(short, long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
-    yes: Option<bool>,
-    /// Ask after each instance whether to go on
-    #[arg(short, long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
-    interactive: Option<bool>,
-    /// How many times, 10s apart, the cluster must validate after each instance [default: 1]
-    #[arg(long, value_name = "N", conflicts_with = "stay-valid")]
-    validate_count: Option<u16>,
-    /// With false, a node that does not drain in time is terminated with its pods
-    #[arg(long, conflicts_with = "on-drain-timeout", value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
-    fail_on_drain_error: Option<bool>,
-    /// Only true: noderoll never goes on while the cluster does not validate
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
-    fail_on_validate_error: Option<bool>,
-    /// Only true: the server in the kubeconfig is used unless --api-server is given
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
-    use_kubeconfig: Option<bool>,
-    /// Refused: noderoll mints no credential
-    #[arg(long, value_name = "DURATION", num_args = 0..=1, require_equals = true, default_missing_value = "18h")]
-    admin: Option<String>,
-    /// From 2 up, log every mark and acknowledgement
-    #[arg(short, long = "v", value_name = "LEVEL")]
-    verbosity: Option<u8>,
-    #[command(flatten)]
-    files: FileFlags,
-    #[command(flatten)]
-    flags: Flags,
-}
-
-impl RollingUpdate {
-    pub fn is_verbose(&self) -> bool {
-        let Self::Cluster(args) = self;
-        args.verbosity >= Some(2)
-    }
-}
-
-/// kOps takes `--name` and `--state` ahead of its command as well.
-pub fn with_command_first(mut words: Vec<OsString>) -> Vec<OsString> {
-    let command = words.windows(2).position(|pair| pair == ["rolling-update", "cluster"]);
-    if let Some(position @ 2..) = command.filter(|_| words[1].as_encoded_bytes().starts_with(b"-")) {
-        words[1..position + 2].rotate_right(2);
-    }
-    words
-}
-
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
-}
-
-impl KopsArgs {
-    fn cluster(&self) -> Result<ClusterName, Failure> {
-        match (&self.cluster, &self.name) {
-            (Some(one), Some(other)) if one != other => {
-                Err(Failure::usage(format!("two clusters are named, {one} and {other}; name one")))
-            }
-            (Some(name), _) | (_, Some(name)) => Ok(name.clone()),
-            (None, None) => {
-                let name = variable("KOPS_CLUSTER_NAME")
-                    .ok_or_else(|| Failure::usage("name the cluster, or set KOPS_CLUSTER_NAME"))?;
-                cluster_name(&name).map_err(|why| Failure::usage(format!("KOPS_CLUSTER_NAME: {why}")))
-            }
-        }
-    }
-
-    fn translated(&self) -> Result<Flags, Failure> {
-        let refusals = [
-            (
-                self.admin.is_some(),
-                "--admin: it mints no credential. Run `kops export kubeconfig --admin` first, and drop the flag",
-            ),
-            (
-                self.fail_on_validate_error == Some(false),
-                "--fail-on-validate-error=false: it never goes on while the cluster does not validate. If the API is down for good, pass --cloudonly",
-            ),
-            (self.validate_count == Some(0), "--validate-count 0: it always validates. Pass 1"),
-            (
-                self.use_kubeconfig == Some(false),
-                "--use-kubeconfig=false: it does not look up the API's address. Pass --api-server",
-            ),
-        ];
-        if let Some((_, why)) = refusals.iter().find(|(given, _)| *given) {
-            return Err(Failure::usage(format!("noderoll cannot honour {why}")));
-        }
-        let mut flags = self.flags.clone();
-        let strategy = &mut flags.strategy;
-        let on_timeout =
-            self.fail_on_drain_error.map(|fails| if fails { OnDrainTimeout::Halt } else { OnDrainTimeout::Force });
-        strategy.rules.set(|rules| &mut rules.on_drain_timeout, on_timeout);
-        let stay_valid = self.validate_count.map(|count| BETWEEN_VALIDATIONS * i32::from(count - 1));
-        strategy.roll.set(|strategy| &mut strategy.stay_valid, stay_valid);
-        Ok(flags)
-    }
-}
+use crate::roll::state::Roll;
+use crate::roll::strategy::PauseAfter;
 
 pub async fn run(journals: &Journals, RollingUpdate::Cluster(args): &RollingUpdate) -> Result<Exit, Failure> {
     let cluster = args.cluster()?;
@@ -148,10 +31,8 @@ pub async fn run(journals: &Journals, RollingUpdate::Cluster(args): &RollingUpda
     }
     let (folder, mut exit) = (journals.of(&request.cluster)?, rolling::roll(journals, &request).await?);
     while args.interactive == Some(true) && exit == Exit::Stopped {
-        let report = journals::report(&folder).await?;
-        if !report.is_some_and(|report| {
-            report.status == Status::Paused && report.paused_by.is_some_and(|by| by.starts_with("--pause-after"))
-        }) {
+        let (_, roll) = journals::take(&folder).await?;
+        if !matches!(roll.as_ref().and_then(Roll::paused_by), Some(Actor::Approval(_))) {
             break;
         }
         match Signals::catch()?.or_stop(ask()).await? {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use console::{Style, Term};
 
-use super::output::{canvas, has_live_view, tell};
+use super::output::{Frame, draw, has_live_view, tell};
 use super::render::{progress, waited};
 use crate::roll::describe::printable;
 use crate::roll::event::State;
@@ -25,7 +25,7 @@ pub async fn show(report: impl Fn() -> Option<Report>) {
         if drawn.elapsed() >= REFRESH / 2
             && let Some(report) = report()
         {
-            canvas().set_message(fitted(&report));
+            draw(Frame::Text(fitted(&report)));
             drawn = Instant::now();
         }
     }
@@ -33,8 +33,8 @@ pub async fn show(report: impl Fn() -> Option<Report>) {
 
 pub fn finish(report: Option<&Report>) {
     if let Some(report) = report.filter(|_| has_live_view()) {
-        // A finished bar is drawn again over whatever follows it, so the last frame is plain text.
-        canvas().finish_and_clear();
+        // The last frame stays on the screen, as plain text.
+        draw(Frame::End);
         tell(&fitted(report));
     }
 }

@@ -1,10 +1,16 @@
-//! The command line.
+//! The command line. This file parses it, and hands each command to a daemon or to the file that carries it out.
+//!
+//! `rolling` and `control` change a roll, with `session` around the runner; `inspect`, `rehearse` and `journal`
+//! do the rest. `render` and `live` make the text, and `output` writes it.
 
 mod args;
+mod client;
 mod control;
+mod file_flags;
 mod inspect;
 mod journal;
 mod kops;
+mod kops_args;
 mod live;
 mod manual;
 mod output;
@@ -15,6 +21,7 @@ mod request;
 mod rolling;
 mod session;
 mod settings;
+mod stream;
 #[cfg(test)]
 mod tests;
 
@@ -24,7 +31,8 @@ use clap::{CommandFactory, FromArgMatches};
 use rustix::fs::Mode;
 use serde_json::{Map, Value};
 
-use self::args::{Cli, CliCommand, FileFlags, Format, WhichCluster};
+use self::args::{Cli, CliCommand, Format, WhichCluster};
+use self::file_flags::FileFlags;
 use self::remote::Place;
 use self::request::Request;
 use crate::app::failure::{Exit, Failure};
@@ -35,7 +43,7 @@ use crate::daemon;
 use crate::roll::admit::Command;
 
 pub fn main() -> ExitCode {
-    let matches = Cli::command().get_matches_from(kops::with_command_first(std::env::args_os().collect()));
+    let matches = Cli::command().get_matches_from(kops_args::with_command_first(std::env::args_os().collect()));
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let given = matches.subcommand().map(|(_, matches)| config::as_request(matches)).unwrap_or_default();
     let is_daemon = matches!(cli.command, CliCommand::Daemon(_));
@@ -43,7 +51,7 @@ pub fn main() -> ExitCode {
     if !matches!(cli.command, CliCommand::Man { .. }) {
         rustix::process::umask(Mode::RWXG | Mode::RWXO);
     }
-    output::start_logging(
+    let _flush = output::start_logging(
         cli.log_format,
         matches!(&cli.command, CliCommand::RollingUpdate(command) if command.is_verbose()),
         is_daemon,

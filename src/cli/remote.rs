@@ -1,18 +1,19 @@
-//! The commands that a daemon carries out: through its socket on this machine, or over HTTP.
+//! Where a cluster's roll is: in a journal folder on this machine, or with the daemon at `--server`. If a daemon has
+//! the cluster, it carries out the command, and this process only follows the roll and exits as if it had run it.
 
 use std::time::Duration;
 
-use hyper::body::Bytes;
 use serde::de::DeserializeOwned;
 
 use super::args::{Format, WhichCluster};
+use super::client::DaemonClient;
 use super::output::tell;
 use super::session::{conclude, exit_of};
 use super::{live, render};
 use crate::app::failure::{Exit, Failure};
-use crate::app::http;
 use crate::app::journals::{self, Journals};
-use crate::app::process::{Signals, operator};
+use crate::app::process::operator;
+use crate::app::signals::Signals;
 use crate::app::socket::{self, Accepted, Request, Response};
 use crate::journal::Folder;
 use crate::roll::admit::Command;
@@ -21,41 +22,13 @@ use crate::roll::ids::ClusterName;
 use crate::roll::report::Report;
 use crate::roll::state::Status;
 
-/// A roll is answered once it is planned, and a pause once the calls in flight have ended.
-const PATIENCE: Duration = Duration::from_secs(180);
-/// How long following a roll outlasts a daemon that restarts.
+/// Following a roll outlasts a daemon that restarts, for this many polls.
 const POLLS_MISSED: u32 = 120;
 
 /// Where a cluster's roll is to be found.
 pub enum Place {
     Folder(Folder),
-    Server { url: String, cluster: ClusterName },
-}
-
-async fn call(url: &str, path: &str, body: Option<String>) -> Result<Bytes, Failure> {
-    let mut request =
-        ::http::Request::builder().method(if body.is_some() { "POST" } else { "GET" }).uri(format!("{url}/v1/{path}"));
-    if let Ok(token) = std::env::var("NODEROLL_TOKEN") {
-        request = request.header("authorization", format!("Bearer {}", token.trim()));
-    }
-    let by: String = operator().to_string().chars().filter(|c| c.is_ascii_graphic() || *c == ' ').collect();
-    let request = request
-        .header("content-type", "application/json")
-        .header("noderoll-operator", by)
-        .body(body.unwrap_or_default());
-    let request = request.map_err(|_| {
-        Failure::usage("--server must be a URL such as http://127.0.0.1:8480, and NODEROLL_TOKEN plain text")
-    })?;
-    let (status, bytes) = http::send(request, PATIENCE)
-        .await
-        .map_err(|cause| Failure::error(format!("cannot reach the daemon at --server: {cause}")))?;
-    match serde_json::from_slice::<Failure>(&bytes) {
-        _ if status.is_success() => Ok(bytes),
-        Ok(failure) => Err(Failure::new(failure.exit, failure.message)),
-        Err(_) => {
-            Err(Failure::error(format!("--server answered {status}, which no noderoll daemon does; check the URL")))
-        }
-    }
+    Server { client: DaemonClient, cluster: ClusterName },
 }
 
 fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Failure> {
@@ -64,17 +37,17 @@ fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Failure> {
 
 impl Place {
     pub async fn find(journals: &Journals, server: Option<&str>, which: &WhichCluster) -> Result<Self, Failure> {
-        let Some(url) = server.map(|url| url.trim_end_matches('/').to_owned()) else {
+        let Some(client) = server.map(DaemonClient::new).transpose()? else {
             return journals.existing(which.cluster.as_ref()).await.map(Self::Folder);
         };
         if let Some(cluster) = which.cluster.clone() {
-            return Ok(Self::Server { url, cluster });
+            return Ok(Self::Server { client, cluster });
         }
-        let clusters: Vec<serde_json::Value> = decode(&call(&url, "clusters", None).await?)?;
+        let clusters: Vec<serde_json::Value> = decode(&client.get("clusters").await?)?;
         let names: Vec<_> =
             clusters.iter().filter_map(|cluster| ClusterName::parse(cluster["name"].as_str()?)).collect();
         match &names[..] {
-            [only] => Ok(Self::Server { url, cluster: only.clone() }),
+            [only] => Ok(Self::Server { client, cluster: only.clone() }),
             _ => Err(Failure::usage(format!("several clusters fit; name one of: {}", list(names)))),
         }
     }
@@ -88,15 +61,15 @@ impl Place {
     pub async fn report(&self) -> Result<Report, Failure> {
         match self {
             Self::Folder(folder) => journals::report(folder).await?.ok_or_else(|| journals::no_roll(folder)),
-            Self::Server { url, cluster } => decode(&call(url, &format!("clusters/{cluster}/status"), None).await?),
+            Self::Server { client, cluster } => decode(&client.get(&format!("clusters/{cluster}/status")).await?),
         }
     }
 
     pub async fn history(&self) -> Result<Vec<String>, Failure> {
         match self {
             Self::Folder(folder) => journals::history(folder).await,
-            Self::Server { url, cluster } => {
-                let bytes = call(url, &format!("clusters/{cluster}/history"), None).await?;
+            Self::Server { client, cluster } => {
+                let bytes = client.get(&format!("clusters/{cluster}/history")).await?;
                 Ok(String::from_utf8_lossy(&bytes).lines().map(str::to_owned).collect())
             }
         }
@@ -104,8 +77,8 @@ impl Place {
 
     async fn ask(&self, command: Command, settings: String) -> Result<Accepted, Failure> {
         match self {
-            Self::Server { url, cluster } => {
-                decode(&call(url, &format!("clusters/{cluster}/{command}"), Some(settings)).await?)
+            Self::Server { client, cluster } => {
+                decode(&client.post(&format!("clusters/{cluster}/{command}"), settings).await?)
             }
             Self::Folder(folder) => {
                 match socket::ask(folder.path(), &Request::Command { command, by: operator().to_string(), settings })

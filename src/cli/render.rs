@@ -188,9 +188,9 @@ pub fn next_step(report: &Report) -> String {
             report.gave_up.iter().for_each(|why| page.line(format!("Gave up: {why}.")));
             page.line(format!("Once that is mended, {abort} tries again."));
         }
-        (Status::Completed, _) if report.marks.iter().any(|mark| mark.starts_with("node ")) => {
+        (Status::Completed, _) if !report.marks.is_empty() => {
             page.line(format!(
-                "Once Kubernetes is back, `noderoll roll {} --yes` removes the marks on nodes.",
+                "`noderoll roll {} --yes` removes any marks that are left on nodes, once it can reach Kubernetes.",
                 report.cluster
             ));
         }

@@ -2,7 +2,7 @@
 //! so that what it was admitted to cannot change before its runner starts.
 
 use super::args::Format;
-use super::output::{print, tell};
+use super::output::{print_queued, tell};
 use super::render::{self, next_step};
 use super::request::Request;
 use super::session::{Session, conclude, exit_of};
@@ -10,7 +10,8 @@ use crate::app::connect::Connections;
 use crate::app::failure::{Exit, Failure};
 use crate::app::journals::{self, Journals};
 use crate::app::planning::{Paces, check_and_resume, make_plan, new_roll_id, refuse_blockers, warn_if_cloud_only};
-use crate::app::process::{Signals, operator};
+use crate::app::process::operator;
+use crate::app::signals::Signals;
 use crate::config::{AccessFlags, Settings};
 use crate::journal::{Folder, Store};
 use crate::roll::admit::{Admission, Command, Refusal, Resumption, admit};
@@ -71,7 +72,7 @@ pub async fn roll(journals: &Journals, request: &Request) -> Result<Exit, Failur
     let proceeds = plan.blockers.is_empty() && plan.has_work();
     // With -o json, stdout holds one document: the plan, or else how the roll ended.
     if !proceeds || format == Format::Text {
-        request.show(&plan)?;
+        print_queued(format, &plan, request.render)?;
     }
     refuse_blockers(&plan)?;
     if !proceeds {
@@ -187,7 +188,7 @@ pub async fn demo(journals: &Journals) -> Result<Exit, Failure> {
         let connections = connect_to_demo(&folder.cluster, &demo, None)?;
         tell("Stop it with Ctrl-C or kill -9 whenever you like, then try `noderoll status` and `noderoll resume`.\n");
         let draft = make_plan(&connections, &Settings::default(), &Paces::new(), operator(), false).await?;
-        print(format, &draft.plan, render::plan).map(|()| (connections, draft.opening))
+        print_queued(format, &draft.plan, render::plan).map(|()| (connections, draft.opening))
     };
     Session { store: Store::open(lock)?.0, roll: None, id: new_roll_id(Timestamp::now()), signals, format }
         .run(prepare)

@@ -1,4 +1,5 @@
-//! A runner with everything around it: the socket, the live view and signals.
+//! A runner on the command line, with what goes on beside it: the socket, the live view and signals. They share
+//! one thread with the runner, so none of them may block.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -9,7 +10,8 @@ use super::args::Format;
 use super::{live, output, render};
 use crate::app::connect::Connections;
 use crate::app::failure::{Exit, Failure};
-use crate::app::process::{STOP_PATIENCE, Signals, interrupted, listen, runner_name, shell};
+use crate::app::process::{listen, runner_name, shell};
+use crate::app::signals::{STOP_PATIENCE, Signals, interrupted};
 use crate::app::socket::{Request, Response};
 use crate::journal::Store;
 use crate::ports::{Clock, Holder};
@@ -121,9 +123,10 @@ async fn relay(to_runner: &mpsc::UnboundedSender<RunnerCommand>, event: Event) -
     Some(answer.await.ok()?.map_or_else(Response::Refused, |()| Response::Obeyed))
 }
 
+/// Says how the roll stands as the command ends.
 pub fn conclude(format: Format, report: &Report) -> Result<(), Failure> {
     output::tell(&render::farewell(report));
-    if format == Format::Json { output::print(format, report, render::status) } else { Ok(()) }
+    if format == Format::Json { output::print_queued(format, report, render::status) } else { Ok(()) }
 }
 
 pub fn exit_of(report: &Report) -> Exit {

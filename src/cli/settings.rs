@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::args::{FileFlags, TakeUpArgs};
+use super::args::TakeUpArgs;
+use super::file_flags::FileFlags;
 use crate::app::failure::Failure;
 use crate::aws::{AwsSource, read_state_store};
 use crate::config::{Flags, LARGEST_FILE, Settings, read_file};

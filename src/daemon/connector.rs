@@ -36,7 +36,7 @@ impl Connector for RealConnector {
     }
 
     async fn connect(&self, cluster: &ClusterSettings, cloud_only: bool) -> Result<Connections, Failure> {
-        Connections::counted(
+        Connections::with_counts(
             &cluster.name,
             &cluster.settings.access(),
             &prefers(cluster),

@@ -31,7 +31,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::SignalKind;
 use tokio::sync::{oneshot, watch};
 use tracing::Instrument;
 
@@ -42,7 +42,7 @@ use self::handle::ClusterHandle;
 use self::state::SharedState;
 use crate::app::failure::{Exit, Failure};
 use crate::app::journals::Journals;
-use crate::app::process::{STOP_PATIENCE, Signals};
+use crate::app::signals::{self, STOP_PATIENCE, Signals};
 use crate::config::daemon::{self, ClusterSettings, DaemonSettings};
 use crate::config::read_file;
 use crate::roll::describe::list;
@@ -122,9 +122,7 @@ impl Start {
 }
 
 pub async fn run(Start { path, settings, token, journals }: Start) -> Result<Exit, Failure> {
-    let mut stop = Signals::catch()?;
-    let mut hangup =
-        signal(SignalKind::hangup()).map_err(|error| Failure::error(format!("cannot catch signals: {error}")))?;
+    let (mut stop, mut hangup) = (Signals::without_hangup()?, signals::listen(SignalKind::hangup())?);
     let listener = tokio::net::TcpListener::bind(settings.listen).await;
     let listener = listener
         .map_err(|error| Failure::error(format!("cannot listen on {}: {error}; change `listen`", settings.listen)))?;
@@ -166,7 +164,8 @@ pub async fn run(Start { path, settings, token, journals }: Start) -> Result<Exi
 impl Daemon {
     fn apply(&mut self, settings: DaemonSettings, token: Option<String>) -> Result<(), Failure> {
         let token = token.map_or_else(|| stored_token(self.journals.root()?), Ok)?;
-        self.shared.configure(token, settings.require_token, notices::start(settings.webhooks));
+        let webhooks = notices::start(settings.webhooks)?;
+        self.shared.configure(token, settings.require_token, webhooks);
         self.controllers.retain(|name, _| settings.clusters.iter().any(|cluster| cluster.name == *name));
         self.shared
             .handles

@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde_json::json;
 use tokio::sync::mpsc;
 
+use crate::app::failure::Failure;
 use crate::app::http;
 use crate::config::daemon::Webhook;
 use crate::roll::describe::printable;
@@ -17,7 +18,7 @@ use crate::roll::time::Timestamp;
 
 const QUEUED: usize = 64;
 const PATIENCE: Duration = Duration::from_secs(10);
-const PAUSES: [u64; 3] = [0, 2, 15];
+const SECONDS_BEFORE_EACH_TRY: [u64; 3] = [0, 2, 15];
 
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -58,32 +59,33 @@ impl Notice {
     }
 }
 
-/// A task ends when its queue is dropped and empty.
-pub fn start(webhooks: Vec<Webhook>) -> Vec<mpsc::Sender<Arc<Notice>>> {
+/// Returns each webhook's queue. Its task ends when the queue is dropped and empty.
+pub fn start(webhooks: Vec<Webhook>) -> Result<Vec<mpsc::Sender<Arc<Notice>>>, Failure> {
     let start = |(number, webhook): (u32, Webhook)| {
+        let client = http::client(PATIENCE, |builder| builder)
+            .map_err(|cause| Failure::error(format!("cannot set up webhook {number}: {cause}")))?;
         let (queue, mut notices) = mpsc::channel::<Arc<Notice>>(QUEUED);
         tokio::spawn(async move {
             while let Some(notice) = notices.recv().await {
-                if let Err(cause) = deliver(&webhook, &notice).await {
+                if let Err(cause) = deliver(&client, &webhook, &notice).await {
                     tracing::warn!("webhook {number} missed a notice: {}", printable(&cause));
                 }
             }
         });
-        queue
+        Ok(queue)
     };
     (1..).zip(webhooks).map(start).collect()
 }
 
-async fn deliver(webhook: &Webhook, notice: &Notice) -> Result<(), String> {
-    let body = if webhook.is_slack { notice.for_slack() } else { json!(notice) }.to_string();
+async fn deliver(client: &reqwest::Client, webhook: &Webhook, notice: &Notice) -> Result<(), String> {
+    let body = if webhook.is_slack { notice.for_slack() } else { json!(notice) };
     let mut cause = String::new();
-    for pause in PAUSES {
+    for pause in SECONDS_BEFORE_EACH_TRY {
         tokio::time::sleep(Duration::from_secs(pause)).await;
-        let request = ::http::Request::post(&webhook.url).header("content-type", "application/json").body(body.clone());
-        cause = match http::send(request.map_err(|error| error.to_string())?, PATIENCE).await {
-            Ok((status, _)) if status.is_success() => return Ok(()),
-            Ok((status, _)) => status.to_string(),
-            Err(cause) => cause,
+        cause = match client.post(webhook.url.to_string()).json(&body).send().await {
+            Ok(reply) if reply.status().is_success() => return Ok(()),
+            Ok(reply) => reply.status().to_string(),
+            Err(error) => http::describe(error),
         };
     }
     Err(cause)

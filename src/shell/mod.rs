@@ -1,4 +1,7 @@
-//! Runs the user's commands. Their text is kept in private files beside the journal, never in it.
+//! Runs the user's hooks and validation command.
+//!
+//! A command's text may hold a secret, so the journal has only its digest, and the text is kept in a private file
+//! beside it. Each command gets a process group of its own, which is killed at its timeout or when the runner stops.
 
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
@@ -35,7 +38,7 @@ impl Shell for NoShell {
     }
 }
 
-/// Kills a command together with whatever it started.
+/// When dropped, kills a command together with whatever it started.
 struct ProcessGroup(Option<Pid>);
 
 impl Drop for ProcessGroup {
@@ -50,7 +53,7 @@ impl Sh {
     }
 
     /// Stores the commands that were given, so that `resume` finds them.
-    pub fn keep(&self, strategy: &Strategy) -> io::Result<()> {
+    pub fn store(&self, strategy: &Strategy) -> io::Result<()> {
         for (digest, text) in strategy.scripts().filter_map(|script| Some((&script.digest, script.text.as_ref()?))) {
             fs::create_dir_all(&self.folder)?;
             fs::write(self.folder.join(digest), text)?;
@@ -62,8 +65,8 @@ impl Sh {
     /// A journal may come from elsewhere, so it can name only a command that was given on this machine.
     fn text_of(&self, script: &Script) -> Result<String, String> {
         let is_digest = script.digest.bytes().all(|byte| byte.is_ascii_hexdigit());
-        let kept = is_digest.then(|| fs::read_to_string(self.folder.join(&script.digest)).ok()).flatten();
-        let text = kept.filter(|text| Script::new(text) == *script);
+        let stored = is_digest.then(|| fs::read_to_string(self.folder.join(&script.digest)).ok()).flatten();
+        let text = stored.filter(|text| Script::new(text) == *script);
         text.ok_or_else(|| "its text is not on this machine; pass the flag or the file with it again".to_owned())
     }
 }
@@ -110,6 +113,7 @@ impl Shell for Sh {
     }
 }
 
+/// Logs the first lines, and reads the rest to the end so that the command never blocks on a full pipe.
 async fn log(name: String, output: Option<impl AsyncRead + Unpin>) {
     let Some(mut output) = output.map(BufReader::new) else { return };
     for _ in 0..LINES_LOGGED {

@@ -168,6 +168,19 @@ def test_neither_a_broken_cluster_nor_a_dead_webhook_holds_a_roll_up(bed, receiv
     assert TOKEN not in daemon.run.output + json.dumps(bed.history())
 
 
+def test_webhooks_go_through_the_proxy_that_the_environment_names(bed, receiver):
+    clusters.stale_workers(bed, size=1)
+    proxied = f"localhost:{receiver.server_port}"
+    urls = [f"http://{proxied}/plain", f"https://{proxied}/tls", f"{receiver.url}/exempt"]
+    settings = daemon_settings({**AUTO, "cloudonly": True}, webhooks=[{"url": u} for u in urls])
+    proxy = {"HTTP_PROXY": receiver.url, "HTTPS_PROXY": receiver.url, "NO_PROXY": "127.0.0.1"}
+
+    daemon = Daemon(bed, settings, env=proxy)
+
+    daemon.run.until("three notices", lambda: len(receiver.posts) == 2 and receiver.tunnels)
+    assert (set(receiver.posts), set(receiver.tunnels)) == ({urls[0], "/exempt"}, {proxied})
+
+
 def test_the_shipped_settings_are_sound_and_the_alerts_name_real_metrics(bed):
     deploy = DOCS.parent / "deploy"
     example = yaml.safe_load((deploy / "daemon.yaml").read_text())

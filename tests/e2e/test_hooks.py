@@ -1,9 +1,13 @@
 """The user's own commands."""
 
+import os
+import signal
 import time
+from pathlib import Path
 
 from testbed import checks, clusters
 from testbed.bed import CLUSTER
+from testbed.waiting import wait_for
 
 SECRET = "hunter2-token"
 
@@ -53,6 +57,26 @@ def test_a_hook_that_overruns_is_killed_with_its_children(bed):
     time.sleep(3)
     assert not late.exists()
     assert bed.timeline.of("cordoned") == []
+
+
+def test_a_hangup_stops_the_runner_and_its_hook_though_nobody_reads_the_output(bed):
+    clusters.stale_workers(bed, size=1)
+    pid, pipe = bed.folder / "pid", bed.folder / "pipe"
+    os.mkfifo(pipe)
+    hook = f"seq -f %01000g 200; echo $$ > {pid}; exec sleep 600"
+    roll = ("roll", CLUSTER, "--yes", "--settle=0", "-o", "json", "--before-drain", hook)
+    unread = ("env", "--default-signal=HUP", "sh", "-c", f'exec "$@" 1<>{pipe} 2>&1', "sh")
+    run = bed.noderoll.start(*roll, under=unread)
+    process = Path("/proc", run.until("the hook", lambda: pid.exists() and pid.read_text().strip()))
+    assert bed.status()["runner"]
+
+    run.signal(signal.SIGHUP)
+
+    run.expect(3)
+    assert bed.history()[-1]["event"] == "interrupted"
+    wait_for("the hook's death", lambda: not (process / "cwd").exists())
+    under_nohup = ("resume", "--before-drain", "kill -s HUP $PPID")
+    bed.noderoll.start(*under_nohup, under=("nohup",)).expect(0)
 
 
 def test_an_imported_journal_brings_no_command_with_it(bed):

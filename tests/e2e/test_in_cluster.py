@@ -173,6 +173,22 @@ def test_a_blank_script_removes_no_hook_and_an_aborted_upgrade_is_not_run_again(
     assert checks.serving(bed, first) == bed.old(first)
 
 
+def test_an_operators_cloudonly_runner_is_left_alone_and_the_daemon_says_why(bed, replica):
+    clusters.stale_workers(bed, size=1)
+    go_on = bed.folder / "go-on"
+    run = bed.roll("--cloudonly", "--before-terminate", f"until test -e {go_on}; do sleep 1; done")
+    run.until("the hook", lambda: "before-terminate" in run.stderr)
+    daemon = replica()
+
+    why = daemon.run.until("its reason", lambda: daemon.get()["held_back"])
+
+    assert "--cloudonly" in why
+    assert "`noderoll resume`" in why
+    go_on.touch()
+    run.expect(0)
+    daemon.run.until("the roll's end", lambda: daemon.get()["held_back"] is None)
+
+
 def test_a_roll_from_the_command_line_is_taken_over_only_once_its_runner_is_dead(bed, replica):
     workers = clusters.stale_workers(bed)
     before = checks.settings(bed)

@@ -151,13 +151,14 @@ class Binary:
         env: Environment | None = None,
         terminal: bool = False,
         typed: str = "",
+        under: tuple[str, ...] = (),
     ) -> Run:
-        """`env` adds variables, or removes those it sets to None."""
+        """`env` adds variables, or removes those it sets to None. `under` is such as nohup."""
         merged = {k: v for k, v in {**self.env, **(env or {})}.items() if v is not None}
         # Whatever a test takes away, the SDK must not go looking for a metadata service.
         merged["AWS_EC2_METADATA_DISABLED"] = "true"
         log = self._folder / f"run-{len(self.runs)}"
-        self.runs.append(Run([str(self._path), *arguments], merged, log, terminal, typed))
+        self.runs.append(Run([*under, str(self._path), *arguments], merged, log, terminal, typed))
         return self.runs[-1]
 
     def __call__(

@@ -68,11 +68,13 @@ class Daemon:
 
 
 class Receiver(ThreadingHTTPServer):
-    """Keeps what is posted to it, by path. It never answers on /dead."""
+    """Keeps what is posted to it, by path, or by URL if it is used as a proxy. It never answers
+    on /dead, and refuses every tunnel."""
 
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.posts: dict[str, list[Any]] = {}
+        self.tunnels: list[str] = []
         self.closed = threading.Event()
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
@@ -85,6 +87,11 @@ class Receiver(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     server: Receiver
+
+    def do_CONNECT(self) -> None:
+        self.server.tunnels.append(self.path)
+        self.send_response_only(403)
+        self.end_headers()
 
     def do_POST(self) -> None:
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))

@@ -34,7 +34,7 @@ function element(tag, text, className = "") {
 }
 
 /** @param {number} seconds */
-function spell(seconds) {
+function formatDuration(seconds) {
   const [hours, minutes] = [Math.floor(seconds / 3600), Math.floor(seconds / 60) % 60];
   return hours ? `${hours}h${minutes}m` : `${minutes ? `${minutes}m` : ""}${Math.floor(seconds % 60)}s`;
 }
@@ -54,7 +54,7 @@ function track(update, start, end) {
     const to = next ? Date.parse(next.since) : state === "Done" ? from : end;
     const piece = element("i", "", state);
     Object.assign(piece.style, { left: share(from - start), width: share(to - from) });
-    piece.title = `${state}: ${spell((to - from) / 1000)}, from ${local(since)}`;
+    piece.title = `${state}: ${formatDuration((to - from) / 1000)}, from ${local(since)}`;
     bar.append(piece);
   });
   return bar;
@@ -89,12 +89,12 @@ function drawRoll() {
   const { status, halt, updates, seconds_left: left } = report;
   const count = (/** @type {string} */ state) => updates.filter((update) => update.state === state).length;
   part("title").textContent = `${report.cluster}: ${status}, ${count("Done")} of ${updates.length} done` +
-    (left === null ? "" : `, about ${spell(left)} left`);
+    (left === null ? "" : `, about ${formatDuration(left)} left`);
   const paused = report.paused_by ? [`Paused by ${report.paused_by}`] : [];
   part("facts").textContent = [`Roll ${report.roll}, started ${local(report.started)} by ${report.started_by}`, ...paused, ...report.waiting_for].join(". ");
   part("halt").textContent = [...(halt ? [`${halt.message}. ${halt.remedy}.`] : []), ...report.gave_up].join("\n");
   part("legend").replaceChildren(...STATES.map((state) => element("span", `${state} ${count(state)}`, `key ${state}`)));
-  part("axis").replaceChildren(element("span", "0s"), element("span", spell((endOf(report) - Date.parse(report.started)) / 1000)));
+  part("axis").replaceChildren(element("span", "0s"), element("span", formatDuration((endOf(report) - Date.parse(report.started)) / 1000)));
   part("pause").disabled = status !== "Running";
   part("resume").disabled = !["Paused", "Halted"].includes(status);
   part("abort").disabled = !["Running", "Paused", "Halted"].includes(status);
@@ -106,7 +106,7 @@ function drawClusters(clusters, shown) {
   const buttons = clusters.map(({ name, drift, roll, error }) => {
     const button = element("button", name);
     const facts = [drift ? `${drift.stale} stale` : !roll && "drift unknown", roll && `${roll.status} ${roll.done}/${roll.total}`];
-    button.append(element("small", facts.filter(Boolean).join(", "), error || roll?.status === "Halted" ? "trouble" : ""));
+    button.append(element("small", facts.filter(Boolean).join(", "), error || roll?.status === "Halted" ? "error" : ""));
     button.setAttribute("aria-current", String(name === shown.name));
     button.onclick = () => {
       location.hash = chosen = name;
@@ -119,7 +119,7 @@ function drawClusters(clusters, shown) {
     part("clusters").replaceChildren(...buttons);
   }
   const { drift, auto, next_window: opens, leader } = shown;
-  part("trouble").textContent = [shown.error, shown.held_back, leader && `The leader is ${leader}.`].filter(Boolean).join("\n");
+  part("error").textContent = [shown.error, shown.held_back, leader && `The leader is ${leader}.`].filter(Boolean).join("\n");
   part("drift").hidden = !drift;
   if (!drift) return;
   const policy = !auto ? "Drift is only reported." : opens ? `The next window opens ${local(opens)}.` : "Rolls start by themselves.";
@@ -141,7 +141,7 @@ async function ask(path, method = "GET") {
   return body;
 }
 
-/** An order's refusal stays until the next order. */
+/** A command's refusal stays until the next command. */
 let refusal = "";
 
 async function refresh() {
@@ -161,16 +161,16 @@ async function refresh() {
   }
 }
 
-/** @param {string} verb */
-async function order(verb) {
-  if (!report || (verb === "abort" && !confirm(`Abort the roll of ${report.cluster}, and put back what it has not terminated?`))) return;
-  refusal = await ask(`clusters/${encodeURIComponent(report.cluster)}/${verb}`, "POST").then(() => "", (error) => error.message);
+/** @param {string} command */
+async function send(command) {
+  if (!report || (command === "abort" && !confirm(`Abort the roll of ${report.cluster}, and put back what it has not terminated?`))) return;
+  refusal = await ask(`clusters/${encodeURIComponent(report.cluster)}/${command}`, "POST").then(() => "", (error) => error.message);
   await refresh();
 }
 
 part("viewport").onscroll = part("filter").oninput = part("in-flight").onchange = globalThis.onresize = drawRows;
 part("controls").hidden = part("token-label").hidden = !isLive;
-for (const verb of ["pause", "resume", "abort"]) part(verb).onclick = () => order(verb);
+for (const command of ["pause", "resume", "abort"]) part(command).onclick = () => send(command);
 drawRoll();
 while (isLive) {
   await refresh();
