@@ -178,7 +178,7 @@ async fn simulate(draft: &Draft, settings: String, strategy: &Strategy) -> Resul
     Ok(Run {
         settings,
         seconds: roll.last_event.duration_since(roll.started).as_secs(),
-        replaced: roll.updates.values().filter(|update| update.state == State::Done).count(),
+        replaced: roll.updates.values().filter(|update| update.state() == State::Done).count(),
         peak_extra_instances: meter.peak_extra.get(),
         pod_moves: meter.evictions.get(),
         stall: roll.halt().cloned().map(|halt| Stall {

@@ -43,7 +43,7 @@ impl Metrics {
                 self.halts.get_or_create(&labels("reason", cause)).inc();
             }
             Event::Transition { instance, from, .. } => {
-                let steps = roll.updates.get(instance).into_iter().flat_map(|update| &update.steps);
+                let steps = roll.updates.get(instance).into_iter().flat_map(|update| &update.timeline);
                 if let Some((_, since)) = steps.rev().find(|(state, _)| state == from) {
                     self.durations
                         .get_or_create(&labels("state", from.to_string()))

@@ -75,7 +75,7 @@ fn node_event(roll: &Roll, event: &Event) -> Option<NodeEvent> {
         Event::Halted(Halt { subject: Subject::Update(instance), .. }) => (instance, HALTED),
         _ => return None,
     };
-    let node = roll.updates.get(instance)?.start.as_ref()?.baseline.node.clone()?;
+    let node = roll.updates.get(instance)?.run()?.baseline.node.clone()?;
     Some(NodeEvent { node, reason, message: printable(&format!("roll {}: {event}", roll.id)) })
 }
 

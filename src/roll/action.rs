@@ -172,6 +172,26 @@ impl Call {
 }
 
 impl Action {
+    /// The group that a call to Auto Scaling is about.
+    pub fn group(&self) -> Option<&GroupName> {
+        use CloudAction::*;
+        match self {
+            Self::Cloud(
+                EnterStandby { group, .. }
+                | ExitStandby { group, .. }
+                | Terminate { group, .. }
+                | RaiseDesired { group, .. }
+                | ForgetGrowth { group, .. }
+                | LowerDesired { group, .. }
+                | Suspend { group, .. }
+                | Resume { group, .. }
+                | RaiseMax { group, .. }
+                | RestoreMax { group, .. },
+            ) => Some(group),
+            Self::Cloud(Deregister { .. } | Register { .. }) | Self::Cluster(_) | Self::Command(_) => None,
+        }
+    }
+
     pub fn call(&self) -> Call {
         use {CloudAction::*, ClusterAction::*};
         match self {

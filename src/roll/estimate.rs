@@ -92,11 +92,8 @@ impl Pace {
     fn of_updates<'a>(roll: &Roll, updates: impl Iterator<Item = &'a Update>) -> Option<Self> {
         let timed = |update: &Update| {
             let terminated = roll.ledger.attempt(&Call::Terminate(update.instance.clone()))?.at;
-            let (start, draining, gone) = (
-                update.start.as_ref()?.at,
-                update.entered(State::Terminating)?,
-                update.entered(State::AwaitingReplacement)?,
-            );
+            let (start, draining, gone) =
+                (update.run()?.began, update.entered(State::Terminating)?, update.entered(State::AwaitingReplacement)?);
             let is_member = roll.groups.get(&update.group)?.role == Role::ControlPlane;
             let settling = if is_member { roll.strategy.settle } else { Duration::ZERO };
             let boot = if update.replaces_first() {
@@ -107,7 +104,7 @@ impl Pace {
             Some([boot, terminated.duration_since(draining), gone.duration_since(terminated)])
         };
         let times: Vec<_> =
-            updates.filter(|update| update.ending == Some(Ending::Replaced)).filter_map(timed).collect();
+            updates.filter(|update| update.ending() == Some(Ending::Replaced)).filter_map(timed).collect();
         let [boot, drain, shutdown] = [0, 1, 2].map(|part| median(times.iter().map(|spans| spans[part])));
         Some(Self {
             boot: boot?,
@@ -211,17 +208,14 @@ pub fn duration(work: &[Work<'_>], strategy: &Strategy) -> Duration {
 pub fn time_left(roll: &Roll, now: Timestamp) -> Duration {
     let paces = paces(roll);
     let work = roll.groups.iter().filter(|(_, run)| !run.open.is_empty()).map(|(name, run)| {
-        let starts = roll.in_flight(name).filter_map(|update| update.start.as_ref());
+        let starts = roll.in_flight(name).filter_map(Update::run);
         Work {
             role: run.role,
             rules: roll.rules(name),
             budget: roll.budget(name),
             pace: paces.get(name).copied().unwrap_or(Pace::by_default(run.role)),
-            waiting: roll
-                .open_updates(name)
-                .filter(|update| update.state == State::Pending && update.start.is_none())
-                .count(),
-            in_flight: starts.map(|start| now.duration_since(start.at)).collect(),
+            waiting: roll.open_updates(name).filter(|update| update.is_queued()).count(),
+            in_flight: starts.map(|start| now.duration_since(start.began)).collect(),
             needs_canary: run.proof.is_none(),
         }
     });

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::cluster::{ClusterView, Host, Owner, Priority};
-use super::describe::list;
 use super::event::Membership;
 use super::fleet::{Fleet, Group, Instance, Lifecycle, Role};
 use super::ids::{GroupName, InstanceId};
 use super::state::Roll;
+use super::text::list;
 use super::world::{ApiStatus, Inspection};
 
 const API_SERVER: &str = "kube-apiserver";
@@ -71,6 +71,12 @@ impl<'a> HealthChecker<'a> {
         }
         let cordoned = || self.host(&instance.id).filter(|host| host.node.is_cordoned());
         self.why_unhealthy(role, instance).or_else(|| cordoned().map(|_| "is cordoned".to_owned()))
+    }
+
+    /// Whether losing the instance would cost capacity: it is healthy, and not cordoned.
+    pub fn is_serving(&self, role: Role, instance: &Instance) -> bool {
+        self.why_unhealthy(role, instance).is_none()
+            && !self.host(&instance.id).is_some_and(|host| host.node.is_cordoned())
     }
 
     /// Why the instance does not count towards its group's desired capacity.

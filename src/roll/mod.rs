@@ -24,6 +24,7 @@ pub mod state;
 pub mod strategy;
 #[cfg(test)]
 pub mod tests;
+pub mod text;
 pub mod time;
 pub mod wait;
 pub mod world;

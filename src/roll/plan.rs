@@ -7,7 +7,6 @@ use serde::{Serialize, Serializer};
 
 use super::actor::Actor;
 use super::cluster::{ClusterView, Host};
-use super::describe::list;
 use super::drift::{Reason, Target};
 use super::estimate::{self, Pace, Source, Work};
 use super::event::{Access, Event, Membership, PlannedGroup, RollSpec};
@@ -16,6 +15,7 @@ use super::ids::{ClusterName, GroupName, InstanceId};
 use super::preflight::Finding;
 use super::selection::Selection;
 use super::strategy::{Budget, Strategy, SurgeBy};
+use super::text::list;
 use super::time::{Duration, Timestamp, format_duration};
 use super::world::{CloudScope, CloudView, Machine};
 

@@ -11,7 +11,7 @@ use super::event::{Ending, State};
 use super::fleet::Role;
 use super::halt::Cause;
 use super::ids::{ClusterName, GroupName, InstanceId, NodeName, RollId};
-use super::state::{Roll, Status, Update};
+use super::state::{PhaseName, Roll, Status, Update};
 use super::time::Timestamp;
 use super::wait::Subject;
 
@@ -62,6 +62,7 @@ pub struct UpdateReport {
     pub instance: InstanceId,
     pub group: GroupName,
     pub state: State,
+    pub phase: PhaseName,
     pub in_flight: bool,
     pub replacement: Option<InstanceId>,
     pub ending: Option<Ending>,
@@ -102,7 +103,7 @@ impl Report {
             name: name.clone(),
             instance_group: roll.short_name(name).to_owned(),
             role,
-            done: updates.iter().filter(|update| update.state == State::Done).count(),
+            done: updates.iter().filter(|update| update.state() == State::Done).count(),
             total: updates.len(),
         });
         let others =
@@ -145,21 +146,22 @@ fn journaled_waits(roll: &Roll) -> BTreeMap<Subject, Waiting> {
 }
 
 fn update_report(roll: &Roll, update: &Update, waits: &BTreeMap<Subject, Waiting>) -> UpdateReport {
-    let open = update.state != State::Done && !roll.status().is_final();
+    let open = update.state() != State::Done && !roll.status().is_final();
     let wait = waits.get(&Subject::Update(update.instance.clone())).filter(|_| open);
-    let in_flight = open && update.start.is_some();
+    let in_flight = open && update.run().is_some();
     let otherwise = if in_flight { "the roll to go on" } else { "its turn" };
     UpdateReport {
         instance: update.instance.clone(),
         group: update.group.clone(),
-        state: update.state,
+        state: update.state(),
+        phase: (&update.phase).into(),
         in_flight,
-        replacement: update.replacement.clone(),
-        ending: update.ending,
+        replacement: update.replacement().cloned(),
+        ending: update.ending(),
         waiting_for: open.then(|| wait.map_or(otherwise, |wait| &wait.reason).to_owned()),
         waiting_since: wait.map(|wait| wait.since),
         deadline: wait.and_then(|wait| wait.deadline),
-        node: update.start.as_ref().and_then(|start| start.baseline.node.clone()),
-        timeline: update.steps.iter().map(|&(state, since)| Span { state, since }).collect(),
+        node: update.run().and_then(|run| run.baseline.node.clone()),
+        timeline: update.timeline.iter().map(|&(state, since)| Span { state, since }).collect(),
     }
 }

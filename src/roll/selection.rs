@@ -6,12 +6,12 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::describe::list;
 use super::fleet::{Fleet, Group, Role};
 use super::ids::{GroupName, InstanceId};
 use super::settings::syntax::{names, roles, switch, timeout};
 use super::settings::{Declared, settings};
 use super::time::{Duration, Timestamp};
+use super::text::list;
 
 settings! {
     /// An empty set selects everything. Named groups add up; roles and instances narrow.

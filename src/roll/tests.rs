@@ -7,7 +7,6 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::action::Call;
-use super::describe::printable;
 use super::drift::{LaunchSource, Override, Target};
 use super::event::{Entry, Event, State};
 use super::fleet::{Instance, Instances, Lifecycle, Role};
@@ -15,6 +14,7 @@ use super::ids::InstanceId;
 use super::marks::{Mark, NodeMarks};
 use super::state::{Roll, Status};
 use super::strategy::{Amount, Rules};
+use super::text::printable;
 
 static SAMPLE: LazyLock<Vec<Entry>> = LazyLock::new(crate::sim::tests::sample_journal);
 
@@ -65,18 +65,18 @@ proptest! {
             }
             for (id, update) in &before.updates {
                 use State::*;
-                let step = (update.state, roll.updates[id].state);
+                let step = (update.state(), roll.updates[id].state());
                 let forward = [(Pending, Terminating), (Terminating, AwaitingReplacement), (AwaitingReplacement, Validating), (Validating, Done)];
                 let sideways = [(Terminating, Pending), (Validating, AwaitingReplacement), (Pending, Done), (AwaitingReplacement, Done)];
                 prop_assert!(step.0 == step.1 || forward.contains(&step) || sideways.contains(&step), "{step:?}");
                 let terminate = Call::Terminate(id.clone());
                 prop_assert!(!before.ledger.succeeded(&terminate) || roll.ledger.succeeded(&terminate), "a termination was forgotten");
             }
-            let claimed: Vec<_> = roll.updates.values().filter_map(|update| update.replacement.as_ref()).collect();
+            let claimed: Vec<_> = roll.updates.values().filter_map(|update| update.replacement()).collect();
             prop_assert_eq!(claimed.len(), BTreeSet::from_iter(&claimed).len(), "one replacement for two updates");
-            let open = roll.updates.values().filter(|update| update.state != State::Done).count();
+            let open = roll.updates.values().filter(|update| update.state() != State::Done).count();
             prop_assert_eq!(open, roll.groups.values().map(|run| run.open.len()).sum::<usize>());
-            let begun = roll.updates.values().filter(|update| update.state != State::Done && update.start.is_some()).count();
+            let begun = roll.updates.values().filter(|update| update.state() != State::Done && update.run().is_some()).count();
             prop_assert_eq!(begun, roll.groups.values().map(|run| run.begun.len()).sum::<usize>());
             prop_assert!(roll.status() != Status::Completed || open == 0);
             let acted = matches!(entry.event, Event::Attempted { .. }) && roll != before;

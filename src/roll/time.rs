@@ -1,10 +1,6 @@
-//! Time arithmetic that cannot overflow, and the limits that every decision shares.
+//! Time arithmetic that cannot overflow.
 
 pub use jiff::{SignedDuration as Duration, Timestamp};
-
-/// How far behind the truth an AWS read is assumed to be, at worst. A read that begins this long
-/// after a change shows it.
-pub const READ_LAG: Duration = Duration::from_secs(10);
 
 pub fn after(start: Timestamp, span: Duration) -> Timestamp {
     start.saturating_add(span).unwrap_or(start)

@@ -123,6 +123,11 @@ impl GroupDetail {
         healthy.map(|(balancer, _)| balancer)
     }
 
+    /// Whether the load balancer still exists, and the instance is no healthy target of it.
+    pub fn is_unserved_by(&self, balancer: &Balancer, instance: &InstanceId) -> bool {
+        self.targets.get(balancer).is_some_and(|targets| targets.get(instance) != Some(&TargetState::Healthy))
+    }
+
     /// Whether `instance` is the balancer's only healthy target, not counting those on their way out.
     pub fn is_last_target(
         &self,

@@ -1,91 +1,196 @@
-//! The decider: from a roll's state and what has been read, the events that happen next.
+//! The decider: from a roll's state and the latest reads, the events that happen next.
 //!
-//! Nothing that is remembered between ticks is needed, so a step that a crash lost is derived
-//! again. Each event is folded in as it is decided, so later steps of a tick see earlier ones.
+//! It runs on every tick and works everything out afresh, so a step that a crash lost is simply derived again. Roles go
+//! one after the other: bastions, the control plane, API servers, workers. Within a role, each instance goes through
+//! the phases in `phases/`. This file and that folder are the policy. The layers below it import only downwards:
+//!
+//! | Layer | Holds |
+//! |---|---|
+//! | `queue`, `group`, `phases/` | Whose turn it is; a group's end; what each phase requires |
+//! | `replan/` | Keeping the plan true: the right cluster, moved targets, newly stale instances, zones, warm pools |
+//! | `surge/` | Standby and growing, each with its undo |
+//! | `drain/` | Cordon, leave load balancers, evict, terminate; the user's hooks |
+//! | `marks/` | Placing and removing marks on nodes and groups |
+//! | `gates/` | Conditions that wait or halt, and never act |
+//! | `facts/` | What the reads and the roll's own calls add up to |
+//! | `engine/` | Steps, deadlines, retries, and how new a read must be |
+//!
+//! A function's name says what it may do: `is_*` only looks, `require_*` may wait or halt, and `ensure_*` may also act.
+//! `Ok` always means "that holds, go on". `engine/step.rs` has the details.
 
-mod awaiting;
-mod balancers;
-mod budget;
-mod calls;
-mod commands;
-mod context;
 mod drain;
-mod driver;
+mod engine;
+mod facts;
+mod gates;
 mod group;
-mod group_marks;
-mod growth;
-mod lane;
-mod pending;
-mod presence;
-mod replacement;
-mod retire;
-mod rota;
-mod schedule;
-mod step;
-mod stopwatch;
-mod surplus;
-mod survey;
-mod terminating;
-mod tidy;
-mod validating;
-mod warm_pool;
-mod withdraw;
-mod zones;
+mod marks;
+mod phases;
+mod queue;
+mod replan;
+mod surge;
 
-use std::collections::BTreeMap;
+use self::engine::{Context, Decided, Driver, Ensured, record};
+pub use self::engine::{Decision, Memory, Waiting};
+use self::gates::slots;
+use self::phases::{awaiting_replacement, draining, queued, shutting_down, surging, undoing, validating};
+use crate::roll::event::{Event, Withdrawal};
+use crate::roll::fleet::Role;
+use crate::roll::ids::{GroupName, InstanceId};
+use crate::roll::state::{Phase, Roll, Status, Update};
+use crate::roll::time::Timestamp;
+use crate::roll::wait::Subject;
+use crate::roll::world::World;
 
-use self::driver::Driver;
-use self::rota::Rota;
-use self::stopwatch::Stopwatches;
-use super::event::Event;
-use super::fleet::Role;
-use super::ids::GroupName;
-use super::state::{IllegalEvent, Roll};
-use super::time::Timestamp;
-use super::wait::Subject;
-use super::world::{Needs, World};
-
-#[derive(Debug, Default)]
-pub struct Decision {
-    /// To be made durable. The actions of its `Attempted` events are then to be sent.
-    pub events: Vec<Event>,
-    pub needs: Needs,
-    pub waits: BTreeMap<Subject, Waiting>,
-    /// When a timer next runs out.
-    pub wake_at: Option<Timestamp>,
+/// One tick. The events that it returns are already folded into `roll`.
+pub fn decide(roll: &mut Roll, world: &World<'_>, memory: &mut Memory, now: Timestamp) -> Decided<Decision> {
+    let mut driver = Driver::new(roll, world, std::mem::take(memory), now);
+    if driver.run(&Subject::Roll, replan::identity::ensure_access)? {
+        match driver.roll().status() {
+            Status::Running => advance(&mut driver)?,
+            Status::Aborting => abort(&mut driver)?,
+            _ => {}
+        }
+    }
+    let decision;
+    (decision, *memory) = driver.finish()?;
+    Ok(decision)
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Waiting {
-    pub reason: String,
-    pub since: Timestamp,
-    pub deadline: Option<Timestamp>,
+/// What happens next to one instance.
+fn step(cx: &Context<'_>, update: &Update) -> Ensured {
+    let group = || cx.group(&update.group);
+    match &update.phase {
+        Phase::Queued => queued::step(cx, group()?, update),
+        Phase::Surging { run } => surging::step(cx, group()?, update, run),
+        Phase::Draining { run, .. } => draining::step(cx, group()?, update, run),
+        Phase::ShuttingDown { .. } => shutting_down::step(cx, group()?, update),
+        Phase::AwaitingReplacement { run } => awaiting_replacement::step(cx, group()?, update, run),
+        Phase::Validating { run } => validating::step(cx, group()?, update, run),
+        Phase::Undoing { step, .. } => undoing::step(cx, update, *step),
+        Phase::Done { .. } => Ok(()),
+    }
 }
 
-/// What one process has seen. Forgetting it only costs time.
-#[derive(Debug, Default)]
-pub struct Memory {
-    stopwatches: Stopwatches,
-    surveys: Rota,
-    /// The cloud read on which each group was last surveyed.
-    surveyed: BTreeMap<GroupName, Timestamp>,
-    /// When each queue was last found to be only waiting for a slot.
-    queues: BTreeMap<GroupName, Timestamp>,
-    sweeps: Rota,
-    /// The cloud read whose targets were last compared with the pinned ones.
-    targets_read: Option<Timestamp>,
-    /// The role being rolled at the last tick, and whether its nodes were being tainted.
-    phase: (Option<Role>, bool),
+/// The same while the roll is being aborted. An instance that is already terminated is left to its group.
+fn step_back(cx: &Context<'_>, update: &Update) -> Ensured {
+    match &update.phase {
+        Phase::Queued => queued::abort(cx, update),
+        Phase::Surging { .. } | Phase::Draining { .. } => {
+            undoing::begin(cx, cx.group(&update.group)?, update, Withdrawal::Abort)
+        }
+        Phase::Undoing { step, .. } => undoing::step(cx, update, *step),
+        Phase::ShuttingDown { .. }
+        | Phase::AwaitingReplacement { .. }
+        | Phase::Validating { .. }
+        | Phase::Done { .. } => Ok(()),
+    }
 }
 
-/// Folds the events it returns into `roll`.
-pub fn decide(
-    roll: &mut Roll,
-    world: &World<'_>,
-    memory: &mut Memory,
-    now: Timestamp,
-) -> Result<Decision, IllegalEvent> {
-    let mut driver = Driver::new(roll, world, memory, now);
-    schedule::tick(&mut driver)?;
-    driver.finish()
+/// Brings the plan and the marks up to date, and then rolls the current role.
+fn advance(driver: &mut Driver<'_>) -> Decided {
+    let mut role = queue::current_role(driver.roll());
+    let mut queues = queue::at_work(&driver.context(), role);
+    let is_tainting = marks::nodes::tainted_role(driver.roll(), role).is_some();
+    driver.memory().note_role(role, is_tainting);
+    if replan::replan(driver, queues.iter().flatten())? {
+        role = queue::current_role(driver.roll());
+        queues = queue::at_work(&driver.context(), role);
+    }
+    let is_tidy = marks::sweep(driver, role)?;
+
+    let Some(role) = role else {
+        if is_tidy && driver.roll().groups.keys().all(|name| replan::is_planned(&driver.context(), name)) {
+            driver.run(&Subject::Roll, |cx| end(cx, Event::Completed))?;
+        }
+        return Ok(());
+    };
+    if is_tidy {
+        driver.run(&Subject::Roll, |cx| Ok(queue::require_more_than_skipped(cx.roll, role)?))?;
+    }
+    for groups in &queues {
+        let before = driver.recorded();
+        if groups.iter().all(|name| replan::is_planned(&driver.context(), name)) {
+            advance_queue(driver, groups, role)?;
+        }
+        if driver.recorded() > before {
+            groups.iter().for_each(|name| driver.memory().mark_dirty(name));
+        }
+    }
+    Ok(())
+}
+
+/// Steps the updates in flight, begins as many more as there are slots, and finishes the groups that are done.
+fn advance_queue(driver: &mut Driver<'_>, groups: &[GroupName], role: Role) -> Decided {
+    for name in groups {
+        driver.run(&Subject::Group(name.clone()), |cx| group::ensure_proof_noted(cx, name))?;
+        let in_flight: Vec<_> = driver.roll().in_flight(name).map(|update| update.instance.clone()).collect();
+        in_flight.iter().try_for_each(|id| driver.run_update(id, step).map(drop))?;
+    }
+    // Looking at every queued instance is most of a tick's cost, so a full and healthy queue gets a rest.
+    let (now, Some(first)) = (driver.now(), groups.first()) else { return Ok(()) };
+    if role.is_serial() || !slots::are_all_taken(driver.roll(), first) || !driver.memory().is_resting(first, now) {
+        driver.memory().idle_queues.remove(first);
+        if begin_queued(driver, groups, role)? {
+            driver.memory().idle_queues.insert(first.clone(), now);
+        }
+    }
+    for name in groups {
+        driver.run(&Subject::Group(name.clone()), |cx| group::ensure_finished(cx, name))?;
+    }
+    Ok(())
+}
+
+/// Begins updates from the head of the queue until one has to wait. True if all the rest only wait for a slot.
+fn begin_queued(driver: &mut Driver<'_>, groups: &[GroupName], role: Role) -> Decided<bool> {
+    let open = groups.iter().flat_map(|name| driver.roll().open_updates(name));
+    let queued: Vec<InstanceId> =
+        open.filter(|update| update.is_queued()).map(|update| update.instance.clone()).collect();
+    let mut waiting = Vec::new();
+    for id in &queued {
+        if driver.run_update(id, step)? {
+            waiting.push(id.clone());
+        }
+    }
+    if queue::first_unfinished_role(driver.roll()) != Some(role) {
+        return Ok(false);
+    }
+    let are_all_waiting = waiting.len() == queued.len();
+    let candidates = queue::in_order(&driver.context(), waiting, role);
+    for candidate in &candidates {
+        driver.run_update(&candidate.instance, |cx, update| {
+            step(cx, update)?;
+            if update.is_queued() { queued::begin(cx, cx.group(&update.group)?, update) } else { Ok(()) }
+        })?;
+        if driver.roll().updates.get(&candidate.instance).is_none_or(|update| update.run().is_none()) {
+            break;
+        }
+    }
+    Ok(are_all_waiting && candidates.iter().all(|candidate| candidate.is_available))
+}
+
+/// Puts back every instance that is not terminated, in all groups at once, and removes every mark.
+fn abort(driver: &mut Driver<'_>) -> Decided {
+    // An abort that has given up on reading AWS can undo nothing more.
+    if !driver.roll().given_up.contains_key(&Subject::Roll) {
+        let open: Vec<InstanceId> =
+            driver.roll().groups.values().flat_map(|group| group.open.iter().cloned()).collect();
+        let mut is_undone = true;
+        for id in &open {
+            is_undone &= driver.run_update(id, step_back)?;
+        }
+        // The sweep comes second, because undoing an update frees its marks.
+        if !marks::sweep(driver, None)? || !is_undone || !driver.run(&Subject::Roll, |cx| end(cx, Event::Aborted))? {
+            return Ok(());
+        }
+    }
+    driver.record(Event::Aborted)
+}
+
+/// Ends the roll, on a fresh read: the last chance to see a moved target, or marks that this journal does not know.
+fn end(cx: &Context<'_>, ending: Event) -> Ensured {
+    if cx.roll.identity.is_none() {
+        cx.health()?;
+    }
+    cx.require_fresh_cloud()?;
+    record(ending)
 }

@@ -1,9 +1,9 @@
 //! Checks of the groups and their instances.
 
 use super::{Check, Findings, Preflight, Stale};
-use crate::roll::describe::list;
 use crate::roll::fleet::{Instance, Lifecycle, Process, Role};
 use crate::roll::strategy::SurgeBy;
+use crate::roll::text::list;
 
 impl Preflight<'_> {
     pub(super) fn check_group(&self, stale: &Stale<'_>, found: &mut Findings) {

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Check, Findings, PodFacts, Preflight, Stale};
-use crate::roll::describe::list;
 use crate::roll::fleet::Role;
 use crate::roll::strategy::OnDrainTimeout;
+use crate::roll::text::list;
 
 fn named<'a>(pods: impl IntoIterator<Item = &'a PodFacts>) -> String {
     list(pods.into_iter().map(|facts| format!("{} on {}", facts.pod, facts.node)))

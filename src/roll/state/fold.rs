@@ -1,16 +1,20 @@
 //! The one place where a roll's state changes, live and on replay alike.
+//!
+//! It also refuses events that the state machine does not allow, before they reach the disk.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use super::update::Start;
-use super::{Deadline, GroupRun, Ledger, Roll, RollPhase, Status, Update};
+use super::phase::{Drain, Phase, Run};
+use super::roll::{Deadline, GroupProgress, Roll};
+use super::status::{RollPhase, Status};
+use super::update::Update;
 use crate::roll::action::Call;
 use crate::roll::actor::Actor;
-use crate::roll::describe::list;
 use crate::roll::drift::{Reason, Target};
-use crate::roll::event::{Ending, Entry, Event, Loss, PlannedGroup, RollSpec, State, Withdrawal};
+use crate::roll::event::{Ending, Entry, Event, Loss, State, Withdrawal};
 use crate::roll::halt::{Cause, Halt};
-use crate::roll::ids::{GroupName, InstanceId, RollId};
+use crate::roll::ids::{GroupName, InstanceId};
+use crate::roll::text::list;
 use crate::roll::time::Timestamp;
 use crate::roll::wait::{Subject, WaitKind};
 
@@ -54,45 +58,6 @@ impl Roll {
         }
     }
 
-    fn new(id: RollId, spec: &RollSpec, at: Timestamp) -> Self {
-        let run = |planned: &PlannedGroup| GroupRun {
-            role: planned.role,
-            target: planned.target.clone(),
-            superseded: None,
-            accepted: None,
-            adopts_stale: false,
-            proof: None,
-            touched: false,
-            replaced_any: false,
-            finished: planned.stale_warm.is_empty(),
-            unevenness: None,
-            open: BTreeSet::new(),
-            begun: BTreeSet::new(),
-        };
-        Self {
-            id,
-            spec: spec.clone(),
-            strategy: spec.strategy.clone(),
-            phase: RollPhase::Running,
-            set_going_by: spec.by.clone(),
-            run_by: Some(spec.by.clone()),
-            started: at,
-            last_event: at,
-            identity: None,
-            etcd: BTreeSet::new(),
-            groups: spec.groups.iter().map(|(name, planned)| (name.clone(), run(planned))).collect(),
-            updates: BTreeMap::new(),
-            claims: BTreeMap::new(),
-            released: BTreeSet::new(),
-            ledger: Ledger::default(),
-            deadlines: BTreeMap::new(),
-            checkpoints: BTreeSet::new(),
-            given_up: BTreeMap::new(),
-            left_behind: Vec::new(),
-            interrupted: false,
-        }
-    }
-
     /// An illegal event changes nothing.
     pub fn apply(&mut self, event: &Event, at: Timestamp) -> Result<(), IllegalEvent> {
         self.fold(event, at).map_err(|why| IllegalEvent { event: event.to_string(), why })?;
@@ -111,7 +76,7 @@ impl Roll {
             Event::Settled { call, outcome, evictions } => {
                 self.ledger.settle(call, outcome, evictions, at)?;
                 if self.ledger.succeeded(call) {
-                    self.end_waits_for_calls();
+                    self.succeed(call);
                 }
                 if let Call::Command(instance, _) = call {
                     self.end_wait(&Subject::Update(instance.clone()), WaitKind::Command);
@@ -182,9 +147,9 @@ impl Roll {
             Event::CanaryProved { group, instance } => self.group_mut(group)?.proof = Some(instance.clone()),
             Event::GroupReplanned { group, target } => self.replan(group, target, at)?,
             Event::GroupFinished { group } => {
-                let run = self.group_mut(group)?;
-                require(run.open.is_empty(), "the group has open updates")?;
-                run.finished = true;
+                let progress = self.group_mut(group)?;
+                require(progress.open.is_empty(), "the group has open updates")?;
+                progress.finished = true;
                 self.deadlines.remove(&Subject::Group(group.clone()));
             }
             Event::WaitBegan { subject, kind, reason, deadline } => {
@@ -211,7 +176,7 @@ impl Roll {
             }
             Event::Completed => {
                 running?;
-                require(self.groups.values().all(|run| run.finished), "a group is unfinished")?;
+                require(self.groups.values().all(|progress| progress.finished), "a group is unfinished")?;
                 self.phase = RollPhase::Completed;
             }
             about_an_update => self.fold_update(about_an_update, at)?,
@@ -222,109 +187,104 @@ impl Roll {
     fn fold_update(&mut self, event: &Event, at: Timestamp) -> Folded {
         match event {
             Event::UpdatePlanned { instance, group, reason } => {
-                let reopens = |earlier: &Update| earlier.ending == Some(Ending::NoLongerStale);
+                let reopens = |earlier: &Update| earlier.ending() == Some(Ending::NoLongerStale);
                 require(self.updates.get(instance).is_none_or(reopens), "the instance already has an update")?;
-                let run = self.group_mut(group)?;
-                run.open.insert(instance.clone());
-                run.finished = false;
+                let progress = self.group_mut(group)?;
+                progress.open.insert(instance.clone());
+                progress.finished = false;
                 if let Reason::UnevenZones { unevenness } = reason {
-                    run.unevenness = Some(*unevenness);
+                    progress.unevenness = Some(*unevenness);
                 }
                 self.updates.insert(instance.clone(), Update::new(instance.clone(), group.clone(), reason.clone(), at));
             }
             Event::UpdateBegan { instance, method, baseline } => {
-                let update = self.update_mut(instance)?;
-                require(update.start.is_none(), "the update has already begun")?;
-                update.start = Some(Start { at, method: *method, baseline: baseline.clone() });
-                update.steps.push((State::Pending, at));
-                let group = update.group.clone();
-                let run = self.group_mut(&group)?;
-                (run.touched, run.adopts_stale) = (true, false);
-                run.begun.insert(instance.clone());
+                let (update, progress) = self.update_mut(instance)?;
+                require(update.is_queued(), "the update has already begun")?;
+                update.phase = Phase::Surging { run: Run::new(at, *method, baseline.clone()) };
+                update.timeline.push((State::Pending, at));
+                (progress.touched, progress.adopts_stale) = (true, false);
+                progress.begun.insert(instance.clone());
                 self.end_waits(instance);
             }
-            Event::Transition { instance, from, to, ending } => self.transition(instance, *from, *to, *ending, at)?,
+            Event::Transition { instance, from, to, ending } => {
+                let (update, _) = self.update_mut(instance)?;
+                let next = update.phase.after_transition(*to, *ending).filter(|_| update.state() == *from);
+                self.enter(instance, next.ok_or("the state machine has no such transition")?, at)?;
+            }
             Event::ReplacementClaimed { instance, replacement } => {
                 require(!self.claims.contains_key(replacement), "that replacement is taken")?;
-                let update = self.update_mut(instance)?;
-                require(
-                    update.start.is_some() && update.replacement.is_none(),
-                    "the update is not looking for a replacement",
-                )?;
-                update.replacement = Some(replacement.clone());
+                let run = self.run_mut(instance)?;
+                require(run.replacement.is_none(), "the update has a replacement")?;
+                run.replacement = Some(replacement.clone());
                 self.claims.insert(replacement.clone(), instance.clone());
             }
             Event::ReplacementLost { instance, replacement, why } => {
-                let update = self.update_mut(instance)?;
-                require(update.replacement.as_ref() == Some(replacement), "that is not its replacement")?;
-                update.replacement = None;
+                let run = self.run_mut(instance)?;
+                run.replacement.take_if(|claimed| claimed == replacement).ok_or("that is not its replacement")?;
                 if *why == Loss::Died {
-                    (update.losses, update.ever_lost) = (update.losses.saturating_add(1), true);
+                    (run.losses, run.ever_lost) = (run.losses.saturating_add(1), true);
                 }
                 self.claims.remove(replacement);
                 self.released.insert(replacement.clone());
                 self.end_waits(instance);
             }
-            Event::DrainForced { instance } => self.update_mut(instance)?.drain_forced = true,
+            Event::DrainForced { instance } => self.drain_mut(instance)?.is_forced = true,
             Event::Withdrawn { instance, why } => {
                 let terminate = Call::Terminate(instance.clone());
                 require(!self.ledger.succeeded(&terminate), "the instance has been terminated")?;
-                let update = self.update_mut(instance)?;
-                require(update.start.is_some() && update.state <= State::Terminating, "there is nothing to withdraw")?;
-                update.withdrawal = Some(*why);
-                update.skips = update.skips.saturating_add((*why == Withdrawal::Skipped).into());
+                let (update, _) = self.update_mut(instance)?;
+                update.phase = update.phase.after_undo_began(*why).ok_or("there is nothing to undo")?;
+                update.tries.skips = update.tries.skips.saturating_add((*why == Withdrawal::Skipped).into());
                 self.ledger.forget(&terminate);
                 self.end_waits(instance);
             }
-            Event::Restored { instance } => self.restore(instance, at)?,
+            Event::Restored { instance } => self.requeue(instance, at)?,
             _ => return Err("a roll starts only once"),
         }
         Ok(())
     }
 
-    fn transition(
-        &mut self,
-        instance: &InstanceId,
-        from: State,
-        to: State,
-        ending: Option<Ending>,
-        at: Timestamp,
-    ) -> Folded {
-        let update = self.update_mut(instance)?;
-        require(update.state == from && update.may_move(to, ending), "the state machine has no such transition")?;
-        (update.state, update.since, update.ending) = (to, at, ending);
-        let group = update.group.clone();
-        update.steps.push((to, at));
-        if to == State::AwaitingReplacement {
-            update.gone = true;
-            self.ledger.forget_instance(instance);
+    /// Moves an update into a phase of another state.
+    fn enter(&mut self, instance: &InstanceId, phase: Phase, at: Timestamp) -> Folded {
+        let (update, progress) = self.update_mut(instance)?;
+        let state = phase.state();
+        (update.phase, update.since) = (phase, at);
+        update.timeline.push((state, at));
+        if let Some(ending) = update.ending() {
+            progress.open.remove(instance);
+            progress.begun.remove(instance);
+            progress.replaced_any |= ending == Ending::Replaced;
         }
-        if to == State::Done {
-            let run = self.group_mut(&group)?;
-            run.open.remove(instance);
-            run.begun.remove(instance);
-            run.replaced_any |= ending == Some(Ending::Replaced);
+        if state == State::AwaitingReplacement {
+            self.ledger.forget_instance(instance);
         }
         self.end_waits(instance);
         Ok(())
     }
 
-    fn restore(&mut self, instance: &InstanceId, at: Timestamp) -> Folded {
-        let update = self.update_mut(instance)?;
-        require(update.withdrawal.is_some() && update.state == State::Pending, "the update was not withdrawn")?;
-        let fresh = Update {
-            skips: update.skips,
-            restored: Some(at),
-            ..Update::new(instance.clone(), update.group.clone(), update.reason.clone(), at)
-        };
-        let Update { replacement, group, .. } = std::mem::replace(update, fresh);
-        self.group_mut(&group)?.begun.remove(instance);
+    /// Follows a call that is now known to have taken effect.
+    fn succeed(&mut self, call: &Call) {
+        if let Call::Terminate(instance) = call
+            && let Some(update) = self.updates.get_mut(instance)
+            && let Phase::Draining { run, .. } = &update.phase
+        {
+            update.phase = Phase::ShuttingDown { run: run.clone() };
+        }
+        self.end_waits_for_calls();
+    }
+
+    /// Ends an undo. The next try starts afresh, so the calls of this one may be made again.
+    fn requeue(&mut self, instance: &InstanceId, at: Timestamp) -> Folded {
+        let (update, progress) = self.update_mut(instance)?;
+        require(update.is_undoing() && update.state() == State::Pending, "the update is not being undone")?;
+        let replacement = update.replacement().cloned();
+        (update.phase, update.since, update.tries.last_put_back) = (Phase::Queued, at, Some(at));
+        update.timeline.clear();
+        progress.begun.remove(instance);
         if let Some(replacement) = replacement {
             self.claims.remove(&replacement);
         }
-        for call in Call::all_for(instance) {
-            self.ledger.forget(&call);
-        }
+        Call::all_for(instance).for_each(|call| self.ledger.forget(&call));
         self.ledger.evictions.remove(instance);
         self.ledger.deregistered.remove(instance);
         self.end_waits(instance);
@@ -332,9 +292,9 @@ impl Roll {
     }
 
     fn replan(&mut self, group: &GroupName, target: &Target, at: Timestamp) -> Folded {
-        let run = self.group_mut(group)?;
-        run.superseded = Some((std::mem::replace(&mut run.target, target.clone()), at));
-        (run.proof, run.accepted) = (None, None);
+        let progress = self.group_mut(group)?;
+        progress.superseded = Some((std::mem::replace(&mut progress.target, target.clone()), at));
+        (progress.proof, progress.accepted) = (None, None);
         Ok(())
     }
 
@@ -352,19 +312,19 @@ impl Roll {
         // Resuming from these halts is the operator's consent to what they describe.
         match self.halt().map(|halt| (halt.cause, halt.subject.clone())) {
             Some((Cause::CapacityLowered, Subject::Update(instance))) => {
-                self.updates.entry(instance).and_modify(|update| update.accepts_shrinking = true);
+                self.run_mut(&instance).into_iter().for_each(|run| run.accepts_shrinking = true);
             }
             Some((Cause::StaleReplacement, Subject::Group(group))) => {
-                self.groups.entry(group).and_modify(|run| run.adopts_stale = true);
+                self.groups.entry(group).and_modify(|progress| progress.adopts_stale = true);
             }
             Some((Cause::NodesSkipped, _)) => {
-                self.updates.values_mut().for_each(|update| update.skips = update.skips.min(1))
+                self.updates.values_mut().for_each(|update| update.tries.skips = update.tries.skips.min(1))
             }
             _ => {}
         }
         if !self.status().is_active() {
-            for (name, run) in &mut self.groups {
-                run.accepted = targets.get(name).cloned();
+            for (name, progress) in &mut self.groups {
+                progress.accepted = targets.get(name).cloned();
             }
         }
         self.renew(if self.status() == Status::Aborting { RollPhase::Aborting } else { RollPhase::Running });
@@ -375,7 +335,7 @@ impl Roll {
         self.deadlines.clear();
         self.given_up.clear();
         self.ledger.forgive_refusals();
-        self.updates.values_mut().for_each(|update| update.losses = 0);
+        self.updates.values_mut().filter_map(|update| update.phase.run_mut()).for_each(|run| run.losses = 0);
     }
 
     fn end_wait(&mut self, subject: &Subject, kind: WaitKind) {
@@ -388,7 +348,7 @@ impl Roll {
         self.deadlines.remove(&Subject::Update(instance.clone()));
     }
 
-    /// Such a deadline is for one call or read, and the next one has its own.
+    /// A deadline for a call covers that one call or read. Once any call succeeds, the next gets a new deadline.
     fn end_waits_for_calls(&mut self) {
         self.deadlines.retain(|_, waits| {
             waits.remove(&WaitKind::Call);
@@ -396,14 +356,25 @@ impl Roll {
         });
     }
 
-    fn update_mut(&mut self, instance: &InstanceId) -> Result<&mut Update, &'static str> {
-        self.updates
-            .get_mut(instance)
-            .filter(|update| update.state != State::Done)
-            .ok_or("the instance has no open update")
+    /// An open update, with its group.
+    fn update_mut(&mut self, instance: &InstanceId) -> Result<(&mut Update, &mut GroupProgress), &'static str> {
+        let update = self.updates.get_mut(instance).filter(|update| update.state() != State::Done);
+        let with_group = update.and_then(|update| self.groups.get_mut(&update.group).map(|group| (update, group)));
+        with_group.ok_or("the instance has no open update")
     }
 
-    fn group_mut(&mut self, group: &GroupName) -> Result<&mut GroupRun, &'static str> {
+    fn run_mut(&mut self, instance: &InstanceId) -> Result<&mut Run, &'static str> {
+        self.update_mut(instance)?.0.phase.run_mut().ok_or("the update has not begun")
+    }
+
+    fn drain_mut(&mut self, instance: &InstanceId) -> Result<&mut Drain, &'static str> {
+        match &mut self.update_mut(instance)?.0.phase {
+            Phase::Draining { drain, .. } => Ok(drain),
+            _ => Err("the instance is not draining"),
+        }
+    }
+
+    fn group_mut(&mut self, group: &GroupName) -> Result<&mut GroupProgress, &'static str> {
         self.groups.get_mut(group).ok_or("the group is not part of the roll")
     }
 }

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::roll::action::{Action, Call, CloudAction, ClusterAction, Eviction, Outcome, Via};
 use crate::roll::cluster::NodeRef;
-use crate::roll::describe::list;
-use crate::roll::fleet::{Balancer, GroupMarks};
+use crate::roll::fleet::{Balancer, GroupMarks, Process};
 use crate::roll::ids::{GroupName, InstanceId, Uid};
 use crate::roll::marks::Mark;
+use crate::roll::text::list;
 use crate::roll::time::Timestamp;
 
 /// A mark is entered when it is attempted, and leaves only when its undo succeeds.
@@ -65,6 +65,15 @@ impl Ledger {
 
     pub fn may_have_applied(&self, call: &Call) -> bool {
         self.attempt(call).is_some_and(|attempt| attempt.in_doubt || attempt.outcome.is_none() || attempt.succeeded())
+    }
+
+    /// Whether the call may have taken effect, though no reply or read has said so.
+    pub fn is_in_doubt(&self, call: &Call) -> bool {
+        self.attempt(call).is_some_and(|attempt| attempt.in_doubt)
+    }
+
+    pub fn has_suspended(&self, group: &GroupName, process: Process) -> bool {
+        self.groups.get(group).is_some_and(|marks| marks.suspended.contains(&process))
     }
 
     pub fn in_flight(&self) -> impl Iterator<Item = &Call> {

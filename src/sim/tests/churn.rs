@@ -35,8 +35,12 @@ fn a_scale_in_owes_no_replacement_and_a_scale_out_survives() {
                 assert!(trial.resize(0, by));
             })
             .await;
-            let unowed =
-                trial.roll().updates.values().filter(|update| update.ending == Some(Ending::NoReplacementOwed)).count();
+            let unowed = trial
+                .roll()
+                .updates
+                .values()
+                .filter(|update| update.ending() == Some(Ending::NoReplacementOwed))
+                .count();
             assert_eq!((trial.world().groups[0].desired as i32, unowed), (4 + by, usize::from(by < 0)));
         });
     }

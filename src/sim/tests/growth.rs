@@ -154,7 +154,7 @@ fn an_autoscaler_at_its_limit_gains_no_more_than_one_surge() {
                 if trial
                     .roll()
                     .in_flight(&"nodes".into())
-                    .any(|update| update.gone || trial.roll().is_winding_down(update))
+                    .any(|update| update.is_gone() || trial.roll().is_winding_down(update))
                 {
                     trial.resize(0, 1);
                 }

@@ -36,7 +36,7 @@ fn a_bad_image_costs_no_node_with_surge_and_one_without_and_a_revert_ends_it() {
             trial.completes().await;
             assert_eq!(trial.lost_originals().len(), lost + 2, "only the other group was still to roll");
             assert_eq!(
-                trial.roll().updates.values().filter(|update| update.ending == Some(Ending::NoLongerStale)).count(),
+                trial.roll().updates.values().filter(|update| update.ending() == Some(Ending::NoLongerStale)).count(),
                 4 - lost
             );
         });

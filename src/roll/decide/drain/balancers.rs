@@ -1,0 +1,128 @@
+//! Leaving load balancers before the first eviction, and joining them again.
+//!
+//! With `externalTrafficPolicy: Local`, a node that is still a target after its pod has gone drops traffic. So the
+//! drain waits until every load balancer that can spare the node has finished with it.
+
+use std::collections::BTreeSet;
+
+use crate::roll::action::{Action, Call, CloudAction, ClusterAction};
+use crate::roll::cluster::{Host, Pod};
+use crate::roll::decide::engine::{Context, Ensured, Gate, On, wait_longer};
+use crate::roll::decide::facts::targets::{controller_run, is_last_target};
+use crate::roll::decide::gates::balancers::{require_none_coming, require_time_for_health_checks};
+use crate::roll::decide::marks::groups;
+use crate::roll::fleet::{Balancer, Group, Instance, Lifecycle, Process, Role};
+use crate::roll::ids::InstanceId;
+use crate::roll::marks::Mark;
+use crate::roll::state::Update;
+use crate::roll::text::list;
+use crate::roll::time::after;
+use crate::roll::wait::WaitKind;
+use crate::roll::world::TargetState;
+
+/// The exclusion label, if it can go on together with the cordon: that is, if no load balancer heeds it yet.
+/// A control-plane node never gets it, since it may be the API's last target, which the drain still needs.
+pub(super) fn exclusion_with_cordon(cx: &Context<'_>, group: &Group, id: &InstanceId) -> Gate<Option<Mark>> {
+    let is_harmless = controller_run(cx.roll, group, cx.detail(&group.name)?, id).is_empty();
+    Ok((is_harmless && group.role != Role::ControlPlane).then_some(Mark::BalancerExclusion))
+}
+
+/// The next act that takes the instance out of a load balancer. None once it is out of all that can spare it.
+pub(super) fn next_to_leave(
+    cx: &Context<'_>,
+    group: &Group,
+    instance: &Instance,
+    host: Option<Host<'_>>,
+) -> Ensured<Option<Action>> {
+    // A bastion has no pods, and its group drains its connections before it stops it.
+    if group.role == Role::Bastion {
+        return Ok(None);
+    }
+    let (id, ledger, detail) = (&instance.id, &cx.roll.ledger, cx.detail(&group.name)?);
+    let (mut leaving, balancers) = listed_balancers(cx, group, instance)?;
+    if !balancers.is_empty() {
+        // Otherwise the group calls the deregistered instance unhealthy, and terminates it in mid-drain.
+        if group.obeys_balancer_health && instance.lifecycle.fills_desired() {
+            groups::ensure_suspended(cx, group, Process::HealthCheck)?;
+        }
+        return Ok(Some(CloudAction::Deregister { instance: id.clone(), balancers }.into()));
+    }
+    let unlisted = controller_run(cx.roll, group, detail, id);
+    if let Some(host) = host.filter(|_| !unlisted.is_empty()) {
+        let (node, marks) = (host.node.reference(), BTreeSet::from([Mark::BalancerExclusion]));
+        if ledger.has_marked(id, &node, &marks) {
+            leaving.extend(unlisted);
+        } else {
+            // The label takes a node out of all of them or none, so a last target gets it only once its pods have moved.
+            let last = unlisted.iter().find(|balancer| is_last_target(cx, detail, balancer, id));
+            let last = last.filter(|_| !ledger.may_have_marked(id, Mark::BalancerExclusion));
+            last.map_or(Ok(()), |balancer| require_time_for_health_checks(cx, id, balancer))?;
+            if last.is_none() || !host.pods().any(Pod::blocks_drain) {
+                return Ok(Some(ClusterAction::Mark { instance: id.clone(), node, marks }.into()));
+            }
+        }
+    }
+    if leaving.is_empty() {
+        return Ok(None);
+    }
+    wait_longer(
+        WaitKind::Balancer,
+        On::Aws,
+        format!("its deregistration from {}", list(leaving)),
+        detail.delays.deregistration,
+    )
+}
+
+/// Of the load balancers that the group lists: those that the instance is leaving, and those that it is yet to be
+/// deregistered from.
+fn listed_balancers<'a>(
+    cx: &Context<'a>,
+    group: &Group,
+    instance: &Instance,
+) -> Gate<(Vec<&'a Balancer>, BTreeSet<Balancer>)> {
+    let (id, ledger, detail) = (&instance.id, &cx.roll.ledger, cx.detail(&group.name)?);
+    // Standby deregisters it, though a read may not show either yet.
+    let is_set_aside = cx.roll.updates.get(id).is_some_and(Update::sets_aside) || instance.lifecycle.is_set_aside();
+    // A classic load balancer does not show that a target is draining. One that it still lists after its whole delay
+    // has been registered again.
+    let call = ledger.attempt(&Call::Deregister(id.clone())).filter(|call| call.succeeded());
+    let may_still_drain = call
+        .is_some_and(|call| cx.require_read_after(&group.name, after(call.at, detail.delays.deregistration)).is_err());
+    let asked = ledger.deregistered.get(id).filter(|_| may_still_drain);
+    let (mut leaving, mut to_deregister) = (Vec::new(), BTreeSet::new());
+    for (balancer, targets) in detail.targets.iter().filter(|(balancer, _)| group.balancers.contains(balancer)) {
+        match targets.get(id) {
+            None => {}
+            Some(TargetState::Draining) => leaving.push(balancer),
+            Some(_) if asked.is_some_and(|asked| asked.contains(balancer)) => leaving.push(balancer),
+            Some(_) if is_set_aside && instance.lifecycle != Lifecycle::Detached => leaving.push(balancer),
+            // A sole target gets the traffic even while it is unhealthy, so it stays like a last healthy one.
+            Some(_) if targets.len() == 1 || is_last_target(cx, detail, balancer, id) => {
+                require_none_coming(cx.roll, group, id, balancer, targets.len())?
+            }
+            Some(_) => to_deregister.extend([balancer.clone()]),
+        }
+    }
+    Ok((leaving, to_deregister))
+}
+
+/// Undoes the instance's deregistration, if there was one.
+pub fn ensure_registered(cx: &Context<'_>, group: &Group, id: &InstanceId) -> Ensured {
+    let Some(balancers) = cx.roll.ledger.deregistered.get(id) else { return Ok(()) };
+    let (call, detail) = (Call::Register(id.clone()), cx.detail(&group.name)?);
+    let is_listed = |balancer| {
+        detail
+            .targets
+            .get(balancer)
+            .and_then(|targets| targets.get(id))
+            .is_some_and(|state| *state != TargetState::Draining)
+    };
+    // A classic load balancer also lists an instance that still drains, so there a look proves nothing.
+    if balancers.iter().all(|balancer| matches!(balancer, Balancer::TargetGroup(_)))
+        && cx.require_read_if_in_doubt(&group.name, &call)?
+        && balancers.iter().all(is_listed)
+    {
+        cx.ensure_observed(call)?;
+    }
+    cx.send(CloudAction::Register { instance: id.clone(), balancers: balancers.clone() })
+}

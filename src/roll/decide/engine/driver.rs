@@ -1,0 +1,179 @@
+//! Runs steps, folds their events, and turns waits into deadlines and passed deadlines into halts.
+//!
+//! Each event is folded in as soon as it is decided, so a later step of the same tick sees the budget that an earlier
+//! one has used.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::context::{Context, Scratch};
+use super::memory::Memory;
+use super::reads::USUAL_LAG;
+use super::step::{Block, Ensured, Step, Wait};
+use super::stopwatch::Condition;
+use crate::roll::event::Event;
+use crate::roll::halt::{Cause, Halt};
+use crate::roll::ids::InstanceId;
+use crate::roll::state::{IllegalEvent, Roll, Status, Update};
+use crate::roll::time::{Duration, Timestamp, after, format_duration};
+use crate::roll::wait::{Subject, WaitKind};
+use crate::roll::world::{Needs, World};
+
+/// A subject's steps follow each other within a tick, up to this many.
+const STEPS_PER_TICK: usize = 8;
+/// Most calls and reconnections take less than this, and are not worth a journal entry.
+const BRIEF: Duration = Duration::from_secs(2);
+/// A wait that has been over for this long gets a new deadline if it comes back.
+const FORGOTTEN: Duration = Duration::from_mins(1);
+
+/// An illegal event is a fault in the decider. It ends the tick before anything is written or sent.
+pub type Decided<T = ()> = Result<T, IllegalEvent>;
+
+#[derive(Debug, Default)]
+pub struct Decision {
+    /// To be made durable. The actions of its `Attempted` events are then to be sent.
+    pub events: Vec<Event>,
+    pub needs: Needs,
+    pub waits: BTreeMap<Subject, Waiting>,
+    /// When a timer next runs out.
+    pub wake_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Waiting {
+    pub reason: String,
+    pub since: Timestamp,
+    pub deadline: Option<Timestamp>,
+}
+
+pub struct Driver<'a> {
+    roll: &'a mut Roll,
+    world: &'a World<'a>,
+    now: Timestamp,
+    scratch: RefCell<Scratch>,
+    events: Vec<Event>,
+    waits: BTreeMap<Subject, Waiting>,
+    waited: BTreeSet<(Subject, WaitKind)>,
+}
+
+impl<'a> Driver<'a> {
+    pub fn new(roll: &'a mut Roll, world: &'a World<'a>, mut memory: Memory, now: Timestamp) -> Self {
+        memory.stopwatches.begin_tick(now);
+        memory.stopwatches.since(Condition::Deciding, now);
+        let scratch = RefCell::new(Scratch { memory, ..Scratch::default() });
+        Self { roll, world, now, scratch, events: Vec::new(), waits: BTreeMap::new(), waited: BTreeSet::new() }
+    }
+
+    pub fn roll(&self) -> &Roll {
+        self.roll
+    }
+
+    pub fn memory(&mut self) -> &mut Memory {
+        &mut self.scratch.get_mut().memory
+    }
+
+    pub fn roll_and_memory(&mut self) -> (&Roll, &mut Memory) {
+        (self.roll, &mut self.scratch.get_mut().memory)
+    }
+
+    pub fn world(&self) -> &'a World<'a> {
+        self.world
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.now
+    }
+
+    /// How many events this tick has recorded so far.
+    pub fn recorded(&self) -> usize {
+        self.events.len()
+    }
+
+    pub fn context(&self) -> Context<'_> {
+        Context { roll: self.roll, world: self.world, now: self.now, scratch: &self.scratch }
+    }
+
+    /// Steps a subject until it has nothing more to record. True if it then has nothing to do or to wait for.
+    pub fn run(&mut self, subject: &Subject, step: impl Fn(&Context<'_>) -> Ensured) -> Decided<bool> {
+        for _ in 0..STEPS_PER_TICK {
+            if !self.roll.status().is_active() {
+                return Ok(false);
+            }
+            if self.roll.given_up.contains_key(subject) {
+                return Ok(true);
+            }
+            match step(&self.context()) {
+                Ok(()) => return Ok(true),
+                Err(Step::Record(events)) => events.into_iter().try_for_each(|event| self.record(event))?,
+                Err(Step::Block(Block::Halt(cause, message))) => self.halt(subject, cause, message)?,
+                Err(Step::Block(Block::Wait(wait))) => return self.wait(subject, wait).map(|()| false),
+            }
+        }
+        Ok(false)
+    }
+
+    pub fn run_update(&mut self, id: &InstanceId, step: impl Fn(&Context<'_>, &Update) -> Ensured) -> Decided<bool> {
+        self.run(&Subject::Update(id.clone()), |cx| cx.roll.updates.get(id).map_or(Ok(()), |update| step(cx, update)))
+    }
+
+    pub fn record(&mut self, event: Event) -> Decided {
+        self.roll.apply(&event, self.now)?;
+        self.events.push(event);
+        Ok(())
+    }
+
+    /// An abort is not stopped by one thing that it cannot undo: it gives that up, and goes on with the rest.
+    fn halt(&mut self, subject: &Subject, cause: Cause, message: String) -> Decided {
+        let halt = Halt { subject: subject.clone(), cause, message };
+        self.record(if self.roll.status() == Status::Aborting { Event::GaveUp(halt) } else { Event::Halted(halt) })
+    }
+
+    fn wait(&mut self, subject: &Subject, wait: Wait) -> Decided {
+        let (cx, kind) = (self.context(), wait.kind);
+        cx.poll(&wait.on);
+        let condition = Condition::Waiting(subject.clone(), kind);
+        let is_brief = || matches!(kind, WaitKind::Call | WaitKind::Outage) && !cx.has_held(condition.clone(), BRIEF);
+        let (since, deadline) = match self.roll.deadlines.get(subject).and_then(|waits| waits.get(&kind)) {
+            Some(deadline) if cx.is_overdue(subject, kind) => {
+                let waited = format_duration(self.now.duration_since(deadline.since));
+                return self.halt(subject, kind.overdue(), format!("{subject} waited {waited} for {}", wait.reason));
+            }
+            Some(deadline) => (deadline.since, Some(deadline.at)),
+            None if kind == WaitKind::Turn || is_brief() => (cx.since(condition), None),
+            None => {
+                let (reason, deadline) = (wait.reason.clone(), after(self.now, self.timeout(subject, &wait)));
+                self.record(Event::WaitBegan { subject: subject.clone(), kind, reason, deadline })?;
+                (self.now, Some(deadline))
+            }
+        };
+        self.waited.insert((subject.clone(), kind));
+        self.waits.insert(subject.clone(), Waiting { reason: wait.reason, since, deadline });
+        Ok(())
+    }
+
+    fn timeout(&self, subject: &Subject, wait: &Wait) -> Duration {
+        let timeout = match (subject, wait.kind) {
+            (Subject::Update(id), WaitKind::Drain) if let Some(update) = self.roll.updates.get(id) => {
+                self.roll.rules(&update.group).drain_timeout
+            }
+            _ => self.roll.strategy.validation_timeout,
+        };
+        // Reads are given time to catch up, however short the timeout.
+        timeout.saturating_add(if wait.kind == WaitKind::Call { USUAL_LAG * 4 } else { wait.allowance })
+    }
+
+    /// Ends the tick, and drops the deadlines of waits that have long been over.
+    pub fn finish(mut self) -> Decided<(Decision, Memory)> {
+        let journaled =
+            self.roll.deadlines.iter().flat_map(|(subject, waits)| waits.keys().map(|kind| (subject.clone(), *kind)));
+        let over: Vec<_> = journaled.filter(|wait| !self.waited.contains(wait)).collect();
+        for (subject, kind) in over {
+            let is_forgotten = self.context().has_held(Condition::NotWaiting(subject.clone(), kind), FORGOTTEN);
+            if is_forgotten && self.roll.status().is_active() {
+                self.record(Event::WaitEnded { subject, kind })?;
+            }
+        }
+        let Scratch { memory, needs, wake_at } = self.scratch.into_inner();
+        Ok((Decision { events: self.events, needs, waits: self.waits, wake_at }, memory))
+    }
+}

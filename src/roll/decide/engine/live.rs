@@ -1,0 +1,89 @@
+//! Live reads: asking the API server itself before a destructive step.
+//!
+//! The watch cache can be behind without any sign of it. It is good enough to say "not yet", which is most answers,
+//! but a "go ahead" must be repeated on a live read of the nodes that it rests on.
+
+use super::context::Context;
+use super::reads::FRESH;
+use super::step::{Block, Ensured, On, Step, wait};
+use crate::roll::action::Call;
+use crate::roll::fleet::Role;
+use crate::roll::health::{HealthChecker, KubeSnapshot};
+use crate::roll::ids::InstanceId;
+use crate::roll::time::{Duration, after};
+use crate::roll::wait::WaitKind;
+use crate::roll::world::{Inspection, InspectionScope, Timed};
+
+/// The nodes that a check rests on.
+pub struct LiveScope<'a> {
+    pub instance: &'a InstanceId,
+    /// Its replacement, or the instance that it was to replace.
+    pub partner: Option<&'a InstanceId>,
+    /// Every control-plane member too, and a fresh read of AWS.
+    pub control_plane: bool,
+}
+
+impl<'a> Context<'a> {
+    /// Runs a check on the cache, then again on a live read, and returns what the second found.
+    pub fn check_live<T>(&self, scope: &LiveScope<'_>, check: impl Fn(&HealthChecker<'a>) -> Ensured<T>) -> Ensured<T> {
+        let cached = self.health()?;
+        let found = check(&cached)?;
+        let latest = self.world.inspections.get(scope.instance);
+        // Asked for before the live read is waited for, so that both run side by side.
+        let fresh_cloud = if scope.control_plane {
+            self.require_cloud_within(latest.map_or(Duration::ZERO, Timed::took))
+        } else {
+            Ok(())
+        };
+        let Some(kube) = cached.kube else { return Ok(fresh_cloud.map(|()| found)?) };
+
+        let nodes = self.nodes_to_read(&cached, scope);
+        let read_again = |step: Step| {
+            // A live read that said no is repeated after a pause, so as not to hammer the API server.
+            if latest.is_none_or(|read| self.has_come(after(read.answered, FRESH / 4)))
+                || step.is_wait_for(WaitKind::Call)
+            {
+                self.scratch.borrow_mut().needs.inspections.insert(scope.instance.clone(), nodes.clone());
+            }
+            step
+        };
+        let live = self.fresh_inspection(scope.instance, &nodes).map_err(read_again)?;
+        fresh_cloud?;
+        check(&HealthChecker { kube: Some(KubeSnapshot { live: Some(live), ..kube }), ..cached }).map_err(|step| {
+            let is_refused = matches!(&step, Step::Block(Block::Wait(wait)) if wait.kind != WaitKind::Call);
+            if is_refused { read_again(step) } else { step }
+        })
+    }
+
+    fn nodes_to_read(&self, health: &HealthChecker<'_>, scope: &LiveScope<'_>) -> InspectionScope {
+        let groups = health.fleet.with_role(Role::ControlPlane).filter(|_| scope.control_plane);
+        let members = groups.flat_map(|group| group.instances.live()).map(|member| &member.id);
+        // Proving that an instance has no Node takes a list of all nodes, so that is not asked in vain.
+        let may_have_node = |id: &&InstanceId| {
+            let update = self.roll.updates.get(id).or_else(|| self.roll.open_claim(id));
+            let role = update.and_then(|update| self.roll.groups.get(&update.group)).map(|group| group.role);
+            role.is_none_or(Role::has_nodes) && !self.roll.is_gone(id)
+        };
+        let instances = members.chain(scope.partner).chain([scope.instance]).filter(may_have_node);
+        instances.map(|id| (id.clone(), health.host(id).map(|host| host.node.name.clone()))).collect()
+    }
+
+    /// The live read made for the instance, if it is new, covers the nodes, and began after the roll's own last
+    /// change to the node or its pods.
+    fn fresh_inspection(&self, instance: &InstanceId, nodes: &InspectionScope) -> Ensured<&'a Inspection> {
+        let slack = self.cloud()?.took();
+        let changes = [Call::Marks(instance.clone()), Call::Evict(instance.clone())];
+        let is_fresh = |read: &&Timed<_>| {
+            self.now.duration_since(read.answered) <= FRESH + read.took() + slack
+                && changes
+                    .iter()
+                    .filter_map(|call| self.roll.ledger.attempt(call))
+                    .all(|change| read.asked >= change.at)
+        };
+        match self.world.inspections.get(instance).filter(is_fresh).map(|read| &read.value) {
+            Some(Ok(live)) if nodes.keys().all(|id| live.covers.contains(id)) => Ok(live),
+            Some(Err(error)) => wait(WaitKind::Outage, On::OwnWork, format!("the Kubernetes API: {error}")),
+            _ => wait(WaitKind::Call, On::OwnWork, "a live read of Kubernetes"),
+        }
+    }
+}

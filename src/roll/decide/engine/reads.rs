@@ -1,0 +1,155 @@
+//! Reads of AWS and of the watch cache, and how new they must be.
+//!
+//! Asking for a part of AWS that the latest read lacks adds it to the next read, and waits. A read that failed or
+//! has grown old opens no gate.
+
+use super::context::{Context, keep_earliest};
+use super::step::{Gate, On, wait};
+use super::stopwatch::Condition;
+use crate::roll::fleet::{Group, Instance, Role};
+use crate::roll::health::{HealthChecker, KubeSnapshot};
+use crate::roll::ids::{GroupName, InstanceId};
+use crate::roll::time::{Duration, Timestamp, after};
+use crate::roll::wait::WaitKind;
+use crate::roll::world::{CloudView, GroupDetail, Machine, Timed};
+
+/// How old a read may be when a destructive step rests on it, besides the time that reading takes.
+pub const FRESH: Duration = Duration::from_secs(1);
+/// A read of AWS that is older than this supports no decision at all.
+const USABLE: Duration = Duration::from_secs(45);
+/// AWS's reads nearly always catch up within this time.
+pub const USUAL_LAG: Duration = Duration::from_secs(10);
+
+impl<'a> Context<'a> {
+    pub fn cloud(&self) -> Gate<&'a Timed<CloudView>> {
+        let usable = self.world.cloud.filter(|cloud| self.now.duration_since(cloud.answered) <= USABLE);
+        usable.map_or_else(|| self.wait_for_read(self.now), Ok)
+    }
+
+    pub fn group(&self, name: &GroupName) -> Gate<&'a Group> {
+        let group = self.cloud()?.value.fleet.group(name);
+        group.map_or_else(|| wait(WaitKind::Outage, On::OwnWork, format!("AWS to list group {name} again")), Ok)
+    }
+
+    /// The group's load balancers, and how long AWS may take over its instances.
+    pub fn detail(&self, group: &GroupName) -> Gate<&'a GroupDetail> {
+        self.scratch.borrow_mut().needs.scope.details.insert(group.clone());
+        self.part(self.cloud()?.value.details.get(group))
+    }
+
+    pub fn warm_pool(&self, group: &GroupName) -> Gate<&'a Vec<Instance>> {
+        self.scratch.borrow_mut().needs.scope.warm_pools.insert(group.clone());
+        self.part(self.cloud()?.value.warm_pools.get(group))
+    }
+
+    /// What EC2, as opposed to the group, says of an instance.
+    pub fn machine(&self, instance: &InstanceId) -> Gate<Machine> {
+        self.scratch.borrow_mut().needs.scope.machines.insert(instance.clone());
+        self.part(self.cloud()?.value.machines.get(instance)).copied()
+    }
+
+    /// What the group's newest failed launch says, if it came after `since`.
+    pub fn launch_failure(&self, group: &GroupName, since: Timestamp) -> Gate<Option<&'a str>> {
+        self.scratch.borrow_mut().needs.scope.failures.insert(group.clone());
+        let failure = self.part(self.cloud()?.value.failures.get(group))?;
+        // The failure's time is by AWS's clock, and ours may be a little off.
+        let recent = failure.as_ref().filter(|failure| after(failure.at, Duration::from_mins(1)) >= since);
+        Ok(recent.map(|failure| failure.message.as_str()))
+    }
+
+    fn part<T>(&self, part: Option<T>) -> Gate<T> {
+        part.map_or_else(|| self.wait_for_read(self.now), Ok)
+    }
+
+    /// Judges health by AWS alone.
+    pub fn cloud_health(&self) -> Gate<HealthChecker<'a>> {
+        Ok(HealthChecker {
+            fleet: &self.cloud()?.value.fleet,
+            kube: None,
+            etcd: &self.roll.etcd,
+            roll: Some(self.roll),
+        })
+    }
+
+    /// Judges health by AWS and the watch cache. It waits while the Kubernetes API is away.
+    pub fn health(&self) -> Gate<HealthChecker<'a>> {
+        let health = self.cloud_health()?;
+        match &self.world.cluster {
+            _ if self.roll.strategy.cloud_only => Ok(health),
+            Ok((cache, api)) if self.roll.identity.as_ref() == Some(&api.identity) => {
+                Ok(HealthChecker { kube: Some(KubeSnapshot { cache, api, live: None }), ..health })
+            }
+            Ok(_) => wait(WaitKind::Outage, On::Watch, "the right Kubernetes cluster"),
+            Err(error) => wait(WaitKind::Outage, On::Watch, format!("the Kubernetes API: {error}")),
+        }
+    }
+
+    /// For what must go on while the Kubernetes API is away.
+    pub fn best_health(&self) -> Gate<HealthChecker<'a>> {
+        self.health().or_else(|_| self.cloud_health())
+    }
+
+    /// Opens on a read of AWS that has only just been answered.
+    pub fn require_fresh_cloud(&self) -> Gate {
+        self.require_cloud_within(Duration::ZERO)
+    }
+
+    pub(super) fn require_cloud_within(&self, slack: Duration) -> Gate {
+        let cloud = self.cloud()?;
+        let is_fresh = self.now.duration_since(cloud.answered) <= FRESH + cloud.took() + slack;
+        if is_fresh { Ok(()) } else { self.wait_for_read(self.now) }
+    }
+
+    /// Opens on a read of the group that shows whatever had happened to it by `time`.
+    pub fn require_read_after(&self, _group: &GroupName, time: Timestamp) -> Gate {
+        let sure = after(time, USUAL_LAG);
+        if self.cloud()?.asked >= sure { Ok(()) } else { self.wait_for_read(sure) }
+    }
+
+    /// As `require_read_after`, but it asks for nothing.
+    pub fn is_read_after(&self, _group: &GroupName, time: Timestamp) -> bool {
+        self.world.cloud.is_some_and(|cloud| cloud.asked >= after(time, USUAL_LAG))
+    }
+
+    /// For a condition that the latest read shows. Opens once it cannot be the work of a lagging read.
+    pub fn require_lasting(&self, group: &GroupName, condition: Condition) -> Gate {
+        self.poll(&On::Aws);
+        self.require_read_after(group, self.since(condition))
+    }
+
+    fn wait_for_read<T>(&self, at: Timestamp) -> Gate<T> {
+        keep_earliest(&mut self.scratch.borrow_mut().needs.cloud_read_at, at);
+        match self.world.cloud_error {
+            Some(error) => wait(WaitKind::Outage, On::OwnWork, format!("AWS to answer: {error}")),
+            None => wait(WaitKind::Call, On::OwnWork, "a fresh read of AWS"),
+        }
+    }
+
+    /// Has AWS read more often, if that is where the end of a wait will show.
+    pub(super) fn poll(&self, on: &On) {
+        let is_due = match on {
+            On::Aws => true,
+            On::Boot(role, instance) => !self.is_booting(*role, instance.as_ref()),
+            On::Watch | On::Time | On::OwnWork => false,
+        };
+        self.scratch.borrow_mut().needs.expects_cloud_change |= is_due;
+    }
+
+    /// Whether the watch shows that the new instance's node is not up yet.
+    fn is_booting(&self, role: Role, instance: Option<&InstanceId>) -> bool {
+        let Some(kube) = self.health().ok().and_then(|health| health.kube).filter(|_| role.has_nodes()) else {
+            return false;
+        };
+        if let Some(instance) = instance {
+            return !kube.host(instance).is_some_and(|host| host.node.ready);
+        }
+        // A node that no group lists yet may be the replacement. One that stays so, as Karpenter's do, is not.
+        self.world.cloud.is_none_or(|cloud| {
+            let is_unlisted =
+                |id: &&InstanceId| cloud.value.fleet.groups().all(|group| group.instances.get(id).is_none());
+            let joined =
+                kube.cache.newcomers().filter(is_unlisted).map(|id| self.first_seen(Condition::Joined(id.clone())));
+            joined.max().is_none_or(|at| cloud.asked >= after(at, USUAL_LAG))
+        })
+    }
+}

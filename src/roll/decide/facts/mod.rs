@@ -1,0 +1,8 @@
+//! What is true, given the latest reads and the roll's own calls.
+//!
+//! A read can be older than a call that AWS has acknowledged, so neither is believed alone. Nothing here acts.
+
+pub mod baseline;
+pub mod desired;
+pub mod presence;
+pub mod targets;

@@ -1,0 +1,12 @@
+//! The conditions under which a roll may go on. A gate opens, waits or halts, and never acts.
+
+pub mod approval;
+pub mod balancers;
+pub mod canary;
+pub mod capacity;
+pub mod quorum;
+pub mod replacement;
+pub mod sizes;
+pub mod slots;
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,123 @@
+//! Whether a replacement is healthy, or rightly absent.
+//!
+//! A roll never goes by counts: "ready equals desired" also holds when an autoscaler has given up on a launch. Each
+//! update needs one named, healthy instance, or proof that its group wants none.
+
+use crate::roll::cluster::Host;
+use crate::roll::decide::engine::{Condition, Context, Gate, On, halt, wait, wait_longer};
+use crate::roll::decide::facts::{desired, targets};
+use crate::roll::fleet::{Balancer, Group, Instance, Lifecycle, Role};
+use crate::roll::halt::Cause;
+use crate::roll::health::{HealthChecker, critical_daemons};
+use crate::roll::ids::InstanceId;
+use crate::roll::state::{Roll, Run};
+use crate::roll::time::{Duration, after};
+use crate::roll::wait::WaitKind;
+
+const LOSSES_BEFORE_HALT: u32 = 3;
+/// How long a Ready node may take to get its DaemonSet pods. After that, they are not meant for it.
+const DAEMON_GRACE: Duration = Duration::from_secs(30);
+
+/// Opens when the replacement is healthy, and serves in every load balancer in which the old instance did.
+pub fn require_healthy(cx: &Context<'_>, health: &HealthChecker<'_>, group: &Group, run: &Run, new: &Instance) -> Gate {
+    let detail = cx.detail(&group.name)?;
+    let wait_because = |on, why| wait_for_health(cx, group, on, format!("its replacement {}, which {why}", new.id));
+    if let Some(why) = why_unready(cx, health, group, new, run.baseline.daemons.iter().map(String::as_str)) {
+        let in_service = new.lifecycle == Lifecycle::InService;
+        return wait_because(if in_service { On::Watch } else { On::Boot(group.role, Some(new.id.clone())) }, why);
+    }
+    let is_unserved = |balancer: &&Balancer| {
+        detail.is_unserved_by(balancer, &new.id) && !targets::is_ignored(cx.roll, group, balancer)
+    };
+    if let Some(balancer) = run.baseline.serving.iter().find(is_unserved) {
+        return wait_because(On::Aws, format!("is not healthy in {balancer}"));
+    }
+    require_no_version_skew(health, group, &new.id)
+}
+
+/// A wait for a new instance, which its group's launch hook and `--settle` may rightly prolong.
+pub fn wait_for_health(cx: &Context<'_>, group: &Group, on: On, reason: String) -> Gate {
+    let allowance = cx.detail(&group.name)?.delays.launch_hook.saturating_add(cx.roll.strategy.settle);
+    wait_longer(WaitKind::Health, on, reason, allowance)
+}
+
+/// For an update without a replacement. Opens only if the group is not going to launch one, and rightly so.
+pub fn require_none_owed(cx: &Context<'_>, group: &Group, old: &InstanceId, run: &Run) -> Gate {
+    let name = &group.name;
+    if run.losses >= LOSSES_BEFORE_HALT {
+        let message = format!("{} replacements of {old} in group {name} died one after another", run.losses);
+        return halt(Cause::ReplacementsLost, message);
+    }
+    if !desired::is_full(cx, group, Some(old)) {
+        return wait_for_launch(cx, group, old, run);
+    }
+    cx.require_lasting(name, Condition::GroupIsFull(old.clone()))?;
+    // An autoscaler lowers desired capacity when launches fail, which looks just like a scale-in.
+    let (from, to) = (run.baseline.desired, desired::wanted(cx, group));
+    if to < from
+        && !run.accepts_shrinking
+        && let Some(cause) = cx.launch_failure(name, run.began)?.or(run.ever_lost.then_some("its replacement died"))
+    {
+        let message = format!(
+            "{old} has no replacement, and the desired capacity of group {name} fell from {from} to {to} after this: {cause}"
+        );
+        return halt(Cause::CapacityLowered, message);
+    }
+    Ok(())
+}
+
+fn wait_for_launch(cx: &Context<'_>, group: &Group, old: &InstanceId, run: &Run) -> Gate {
+    let mut reason = format!("group {} to launch a replacement", group.name);
+    // Scaling activities cost a call, so they are read only once the launch is late.
+    let late = (cx.roll.strategy.validation_timeout / 4).min(Duration::from_secs(30));
+    if cx.has_held(Condition::Unlaunched(old.clone()), late)
+        && let Ok(Some(failure)) = cx.launch_failure(&group.name, run.began)
+    {
+        reason += &format!("; its last launch failed: {failure}");
+    }
+    wait(WaitKind::Launch, On::Boot(group.role, None), reason)
+}
+
+/// Why an instance cannot yet take the pods of a node that ran these critical DaemonSets.
+pub fn why_unready<'a>(
+    cx: &Context<'_>,
+    health: &HealthChecker<'_>,
+    group: &Group,
+    instance: &Instance,
+    daemons: impl Iterator<Item = &'a str>,
+) -> Option<String> {
+    health
+        .why_unavailable(group.role, instance)
+        .or_else(|| missing_daemon(cx, health.host(&instance.id)?, daemons))
+        .or_else(|| missing_label(cx.roll, health, group, &instance.id))
+}
+
+/// A node turns Ready before its DaemonSet pods exist, and for that moment it looks healthy.
+fn missing_daemon<'a>(cx: &Context<'_>, host: Host<'_>, mut expected: impl Iterator<Item = &'a str>) -> Option<String> {
+    let missing = expected.find(|daemon| critical_daemons(host).all(|running| running != *daemon))?;
+    let noticed = cx.first_seen(Condition::LacksDaemon(host.node.uid.clone()));
+    (!cx.has_come(after(noticed, DAEMON_GRACE))).then(|| format!("has no {missing} pod yet"))
+}
+
+/// The first `--readiness-gate` that a node launched during the roll has not passed.
+fn missing_label(roll: &Roll, health: &HealthChecker<'_>, group: &Group, id: &InstanceId) -> Option<String> {
+    let mut gates = roll.rules(&group.name).readiness_gates.iter();
+    let lacks = |key, value| health.host(id).is_some_and(|host| host.node.labels.get(key) != Some(value));
+    let (key, value) = gates.find(|(key, value)| !roll.is_original(&group.name, id) && lacks(*key, *value))?;
+    Some(format!("lacks the label {key}={value}"))
+}
+
+/// Kubernetes does not support a kubelet that is newer than any API server.
+fn require_no_version_skew(health: &HealthChecker<'_>, group: &Group, new: &InstanceId) -> Gate {
+    let minor_of = |id| health.host(id)?.node.kubelet_minor;
+    let members = health.fleet.with_role(Role::ControlPlane).flat_map(|group| group.instances.live());
+    let servers =
+        members.filter_map(|member| minor_of(&member.id)).chain(health.kube.and_then(|kube| kube.api.minor_version));
+    match (minor_of(new), servers.min()) {
+        (Some(kubelet), Some(server)) if group.role == Role::Node && kubelet > server => halt(
+            Cause::VersionSkew,
+            format!("{new} runs kubelet 1.{kubelet}, which is newer than the oldest API server, 1.{server}"),
+        ),
+        _ => Ok(()),
+    }
+}

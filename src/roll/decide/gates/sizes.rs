@@ -1,0 +1,34 @@
+//! When a group's desired capacity or maximum size may be changed.
+//!
+//! AWS sets sizes absolutely, with no compare-and-swap. One that is computed from an old read would undo whatever
+//! happened since, and a group that finds itself too large terminates an instance without a drain.
+
+use crate::roll::action::Call;
+use crate::roll::decide::engine::{Context, Gate, On, wait, wait_turn};
+use crate::roll::ids::{GroupName, InstanceId};
+use crate::roll::state::Update;
+use crate::roll::wait::WaitKind;
+
+/// Opens on a fresh read that shows every change of size that the roll has made to the group.
+///
+/// It also waits while such a change is in doubt, since a second would make the first impossible to judge. `caller`
+/// is exempt from that: it is the instance whose own change is about to be repeated.
+pub fn require_current(cx: &Context<'_>, group: &GroupName, caller: Option<&InstanceId>) -> Gate {
+    let (roll, ledger) = (cx.roll, &cx.roll.ledger);
+    let has_change_in_doubt = |update: &Update| {
+        let (id, surplus) = (&update.instance, update.replacement());
+        let own = [Call::RaiseDesired, Call::LowerDesired, Call::Terminate].map(|call| call(id.clone()));
+        let is_caller = caller.is_some_and(|caller| caller == id || Some(caller) == surplus);
+        !is_caller
+            && !roll.has_given_up_on(update)
+            && own.into_iter().chain(surplus.cloned().map(Call::Terminate)).any(|call| ledger.is_doubtful_resize(&call))
+    };
+    if roll.in_flight(group).any(has_change_in_doubt) {
+        return wait_turn("the outcome of another change of the group's size");
+    }
+    if ledger.is_resizing(group) {
+        return wait(WaitKind::Call, On::OwnWork, "another change of the group's size");
+    }
+    ledger.last_resize.get(group).map_or(Ok(()), |at| cx.require_read_after(group, *at))?;
+    cx.require_fresh_cloud()
+}

@@ -1,0 +1,143 @@
+//! Marks on groups: suspended processes, a raised maximum size, and the tag of a growth.
+//!
+//! Each change is two calls to AWS, a tag and the change itself, and a lost reply can fall between them. So a repeat
+//! first looks at how far the last attempt got.
+
+use crate::roll::action::{Call, CloudAction};
+use crate::roll::decide::engine::{Context, Ensured};
+use crate::roll::decide::facts::desired;
+use crate::roll::decide::gates::{capacity, sizes};
+use crate::roll::fleet::{Group, Process, RaisedMax};
+use crate::roll::ids::{GroupName, InstanceId};
+use crate::roll::state::{Phase, Roll, Status, Update};
+use crate::roll::strategy::SurgeBy;
+
+/// A group that finds its zones uneven terminates an instance without a drain, and a roll makes them uneven.
+pub fn ensure_no_rebalancing(cx: &Context<'_>, group: &Group) -> Ensured {
+    if group.zones.len() > 1 && !group.role.is_serial() {
+        ensure_suspended(cx, group, Process::AZRebalance)
+    } else {
+        Ok(())
+    }
+}
+
+/// A process that someone else has suspended is left to them, and so is not resumed later.
+pub fn ensure_suspended(cx: &Context<'_>, group: &Group, process: Process) -> Ensured {
+    let (name, call) = (&group.name, Call::Process(group.name.clone(), process));
+    let (is_suspended, has_tag) = (group.suspended.contains(&process), group.marks.suspended.contains(&process));
+    let has_asked = matches!(cx.last_sent(&call), Some(CloudAction::Suspend { .. }));
+    // Terraform and kOps resume every process when they update a group, so a read from after the call has the last word.
+    let is_suspended_by_roll = has_asked
+        && cx.roll.ledger.succeeded(&call)
+        && (is_suspended || cx.require_read_after_call(name, &call).is_err());
+    if is_suspended_by_roll || (is_suspended && !has_tag) {
+        return Ok(());
+    }
+    let tagged = cx.require_read_if_in_doubt(name, &call)? && has_tag;
+    if has_asked && tagged && is_suspended {
+        cx.ensure_observed(call)?;
+    }
+    cx.require_fresh_cloud()?;
+    cx.send(CloudAction::Suspend { group: name.clone(), process, tagged })
+}
+
+/// Raises the group's maximum size, unless it already allows a desired capacity of `wanted`.
+pub fn ensure_room(cx: &Context<'_>, group: &Group, caller: &InstanceId, wanted: u32) -> Ensured {
+    let (name, ledger, call) = (&group.name, &cx.roll.ledger, Call::Max(group.name.clone()));
+    let raised = ledger.groups.get(name).and_then(|marks| marks.raised_max);
+    let is_acknowledged = ledger.succeeded(&call) && raised.is_some_and(|raised| raised.to >= wanted);
+    if group.max >= wanted || (is_acknowledged && cx.require_read_after_call(name, &call).is_err()) {
+        return Ok(());
+    }
+    let max = RaisedMax { from: raised.map_or(group.max, |raised| raised.from), to: wanted };
+    let tagged = cx.require_read_if_in_doubt(name, &call)? && group.marks.raised_max == Some(max);
+    sizes::require_current(cx, name, Some(caller))?;
+    cx.send(CloudAction::RaiseMax { group: name.clone(), max, tagged })
+}
+
+/// Undoes whatever the group no longer needs.
+pub(super) fn ensure_released(cx: &Context<'_>, name: &GroupName) -> Ensured {
+    let roll = cx.roll;
+    let Some(marks) = roll.ledger.groups.get(name) else { return Ok(()) };
+    if let Some(&process) = marks.suspended.iter().find(|process| !is_suspension_wanted(cx, name, **process)) {
+        return resume(cx, cx.group(name)?, process);
+    }
+    if let Some(instance) = marks.grown.keys().find(|instance| !is_growth_tag_wanted(cx, name, instance)) {
+        cx.require_reply(&Call::RaiseDesired(instance.clone()))?;
+        return cx.send(CloudAction::ForgetGrowth { group: name.clone(), instance: instance.clone() });
+    }
+    let will_grow = is_rolling(roll, name) && roll.rules(name).surge_by == SurgeBy::Grow;
+    let needs_room = will_grow || !marks.grown.is_empty() || roll.in_flight(name).any(Update::is_undoing);
+    marks.raised_max.filter(|_| !needs_room).map_or(Ok(()), |raised| restore_max(cx, cx.group(name)?, raised))
+}
+
+fn is_rolling(roll: &Roll, name: &GroupName) -> bool {
+    roll.status() == Status::Running && roll.groups.get(name).is_some_and(|group| !group.finished)
+}
+
+fn is_growth_tag_wanted(cx: &Context<'_>, name: &GroupName, id: &InstanceId) -> bool {
+    cx.roll.updates.get(id).is_some_and(|update| match update.phase {
+        Phase::Queued => cx.group(name).map_or(true, |group| desired::has_inherited_growth(cx.roll, group, update)),
+        Phase::Surging { .. } | Phase::Draining { .. } | Phase::Undoing { .. } => update.grows(),
+        _ => false,
+    })
+}
+
+fn is_suspension_wanted(cx: &Context<'_>, name: &GroupName, process: Process) -> bool {
+    let (roll, ledger) = (cx.roll, &cx.roll.ledger);
+    let mut undoing = roll.in_flight(name).filter(|update| update.is_undoing() && !roll.has_given_up_on(update));
+    match process {
+        Process::AZRebalance => is_rolling(roll, name) || undoing.next().is_some(),
+        // For as long as an instance that the group still counts is out of its load balancers, or about to be.
+        Process::HealthCheck => {
+            let is_draining = |update: &Update| {
+                roll.is_going_ahead(update) && matches!(update.phase, Phase::Draining { .. }) && !update.sets_aside()
+            };
+            // A surplus that is still registered first lets the group replace a dead member.
+            let is_leaving = |surplus: &InstanceId| {
+                let seen = cx.health().ok().zip(cx.group(name).ok());
+                ledger.deregistered.contains_key(surplus)
+                    || seen.is_none_or(|(health, group)| {
+                        capacity::require_no_dead_member(cx, &health, group, surplus).is_ok()
+                    })
+            };
+            let is_out = |update: &Update| {
+                ledger.deregistered.contains_key(&update.instance)
+                    || (update.has_raised_desired(ledger) && update.replacement().is_some_and(is_leaving))
+            };
+            roll.in_flight(name).any(is_draining) || undoing.any(is_out)
+        }
+        Process::Launch => undoing.any(|update| update.has_raised_desired(ledger)),
+        Process::Terminate | Process::AddToLoadBalancer => false,
+    }
+}
+
+fn resume(cx: &Context<'_>, group: &Group, process: Process) -> Ensured {
+    let (name, call) = (&group.name, Call::Process(group.name.clone(), process));
+    let has_asked = matches!(cx.last_sent(&call), Some(CloudAction::Resume { .. }));
+    let resumed = has_asked && cx.require_read_if_in_doubt(name, &call)? && !group.suspended.contains(&process);
+    if resumed && !group.marks.suspended.contains(&process) {
+        cx.ensure_observed(call)?;
+    }
+    cx.send(CloudAction::Resume { group: name.clone(), process, resumed })
+}
+
+fn restore_max(cx: &Context<'_>, group: &Group, raised: RaisedMax) -> Ensured {
+    let (name, call) = (&group.name, Call::Max(group.name.clone()));
+    let has_asked = matches!(cx.last_sent(&call), Some(CloudAction::RestoreMax { .. }));
+    if cx.require_read_if_in_doubt(name, &call)? && has_asked && group.marks.raised_max.is_none() {
+        cx.ensure_observed(call)?;
+    }
+    sizes::require_current(cx, name, None)?;
+    // The last raise may have failed, so any size up to it can be the roll's. Any other was set by someone else.
+    let is_ours = raised.from < group.max && group.max <= raised.to;
+    // Lowering the maximum below desired capacity would make the group terminate an instance of its own choice.
+    let has_grown = group.desired > raised.from;
+    if is_ours && has_grown {
+        let (max, from) = (group.max, raised.from);
+        cx.ensure_left_behind(format!(
+            "group {name}: its maximum size stays at {max} instead of {from}, because it has grown"
+        ))?;
+    }
+    cx.send(CloudAction::RestoreMax { group: name.clone(), to: (is_ours && !has_grown).then_some(raised.from) })
+}

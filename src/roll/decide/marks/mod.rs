@@ -1,0 +1,11 @@
+//! Marks: what a roll changes on nodes and groups for a while, and must put back.
+//!
+//! A phase places the marks that it needs. None removes one. Instead each tick sweeps: it works out which marks are
+//! still wanted, and removes the rest. So an abort, a crash or a skipped node needs no cleaning code of its own.
+
+mod adopt;
+pub mod groups;
+pub mod nodes;
+mod sweep;
+
+pub use self::sweep::sweep;

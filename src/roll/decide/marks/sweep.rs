@@ -1,0 +1,88 @@
+//! The sweep over all marks, on the groups that may have changed since the last one.
+
+use std::collections::BTreeSet;
+
+use super::nodes::CALLS_AT_ONCE;
+use super::{adopt, groups, nodes};
+use crate::roll::decide::engine::{Context, Decided, Driver};
+use crate::roll::fleet::Role;
+use crate::roll::ids::{GroupName, InstanceId};
+use crate::roll::marks::Mark;
+use crate::roll::state::MarkedNode;
+use crate::roll::wait::Subject;
+
+/// True when no mark waits to be placed or removed. `role` is the one being rolled, or none when the roll is ending.
+pub fn sweep(driver: &mut Driver<'_>, role: Option<Role>) -> Decided<bool> {
+    let now = driver.now();
+    let (roll, memory) = driver.roll_and_memory();
+    if role.is_none() {
+        memory.to_sweep.mark_all_dirty();
+    }
+    let (tainted, due) = (nodes::tainted_role(roll, role), memory.to_sweep.due(roll, now));
+    let mut done = true;
+    for name in &due {
+        // A group with updates in flight may have a replacement to shield, so only the others give way.
+        let can_wait = role.is_some() && driver.roll().in_flight(name).next().is_none();
+        if can_wait && driver.roll().ledger.calls_in_flight() >= CALLS_AT_ONCE {
+            done = false;
+            continue;
+        }
+        for event in adopt::foreign_marks(&driver.context(), name) {
+            if driver.roll().status().is_active() {
+                driver.record(event)?;
+            }
+        }
+        let is_tidy = sweep_nodes(driver, worth_a_look(&driver.context(), name, tainted), tainted)?;
+        if is_tidy && driver.context().health().is_ok() {
+            driver.memory().to_sweep.mark_clean(name);
+        }
+        done &= is_tidy;
+    }
+    let roll = driver.roll();
+    let others = if role.is_none() {
+        // This includes the nodes of instances that no group lists any more.
+        roll.ledger.nodes.keys().cloned().collect()
+    } else {
+        // Also in a clean group, a replacement is shielded the moment that it joins.
+        let busy =
+            roll.groups.iter().filter(|(name, group)| !group.begun.is_empty() && due.binary_search(name).is_err());
+        let updates = busy.flat_map(|(name, _)| roll.in_flight(name));
+        updates.flat_map(|update| [&update.instance].into_iter().chain(update.replacement())).cloned().collect()
+    };
+    done &= sweep_nodes(driver, others, tainted)?;
+    let marked: Vec<GroupName> = driver.roll().ledger.groups.keys().cloned().collect();
+    for name in marked {
+        done &= driver.run(&Subject::GroupMarks(name.clone()), |cx| groups::ensure_released(cx, &name))?;
+    }
+    Ok(done)
+}
+
+fn sweep_nodes(driver: &mut Driver<'_>, instances: BTreeSet<InstanceId>, tainted: Option<Role>) -> Decided<bool> {
+    let mut done = true;
+    for id in instances {
+        done &= driver.run(&Subject::NodeMarks(id.clone()), |cx| nodes::ensure_marks(cx, &id, tainted))?;
+    }
+    Ok(done)
+}
+
+/// The group's instances whose nodes have a mark or may need one.
+fn worth_a_look(cx: &Context<'_>, name: &GroupName, tainted: Option<Role>) -> BTreeSet<InstanceId> {
+    let roll = cx.roll;
+    let Some(progress) = roll.groups.get(name) else { return BTreeSet::new() };
+    let is_marked = |id: &&InstanceId| roll.ledger.nodes.contains_key(id);
+    // Most only wait for their turn, with their taint on.
+    let only_waits = |id: &InstanceId| {
+        let has_only_taint = |marked: &MarkedNode| {
+            let node = cx.world.cluster.as_ref().ok().and_then(|(view, _)| view.node(&marked.node.name));
+            marked.intended.len() == 1
+                && marked.confirmed.contains(&Mark::SoftTaint)
+                && node.is_some_and(|node| node.uid == marked.node.uid)
+        };
+        roll.ledger.nodes.get(id).is_some_and(has_only_taint)
+            && roll.updates.get(id).is_some_and(|update| roll.is_going_ahead(update))
+    };
+    let in_updates = progress.open.iter().chain(roll.in_flight(name).filter_map(|update| update.replacement()));
+    let in_updates = in_updates.filter(|id| (tainted == Some(progress.role) || is_marked(id)) && !only_waits(id));
+    let listed = cx.group(name).into_iter().flat_map(|group| group.instances.iter()).map(|instance| &instance.id);
+    in_updates.chain(listed.filter(|id| !progress.open.contains(id)).filter(is_marked)).cloned().collect()
+}

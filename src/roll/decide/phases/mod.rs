@@ -1,0 +1,20 @@
+//! What happens to an instance in each phase of its update: one file for each.
+//!
+//! ```text
+//! Queued -> Surging -> Draining -> ShuttingDown -> AwaitingReplacement -> Validating -> Done
+//!    ^         |          |
+//!    +------ Undoing <----+
+//! ```
+//!
+//! Each `step` is a list of requirements joined by `?`, read from the top on every tick. The first that does not hold
+//! decides what happens: a wait, a halt, a call or an event. When all hold, the last line moves the update on.
+
+pub mod awaiting_replacement;
+mod claim;
+pub mod draining;
+mod live;
+pub mod queued;
+pub mod shutting_down;
+pub mod surging;
+pub mod undoing;
+pub mod validating;

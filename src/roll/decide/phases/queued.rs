@@ -1,0 +1,105 @@
+//! Queued: the update waits for its turn. Nothing has been done to the instance, apart from a soft taint.
+
+use super::live::check_live;
+use crate::roll::decide::engine::{Context, Ensured, Gate, finish, record, wait_turn};
+use crate::roll::decide::facts::presence::{Presence, presence};
+use crate::roll::decide::facts::{baseline, desired};
+use crate::roll::decide::gates::{approval, balancers, capacity, quorum, slots};
+use crate::roll::decide::replan::{stale, warm_pool};
+use crate::roll::event::{Ending, Event, Method};
+use crate::roll::fleet::{Group, Instance, Lifecycle};
+use crate::roll::marks::Mark;
+use crate::roll::state::Update;
+
+/// Notices what others have done to the instance meanwhile. An update that this finds nothing for waits for `begin`.
+pub fn step(cx: &Context<'_>, group: &Group, update: &Update) -> Ensured {
+    if stale::is_no_longer_stale(cx.roll, group, update) {
+        return finish(update, Ending::NoLongerStale);
+    }
+    // Each of these has its replacement coming already, so it begins whether or not a slot is free.
+    let method = match presence(cx, group, &update.instance)? {
+        Presence::Present(old)
+            if old.lifecycle.is_set_aside() && !group.role.is_serial() && update.tries.skips == 0 =>
+        {
+            method_for_set_aside(cx, group, update, old)?
+        }
+        _ if desired::has_inherited_growth(cx.roll, group, update) => Method::InheritedGrowth,
+        Presence::Departing(_) | Presence::Gone => Method::Vanished,
+        Presence::Elsewhere => return finish(update, Ending::LeftGroup),
+        Presence::Present(_) => return Ok(()),
+    };
+    start(cx, group, update, method)
+}
+
+/// Takes a slot for the update at the head of the queue.
+pub fn begin(cx: &Context<'_>, group: &Group, update: &Update) -> Ensured {
+    let Some(old) = group.instances.get(&update.instance) else { return Ok(()) };
+    ensure_window_open(cx, group, old)?;
+    require_put_back_shown(cx, group, update)?;
+    let method = slots::require_slot(cx, group, old)?;
+    ensure_approved(cx)?;
+    slots::require_processes(group)?;
+    cx.detail(&group.name)?;
+    warm_pool::ensure_current(cx, group)?;
+    if method.replaces_first() {
+        // A surge disrupts nothing yet, so the cache is enough. The live check comes before the drain.
+        quorum::require_valid_cluster(cx, &cx.health()?, group.role, None)?;
+        if method == Method::Surge {
+            balancers::require_other_targets(cx, group, &old.id)?;
+        }
+    } else {
+        check_live(cx, group, update, |health| {
+            capacity::require_no_dead_member(cx, health, group, &old.id)?;
+            Ok(capacity::require_spare(cx, health, group, update, old)?)
+        })?;
+    }
+    start(cx, group, update, method)
+}
+
+/// A surge that a roll with a lost journal began is this roll's to undo. So it begins, and is then undone like any other.
+pub fn abort(cx: &Context<'_>, update: &Update) -> Ensured {
+    let Ok(group) = cx.group(&update.group) else { return Ok(()) };
+    let is_shielded = cx.roll.ledger.may_have_marked(&update.instance, Mark::ScaleDownShield);
+    let method = match group.instances.get(&update.instance) {
+        Some(old) if is_shielded && old.lifecycle == Lifecycle::Standby => {
+            method_for_set_aside(cx, group, update, old)?
+        }
+        _ if desired::has_inherited_growth(cx.roll, group, update) => Method::InheritedGrowth,
+        _ => return Ok(()),
+    };
+    start(cx, group, update, method)
+}
+
+/// Once the daemon's maintenance window has closed, the updates in flight finish and then the roll pauses.
+fn ensure_window_open(cx: &Context<'_>, group: &Group, old: &Instance) -> Ensured {
+    let Some(by) = cx.world.hold else { return Ok(()) };
+    if cx.roll.groups.values().all(|group| group.begun.is_empty()) {
+        return record(Event::Paused { by: by.clone() });
+    }
+    // A broken instance still goes, since it may be what the updates in flight are waiting for.
+    let is_serving = cx.health().is_ok_and(|health| health.is_serving(group.role, old));
+    if is_serving || cx.world.cluster.is_err() { wait_turn(by.to_string()) } else { Ok(()) }
+}
+
+fn ensure_approved(cx: &Context<'_>) -> Ensured {
+    let checkpoints = approval::due_checkpoints(cx.roll);
+    if checkpoints.is_empty() { Ok(()) } else { record(Event::Held { checkpoints }) }
+}
+
+/// Right after an undo, a lagging read still shows the Standby or the deregistration that it ended.
+fn require_put_back_shown(cx: &Context<'_>, group: &Group, update: &Update) -> Gate {
+    update.tries.last_put_back.map_or(Ok(()), |at| cx.require_read_after(&group.name, at))
+}
+
+/// Whose Standby it is decides whether an abort ends it. Only a roll's surge shields the old node.
+fn method_for_set_aside(cx: &Context<'_>, group: &Group, update: &Update, old: &Instance) -> Gate<Method> {
+    require_put_back_shown(cx, group, update)?;
+    let is_shielded =
+        cx.health()?.host(&old.id).is_some_and(|host| host.node.marks.ours.contains(&Mark::ScaleDownShield));
+    Ok(if is_shielded && old.lifecycle != Lifecycle::Detached { Method::InheritedSurge } else { Method::SetAside })
+}
+
+fn start(cx: &Context<'_>, group: &Group, update: &Update, method: Method) -> Ensured {
+    let baseline = baseline::of(cx, group, &update.instance)?;
+    record(Event::UpdateBegan { instance: update.instance.clone(), method, baseline })
+}

@@ -1,0 +1,38 @@
+//! Surging: the group launches the replacement while the old node still runs its pods.
+//!
+//! The old node is drained only once the new one is healthy, so an image that does not boot costs no capacity.
+
+use super::live::check_live;
+use super::{claim, undoing};
+use crate::roll::decide::engine::{Context, Ensured, finish, transition};
+use crate::roll::decide::facts::presence::{Presence, presence};
+use crate::roll::decide::gates::{canary, capacity};
+use crate::roll::decide::surge::{grow, standby};
+use crate::roll::event::{Ending, State};
+use crate::roll::fleet::Group;
+use crate::roll::state::{Run, Update};
+
+pub fn step(cx: &Context<'_>, group: &Group, update: &Update, run: &Run) -> Ensured {
+    undoing::ensure_still_wanted(cx, group, update)?;
+    let old = match presence(cx, group, &update.instance)? {
+        Presence::Present(old) if run.method.replaces_first() => old,
+        Presence::Elsewhere => return finish(update, Ending::LeftGroup),
+        // It terminates first, or it is already going.
+        _ => return transition(update, State::Terminating),
+    };
+    if run.method.grows() {
+        grow::ensure_raised(cx, group, update, old)?;
+    } else {
+        standby::ensure_entered(cx, group, update, old)?;
+    }
+    undoing::ensure_not_taken_back(cx, group, update, old)?;
+    let new = claim::ensure_launched(cx, group, update, run)?;
+    check_live(cx, group, update, |health| {
+        match new {
+            Some(new) => claim::ensure_proved(cx, health, group, run, new)?,
+            None => canary::require_proof_or_solitude(cx.roll, group)?,
+        }
+        Ok(capacity::require_spare(cx, health, group, update, old)?)
+    })?;
+    transition(update, State::Terminating)
+}

@@ -1,0 +1,81 @@
+//! Undoing: the instance is put back as it was, and its update is queued again.
+//!
+//! That happens on an abort, when the launch template is reverted, when a drain is skipped or gives way, and when
+//! someone else interferes with a surge. It is possible until AWS has accepted the termination.
+
+use crate::roll::action::Call;
+use crate::roll::decide::drain::{balancers, ensure_termination_observed};
+use crate::roll::decide::engine::{Context, Ensured, record, transition, wait_turn};
+use crate::roll::decide::facts::presence::present;
+use crate::roll::decide::replan::stale;
+use crate::roll::decide::surge::{grow, standby, surplus};
+use crate::roll::event::{Event, Method, State, Withdrawal};
+use crate::roll::fleet::{Group, Instance};
+use crate::roll::marks::Mark;
+use crate::roll::state::{UndoStep, Update};
+use crate::roll::wait::Subject;
+
+pub fn step(cx: &Context<'_>, update: &Update, step: UndoStep) -> Ensured {
+    let (roll, ledger, id) = (cx.roll, &cx.roll.ledger, &update.instance);
+    if step == UndoStep::StopDraining {
+        return transition(update, State::Pending);
+    }
+    // A call in flight could land after its own undo. The user's commands change nothing that is ours to undo.
+    Call::all_for(id).filter(|call| !matches!(call, Call::Command(..))).try_for_each(|call| cx.require_reply(&call))?;
+    let group = cx.group(&update.group)?;
+    grow::ensure_raise_known(cx, group, id)?;
+    if ledger.deregistered.contains_key(id) && present(cx, group, id)?.is_some() {
+        balancers::ensure_registered(cx, group, id)?;
+    }
+    // Leaving Standby raises desired capacity, so such an undo takes the second branch and later the first.
+    if update.has_raised_desired(ledger) {
+        surplus::ensure_removed(cx, group, update)?;
+    } else if let Some(old) = present(cx, group, id)? {
+        standby::ensure_left(cx, group, update, old)?;
+    } else if ledger.may_have_applied(&Call::ExitStandby(id.clone())) {
+        let name = &group.name;
+        let what = format!(
+            "{id} died as it was taken out of Standby, so the desired capacity of group {name} may be one too high"
+        );
+        return surplus::leave_behind(update, what);
+    }
+    // The sweep of marks uncordons the node, since an update that is being undone no longer wants that mark.
+    let can_be_uncordoned = !roll.strategy.cloud_only && !roll.given_up.contains_key(&Subject::NodeMarks(id.clone()));
+    if can_be_uncordoned && ledger.may_have_marked(id, Mark::Cordon) {
+        return wait_turn("its node to be uncordoned");
+    }
+    record(Event::Restored { instance: id.clone() })
+}
+
+/// Moves a surging or draining update into this phase. It returns `Ok` if it is too late for that.
+pub fn begin(cx: &Context<'_>, group: &Group, update: &Update, why: Withdrawal) -> Ensured {
+    let (id, terminate) = (&update.instance, Call::Terminate(update.instance.clone()));
+    if update.method() == Some(Method::Vanished) || cx.roll.ledger.succeeded(&terminate) {
+        return Ok(());
+    }
+    // A termination whose reply was lost may have worked. Only a read from after it can show that it has not.
+    if cx.roll.ledger.may_have_applied(&terminate) {
+        if present(cx, group, id)?.is_none() {
+            return ensure_termination_observed(cx, group, id);
+        }
+        cx.require_read_after_call(&group.name, &terminate)?;
+    }
+    record(Event::Withdrawn { instance: id.clone(), why })
+}
+
+/// Begins an undo if the instance no longer needs replacing, or if its growth cannot be ended as planned.
+pub fn ensure_still_wanted(cx: &Context<'_>, group: &Group, update: &Update) -> Ensured {
+    if stale::is_no_longer_stale(cx.roll, group, update) {
+        begin(cx, group, update, Withdrawal::NoLongerStale)?;
+    }
+    grow::why_void(cx, group, update)?.map_or(Ok(()), |why| begin(cx, group, update, why))
+}
+
+/// Begins an undo if someone else has taken the instance out of Standby. Its surge then starts over.
+pub fn ensure_not_taken_back(cx: &Context<'_>, group: &Group, update: &Update, old: &Instance) -> Ensured {
+    if standby::is_taken_back(cx, group, update, old) {
+        begin(cx, group, update, Withdrawal::TakenBack)
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,127 @@
+//! Whose turn it is: which role, which of its groups, and which of their instances.
+//!
+//! A queue is a set of groups whose updates share slots. All bastions are one queue, and so is the whole control
+//! plane. Each group of workers is a queue of its own.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::engine::{Context, Gate, halt};
+use super::replan::zones;
+use crate::roll::fleet::Role;
+use crate::roll::halt::Cause;
+use crate::roll::ids::{GroupName, InstanceId};
+use crate::roll::state::{Roll, Update};
+use crate::roll::text::list;
+
+/// The role being rolled. If a moved target reopens an earlier role, the updates in flight finish first.
+pub fn current_role(roll: &Roll) -> Option<Role> {
+    let busy = roll.groups.values().filter(|group| !group.begun.is_empty());
+    busy.map(|group| group.role).min().or_else(|| first_unfinished_role(roll))
+}
+
+/// The only role in which an update may begin.
+pub fn first_unfinished_role(roll: &Roll) -> Option<Role> {
+    roll.groups.values().filter(|group| !group.finished).map(|group| group.role).min()
+}
+
+/// The role's queues that are being rolled: up to `--parallel-groups`, and those that are only winding down.
+pub fn at_work(cx: &Context<'_>, role: Option<Role>) -> Vec<Vec<GroupName>> {
+    let (roll, Some(role)) = (cx.roll, role) else { return Vec::new() };
+    let unfinished = roll.groups_of(role).filter(|(_, group)| !group.finished);
+    if role.is_serial() {
+        return vec![unfinished.map(|(name, _)| name.clone()).collect()];
+    }
+    // The next group need not wait while the last old instances of this one shut down.
+    let (ending, mut others): (Vec<_>, Vec<_>) = unfinished.partition(|(name, group)| {
+        roll.strategy.pause_after.is_empty()
+            && !group.begun.is_empty()
+            && group.begun.len() == group.open.len()
+            && roll.in_flight(name).all(|update| roll.is_winding_down(update))
+    });
+    // A resume may lower --parallel-groups below the number already in flight.
+    let busy = others.iter().filter(|(_, group)| !group.begun.is_empty()).count();
+    let width = busy.max(roll.strategy.parallel_groups as usize);
+    if busy == width {
+        others.retain(|(_, group)| !group.begun.is_empty());
+    }
+    let own = cx.own_instance();
+    others.sort_by_cached_key(|(name, group)| {
+        (group.begun.is_empty(), lowest_rank(roll.open_updates(name), own.as_ref()), !group.touched)
+    });
+    ending.into_iter().chain(others.into_iter().take(width)).map(|(name, _)| vec![name.clone()]).collect()
+}
+
+pub struct Candidate {
+    pub instance: InstanceId,
+    /// It is healthy and not cordoned.
+    pub is_available: bool,
+}
+
+/// The queued updates that may begin: broken instances first, cordoned ones next, then from the fullest zone.
+pub fn in_order(cx: &Context<'_>, queued: Vec<InstanceId>, role: Role) -> Vec<Candidate> {
+    let (roll, own) = (cx.roll, cx.own_instance());
+    let open = roll.groups_of(role).flat_map(|(name, _)| roll.open_updates(name));
+    let due = lowest_rank(open, own.as_ref()).filter(|rank| *rank != Rank::GivenUp);
+    let Ok(health) = cx.best_health() else { return Vec::new() };
+    let mut zones = BTreeMap::new();
+    let keyed = queued.into_iter().filter_map(|id| {
+        let update = roll.updates.get(&id).filter(|update| update.is_queued())?;
+        let group = health.fleet.group(&update.group)?;
+        let instance = group.instances.get(&id)?;
+        // How many its zone will have left once this instance and those before it in the list have gone.
+        let members = zones.entry(&update.group).or_insert_with(|| zones::members(roll, group));
+        let left_in_zone = members.get_mut(&*instance.zone).map_or(0, |zone| zone.pop().map_or(0, |_| zone.len()));
+        let is_available = health.why_unavailable(role, instance).is_none();
+        let is_healthy = is_available || health.why_unhealthy(role, instance).is_none();
+        // A broken instance goes whatever its rank: the others are waiting for it.
+        (Some(rank(update, own.as_ref())) == due || (!is_available && update.tries.skips == 0))
+            .then(|| (is_healthy, is_available, update.group.clone(), Reverse(left_in_zone), id))
+    });
+    let sorted = keyed.collect::<BTreeSet<_>>().into_iter();
+    sorted.map(|(_, is_available, .., instance)| Candidate { instance, is_available }).collect()
+}
+
+/// Halts once all that is left of a role is nodes whose drains were skipped twice.
+pub fn require_more_than_skipped(roll: &Roll, role: Role) -> Gate {
+    let open = || roll.groups_of(role).flat_map(|(name, _)| roll.open_updates(name));
+    if open().next().is_none() || !open().all(Update::is_given_up) {
+        return Ok(());
+    }
+    let instances = list(open().map(|update| &update.instance));
+    halt(Cause::NodesSkipped, format!("these instances did not drain in two tries and are still stale: {instances}"))
+}
+
+/// An update waits until its role has none left of a lower rank.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    Ordinary,
+    Skipped,
+    /// Replacing the instance that noderoll runs on ends this process.
+    OwnNode,
+    GivenUp,
+}
+
+fn rank(update: &Update, own: Option<&InstanceId>) -> Rank {
+    if update.is_given_up() {
+        Rank::GivenUp
+    } else if own == Some(&update.instance) {
+        Rank::OwnNode
+    } else if update.tries.skips > 0 {
+        Rank::Skipped
+    } else {
+        Rank::Ordinary
+    }
+}
+
+/// Stops at the first ordinary update, which in a role of thousands is nearly always the first.
+fn lowest_rank<'a>(updates: impl Iterator<Item = &'a Update>, own: Option<&InstanceId>) -> Option<Rank> {
+    let mut lowest = None;
+    for rank in updates.map(|update| rank(update, own)) {
+        lowest = Some(lowest.map_or(rank, |known: Rank| known.min(rank)));
+        if rank == Rank::Ordinary {
+            break;
+        }
+    }
+    lowest
+}

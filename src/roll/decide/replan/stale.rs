@@ -1,0 +1,88 @@
+//! Instances that have become stale since the roll was planned, or have stopped being so.
+
+use crate::roll::decide::engine::{Condition, Context, Ensured, Gate, Step, halt};
+use crate::roll::drift::Reason;
+use crate::roll::event::{Ending, Event, State};
+use crate::roll::fleet::{Group, Instance};
+use crate::roll::halt::Cause;
+use crate::roll::health::HealthChecker;
+use crate::roll::plan::standing_reason;
+use crate::roll::state::{GroupProgress, Roll, Update};
+use crate::roll::time::{Duration, after};
+
+/// A launch that began before a target moved shows up within this time.
+const LAUNCHES_IN_PROGRESS: Duration = Duration::from_mins(2);
+
+/// Every stale instance of the group has an update, and no queued update is for one that is up to date.
+pub(super) fn ensure_updates(cx: &Context<'_>, group: &Group, progress: &GroupProgress) -> Ensured {
+    let health = cx.best_health()?;
+    let (mut events, mut blocked) = (Vec::new(), Ok(()));
+    for instance in group.instances.live() {
+        match why_newly_stale(cx, &health, group, progress, instance) {
+            Ok(None) => {}
+            Ok(Some(reason)) => {
+                events.push(Event::UpdatePlanned { instance: instance.id.clone(), group: group.name.clone(), reason })
+            }
+            Err(block) => blocked = Err(block),
+        }
+    }
+    let current = group.instances.live().filter(|new| progress.open.contains(&new.id) && group.target.is_run_by(new));
+    let updates = current.filter_map(|instance| cx.roll.updates.get(&instance.id));
+    events.extend(updates.filter(|update| update.is_queued() && is_no_longer_stale(cx.roll, group, update)).map(
+        |update| {
+            let (instance, ending) = (update.instance.clone(), Some(Ending::NoLongerStale));
+            Event::Transition { instance, from: State::Pending, to: State::Done, ending }
+        },
+    ));
+    if events.is_empty() { Ok(blocked?) } else { Err(Step::Record(events)) }
+}
+
+/// Whether the instance was to go only for its launch template, and that has been reverted to what it runs.
+pub fn is_no_longer_stale(roll: &Roll, group: &Group, update: &Update) -> bool {
+    let is_forced = roll.spec.selection.force && roll.is_original(&group.name, &update.instance);
+    let is_current = |instance: &Instance| instance.lifecycle.is_live() && group.target.is_run_by(instance);
+    matches!(update.reason, Reason::Drift { .. })
+        && !is_forced
+        && group.instances.get(&update.instance).is_some_and(is_current)
+}
+
+/// Why an instance that has no update needs one.
+fn why_newly_stale(
+    cx: &Context<'_>,
+    health: &HealthChecker<'_>,
+    group: &Group,
+    progress: &GroupProgress,
+    instance: &Instance,
+) -> Gate<Option<Reason>> {
+    let (roll, id) = (cx.roll, &instance.id);
+    if progress.open.contains(id) || (!roll.is_original(&group.name, id) && progress.target.is_run_by(instance)) {
+        return Ok(None);
+    }
+    let has_update = roll.updates.get(id).is_some_and(|update| update.ending() != Some(Ending::NoLongerStale));
+    if has_update || roll.open_claim(id).is_some() || roll.is_leaving(id) {
+        return Ok(None);
+    }
+    if roll.is_original(&group.name, id) {
+        let reason = standing_reason(&progress.target, instance, health.host(id));
+        // A Standby that this roll has only just undone may still show in a read.
+        let is_own_doing = |reason: &Reason| *reason == Reason::LeftInStandby && roll.updates.contains_key(id);
+        return Ok(reason.filter(|reason| roll.spec.selection.picks_instance(id) && !is_own_doing(reason)));
+    }
+    // The instance was launched during the roll. It is no surprise that it is stale if the target has moved since.
+    let Some(reason) = progress.target.drift_of(instance) else { return Ok(None) };
+    let was_current = roll.claims.contains_key(id) || roll.released.contains(id) || roll.updates.contains_key(id);
+    let predates_replan = progress.superseded.as_ref().is_some_and(|(old, at)| {
+        cx.world.cloud.is_some_and(|cloud| cloud.asked <= *at)
+            || (old.is_run_by(instance) && cx.now < after(*at, LAUNCHES_IN_PROGRESS))
+    });
+    if was_current || predates_replan {
+        return Ok(Some(reason));
+    }
+    // It may be on a newer target, which the read of the template does not show yet.
+    cx.require_lasting(&group.name, Condition::StaleNewcomer(id.clone()))?;
+    if !progress.touched || progress.adopts_stale {
+        return Ok(Some(reason));
+    }
+    // Replacing it would only launch another like it, for ever.
+    halt(Cause::StaleReplacement, format!("group {} launched {id}, which is itself stale: it {reason}", group.name))
+}

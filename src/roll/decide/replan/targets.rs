@@ -1,0 +1,31 @@
+//! A launch template that moves in mid-roll.
+//!
+//! The roll pinned each group's target when it began. Going on to another would put an image into production that
+//! nobody chose to roll, so that takes `--on-target-change follow` or a person's `resume`.
+
+use crate::roll::decide::engine::{Condition, Context, Ensured, On, halt, record, wait};
+use crate::roll::event::Event;
+use crate::roll::fleet::Group;
+use crate::roll::halt::Cause;
+use crate::roll::state::GroupProgress;
+use crate::roll::strategy::OnTargetChange;
+use crate::roll::wait::WaitKind;
+
+/// The pinned target is what the group launches.
+pub fn ensure_pinned(cx: &Context<'_>, group: &Group, progress: &GroupProgress) -> Ensured {
+    let (name, target) = (&group.name, &group.target);
+    if *target == progress.target {
+        return Ok(());
+    }
+    // A lagging read can show an earlier target, and replanning on that would replace the new instances.
+    let sources = target.base.iter().chain(target.overrides.iter().map(|entry| &entry.source)).cloned().collect();
+    if cx.require_lasting(name, Condition::TargetMoved(name.clone(), sources)).is_err() {
+        return wait(WaitKind::Call, On::Aws, format!("more reads to confirm that its target is now {target}"));
+    }
+    let follows =
+        cx.roll.strategy.on_target_change == OnTargetChange::Follow || progress.accepted.as_ref() == Some(target);
+    if follows && target.base.is_some() {
+        return record(Event::GroupReplanned { group: name.clone(), target: target.clone() });
+    }
+    halt(Cause::TargetMoved, format!("the target of group {name} moved from {} to {target}", progress.target))
+}

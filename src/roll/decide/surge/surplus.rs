@@ -1,0 +1,149 @@
+//! Taking back the desired capacity that an undone surge has left too high.
+//!
+//! Simply lowering it would let the group pick a victim and terminate it without a drain. So the roll drains the
+//! surplus instance itself, and terminates it with a decrement. Only where none was launched is the size set directly.
+
+use crate::roll::action::{Call, CloudAction, Via};
+use crate::roll::decide::drain::{self, Removal};
+use crate::roll::decide::engine::{Context, Ensured, Gate, LiveScope, On, Step, attempt, record, wait};
+use crate::roll::decide::facts::desired;
+use crate::roll::decide::facts::presence::present;
+use crate::roll::decide::gates::{capacity, sizes};
+use crate::roll::decide::marks::groups;
+use crate::roll::event::{Event, Loss, Method};
+use crate::roll::fleet::{Group, Instance, Lifecycle, Process};
+use crate::roll::health::{HealthChecker, shortfall};
+use crate::roll::ids::InstanceId;
+use crate::roll::marks::Mark;
+use crate::roll::state::Update;
+use crate::roll::wait::WaitKind;
+
+/// The group is back at the size that it had before this update's surge.
+pub fn ensure_removed(cx: &Context<'_>, group: &Group, update: &Update) -> Ensured {
+    let (ledger, instance) = (&cx.roll.ledger, update.instance.clone());
+    let Some(surplus) = update.replacement() else {
+        if ledger.attempt(&Call::LowerDesired(instance.clone())).is_none()
+            && let Some(replacement) = find(cx, group, update)?
+        {
+            return record(Event::ReplacementClaimed { instance, replacement });
+        }
+        return ensure_desired_lowered(cx, group, update);
+    };
+    let terminate = Call::Terminate(surplus.clone());
+    cx.require_reply(&terminate)?;
+    if ledger.succeeded(&terminate) {
+        return Ok(());
+    } else if let Some(surplus) = present(cx, group, surplus)? {
+        return remove(cx, group, update, surplus);
+    }
+    drain::ensure_termination_observed(cx, group, surplus)?;
+    record(Event::ReplacementLost { instance, replacement: surplus.clone(), why: Loss::Died })
+}
+
+/// Ends the undo with the group's size as it is, and says so.
+pub fn leave_behind(update: &Update, what: String) -> Ensured {
+    Err(Step::Record(vec![Event::LeftBehind { what }, Event::Restored { instance: update.instance.clone() }]))
+}
+
+/// The instance that the surge launched, for an update that had not claimed one yet.
+fn find(cx: &Context<'_>, group: &Group, update: &Update) -> Gate<Option<InstanceId>> {
+    let roll = cx.roll;
+    let is_idle = |instance: &&Instance| roll.updates.get(&instance.id).is_none_or(|other| other.run().is_none());
+    if let Some(instance) = desired::unclaimed(roll, group).find(is_idle) {
+        return Ok(Some(instance.id.clone()));
+    }
+    if !matches!(update.method(), Some(Method::InheritedSurge | Method::InheritedGrowth)) {
+        return Ok(None);
+    }
+    // An earlier roll made this surge, so its replacement was there before ours began. It either never joined or
+    // still has that roll's shield. A group that is tagged as grown has one too many in any case.
+    let health = cx.health()?;
+    let is_shielded = |instance: &Instance| {
+        health.host(&instance.id).is_none_or(|host| host.node.marks.ours.contains(&Mark::ScaleDownShield))
+    };
+    let is_free = |id| !roll.updates.contains_key(id) && !roll.claims.contains_key(id) && !roll.is_leaving(id);
+    let current = group.instances.iter().filter(|new| new.lifecycle.fills_desired() && group.target.is_run_by(new));
+    let candidates =
+        current.filter(|new| health.kube.is_some() && is_free(&new.id) && (is_shielded(new) || update.grows()));
+    Ok(candidates.min_by_key(|new| !is_shielded(new)).map(|new| new.id.clone()))
+}
+
+fn remove(cx: &Context<'_>, group: &Group, update: &Update, surplus: &Instance) -> Ensured {
+    let (id, name, extra) = (&update.instance, &group.name, &surplus.id);
+    let old = group.instances.get(id).filter(|old| old.lifecycle.is_live());
+    if old.is_some_and(|old| old.lifecycle != Lifecycle::InService) {
+        return wait(WaitKind::Health, On::Aws, "its return to service");
+    }
+    if group.desired <= group.min {
+        sizes::require_current(cx, name, Some(id))?;
+        drain::balancers::ensure_registered(cx, group, extra)?;
+        return leave_behind(update, format!("group {name} is at its minimum size, so {extra} stays"));
+    }
+    if let Some((added, removed)) =
+        old.map(|old| (old.weight, surplus.weight)).filter(|(added, removed)| added != removed)
+    {
+        cx.ensure_left_behind(format!(
+            "group {name}: the surge for {id} added {added} to its desired capacity, and {extra} takes away {removed}"
+        ))?;
+    }
+    cx.detail(name)?;
+    let removal =
+        Removal { group, instance: surplus, via: Via::GroupWithDecrement { from: group.desired }, update: None };
+    let action = cx.check_live(&LiveScope { instance: extra, partner: Some(id), control_plane: true }, |health| {
+        if health.is_serving(group.role, surplus)
+            && !removal.has_cordoned(cx, health)
+            && let Some(why) = why_still_needed(cx, health, group, update, old)?
+        {
+            return wait(WaitKind::Health, On::Aws, format!("room to remove the surplus {extra}: {why}"));
+        }
+        if !cx.roll.ledger.deregistered.contains_key(extra) {
+            capacity::require_no_dead_member(cx, health, group, extra)?;
+        }
+        removal.next_act(cx, health)
+    })?;
+    attempt(action)
+}
+
+/// A surplus that serves may go once the old instance serves again, or if that has died, once the group is whole.
+fn why_still_needed(
+    cx: &Context<'_>,
+    health: &HealthChecker<'_>,
+    group: &Group,
+    update: &Update,
+    old: Option<&Instance>,
+) -> Gate<Option<String>> {
+    let Some(old) = old else {
+        return Ok(shortfall(group, desired::wanted(cx, group).into(), |other| {
+            health.why_unhealthy(group.role, other)
+        }));
+    };
+    let detail = cx.detail(&group.name)?;
+    let unserved = || update.served().find(|balancer| detail.is_unserved_by(balancer, &old.id));
+    let why = health.why_unavailable(group.role, old).or_else(|| Some(format!("is not healthy in {}", unserved()?)));
+    Ok(why.map(|why| format!("{} {why}", old.id)))
+}
+
+/// For a surge that launched nothing. Launch is suspended first, so that no instance appears between the look and
+/// the call and gives the group a victim to pick.
+fn ensure_desired_lowered(cx: &Context<'_>, group: &Group, update: &Update) -> Ensured {
+    let (id, name) = (&update.instance, &group.name);
+    let lower = Call::LowerDesired(id.clone());
+    if cx.roll.ledger.succeeded(&lower) {
+        return Ok(());
+    }
+    groups::ensure_suspended(cx, group, Process::Launch)?;
+    cx.require_read_after_call(name, &Call::Process(name.clone(), Process::Launch))?;
+    sizes::require_current(cx, name, Some(id))?;
+    if matches!(cx.last_sent(&lower), Some(CloudAction::LowerDesired { to, .. }) if group.desired <= *to) {
+        cx.ensure_observed(lower)?;
+    }
+    let now = group.desired;
+    let to = now.saturating_sub(group.instances.get(id).map_or(1, |old| old.weight));
+    if to < group.min || desired::is_full(cx, group, None) {
+        let what = format!(
+            "the surge for {id} raised the desired capacity of group {name}, now {now}, and no instance is surplus"
+        );
+        return leave_behind(update, what);
+    }
+    cx.send(CloudAction::LowerDesired { group: name.clone(), instance: id.clone(), to })
+}

@@ -1,0 +1,248 @@
+//! What is known of one roll, and the questions that the decider asks of it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::ledger::Ledger;
+use super::phase::Phase;
+use super::status::{RollPhase, Status};
+use super::update::Update;
+use crate::roll::action::Call;
+use crate::roll::actor::Actor;
+use crate::roll::drift::Target;
+use crate::roll::event::{Checkpoint, PlannedGroup, RollSpec, State};
+use crate::roll::fleet::Role;
+use crate::roll::halt::Halt;
+use crate::roll::ids::{GroupName, InstanceId, RollId, Uid};
+use crate::roll::marks::Mark;
+use crate::roll::strategy::{Budget, Rules, Strategy};
+use crate::roll::time::Timestamp;
+use crate::roll::wait::{Subject, WaitKind};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Roll {
+    pub id: RollId,
+    pub spec: RollSpec,
+    /// The settings in force: those that it began with, unless a resume or an abort changed them.
+    pub strategy: Strategy,
+    pub phase: RollPhase,
+    /// Who started it, or last took it out of a pause or a halt.
+    pub set_going_by: Actor,
+    /// Who last gave it a runner, unless that runner has recorded its stop.
+    pub run_by: Option<Actor>,
+    pub started: Timestamp,
+    pub last_event: Timestamp,
+    /// The Kubernetes cluster that was found to run on these groups.
+    pub identity: Option<Uid>,
+    /// The etcd static pods that every control-plane member must run.
+    pub etcd: BTreeSet<String>,
+    pub groups: BTreeMap<GroupName, GroupProgress>,
+    pub updates: BTreeMap<InstanceId, Update>,
+    /// For each claimed replacement, the instance that it replaces.
+    pub claims: BTreeMap<InstanceId, InstanceId>,
+    /// Replacements that were lost. A lagging read may still show one, and it must not be claimed again.
+    pub released: BTreeSet<InstanceId>,
+    pub ledger: Ledger,
+    pub deadlines: BTreeMap<Subject, BTreeMap<WaitKind, Deadline>>,
+    /// The points at which the roll has already paused for approval.
+    pub checkpoints: BTreeSet<Checkpoint>,
+    /// What an abort could not undo, and why.
+    pub given_up: BTreeMap<Subject, String>,
+    /// Changes that can never be put back as they were, in words.
+    pub left_behind: Vec<String>,
+    /// A signal stopped the last runner, as opposed to a crash.
+    pub(super) interrupted: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct GroupProgress {
+    pub role: Role,
+    /// What the group is being rolled to. It stays pinned when the group's launch template moves.
+    pub target: Target,
+    /// The target before the latest replan, with the time of that replan.
+    pub superseded: Option<(Target, Timestamp)>,
+    /// The moved target that an operator accepted by resuming.
+    pub accepted: Option<Target>,
+    /// An operator resumed after a stale replacement, so those now running are replaced too.
+    pub adopts_stale: bool,
+    /// The healthy instance that showed the target to work.
+    pub proof: Option<InstanceId>,
+    /// An update of the group has begun.
+    pub touched: bool,
+    /// An update of the group has ended with a validated replacement.
+    pub replaced_any: bool,
+    pub finished: bool,
+    /// How uneven the zones were when an update was last planned to even them out.
+    pub unevenness: Option<u64>,
+    /// The updates that are not Done.
+    pub open: BTreeSet<InstanceId>,
+    /// Those of them that have left the queue.
+    pub begun: BTreeSet<InstanceId>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Deadline {
+    pub since: Timestamp,
+    pub at: Timestamp,
+    pub reason: String,
+}
+
+impl GroupProgress {
+    fn new(planned: &PlannedGroup) -> Self {
+        Self {
+            role: planned.role,
+            target: planned.target.clone(),
+            superseded: None,
+            accepted: None,
+            adopts_stale: false,
+            proof: None,
+            touched: false,
+            replaced_any: false,
+            finished: planned.stale_warm.is_empty(),
+            unevenness: None,
+            open: BTreeSet::new(),
+            begun: BTreeSet::new(),
+        }
+    }
+}
+
+impl Roll {
+    pub(super) fn new(id: RollId, spec: &RollSpec, at: Timestamp) -> Self {
+        Self {
+            id,
+            spec: spec.clone(),
+            strategy: spec.strategy.clone(),
+            phase: RollPhase::Running,
+            set_going_by: spec.by.clone(),
+            run_by: Some(spec.by.clone()),
+            started: at,
+            last_event: at,
+            identity: None,
+            etcd: BTreeSet::new(),
+            groups: spec.groups.iter().map(|(name, planned)| (name.clone(), GroupProgress::new(planned))).collect(),
+            updates: BTreeMap::new(),
+            claims: BTreeMap::new(),
+            released: BTreeSet::new(),
+            ledger: Ledger::default(),
+            deadlines: BTreeMap::new(),
+            checkpoints: BTreeSet::new(),
+            given_up: BTreeMap::new(),
+            left_behind: Vec::new(),
+            interrupted: false,
+        }
+    }
+
+    pub fn status(&self) -> Status {
+        self.phase.status()
+    }
+
+    pub fn halt(&self) -> Option<&Halt> {
+        match &self.phase {
+            RollPhase::Halted(halt) | RollPhase::Paused { halt: Some(halt), .. } => Some(halt),
+            _ => None,
+        }
+    }
+
+    pub fn paused_by(&self) -> Option<&Actor> {
+        if let RollPhase::Paused { by, .. } = &self.phase { Some(by) } else { None }
+    }
+
+    /// The settings that the next runner takes over. `--cloudonly` as a way past an outage lasts for one run.
+    pub fn standing_strategy(&self) -> Strategy {
+        Strategy { cloud_only: self.strategy.cloud_only && self.spec.strategy.cloud_only, ..self.strategy.clone() }
+    }
+
+    pub fn rules(&self, group: &GroupName) -> &Rules {
+        self.strategy.rules_of(group, self.short_name(group))
+    }
+
+    pub fn budget(&self, group: &GroupName) -> Budget {
+        let planned = self.spec.groups.get(group);
+        let (role, size) = planned.map_or((Role::ControlPlane, 0), |planned| (planned.role, planned.instances.len()));
+        self.rules(group).budget(role, u32::try_from(size).unwrap_or(u32::MAX))
+    }
+
+    pub fn short_name<'a>(&'a self, group: &'a GroupName) -> &'a str {
+        self.spec.groups.get(group).map_or(group, |planned| &planned.short_name)
+    }
+
+    pub fn groups_of(&self, role: Role) -> impl Iterator<Item = (&GroupName, &GroupProgress)> {
+        self.groups.iter().filter(move |(_, progress)| progress.role == role)
+    }
+
+    pub fn open_updates<'a>(&'a self, group: &GroupName) -> impl Iterator<Item = &'a Update> + use<'a> {
+        self.groups.get(group).into_iter().flat_map(|progress| &progress.open).filter_map(|id| self.updates.get(id))
+    }
+
+    /// The group's updates that have left the queue and are not Done.
+    pub fn in_flight<'a>(&'a self, group: &GroupName) -> impl Iterator<Item = &'a Update> + use<'a> {
+        self.groups.get(group).into_iter().flat_map(|progress| &progress.begun).filter_map(|id| self.updates.get(id))
+    }
+
+    pub fn in_flight_of(&self, role: Role) -> impl Iterator<Item = &Update> {
+        self.groups_of(role).flat_map(|(_, progress)| &progress.begun).filter_map(|id| self.updates.get(id))
+    }
+
+    /// The update whose replacement this is, unless that update is Done.
+    pub fn open_claim(&self, replacement: &InstanceId) -> Option<&Update> {
+        self.updates.get(self.claims.get(replacement)?).filter(|update| update.state() != State::Done)
+    }
+
+    /// Whether a healthy instance has shown that the group's target works.
+    pub fn is_proven(&self, group: &GroupName) -> bool {
+        self.groups.get(group).is_some_and(|progress| progress.proof.is_some())
+    }
+
+    /// Whether the instance was in its group when the roll was planned.
+    pub fn is_original(&self, group: &GroupName, instance: &InstanceId) -> bool {
+        self.spec.groups.get(group).is_some_and(|planned| planned.instances.contains(instance))
+    }
+
+    /// Whether the roll still means to replace the update's instance.
+    pub fn is_going_ahead(&self, update: &Update) -> bool {
+        self.status() == Status::Running
+            && !matches!(update.phase, Phase::Undoing { .. } | Phase::Done { .. })
+            && !update.is_given_up()
+    }
+
+    /// Whether an abort has given up on putting the update's instance back.
+    pub fn has_given_up_on(&self, update: &Update) -> bool {
+        self.given_up.contains_key(&Subject::Update(update.instance.clone()))
+    }
+
+    pub fn is_gone(&self, instance: &InstanceId) -> bool {
+        self.updates.get(instance).is_some_and(Update::is_gone)
+    }
+
+    /// Whether the roll has taken the instance out of service or is about to, whatever a read still shows.
+    pub fn is_leaving(&self, instance: &InstanceId) -> bool {
+        self.updates.get(instance).is_some_and(|update| update.state() == State::Terminating || update.is_gone())
+            || self.ledger.may_have_marked(instance, Mark::Cordon)
+            || self.ledger.may_have_applied(&Call::Terminate(instance.clone()))
+    }
+
+    /// As `is_leaving`, or the instance is only staying until its surge replacement is healthy.
+    pub fn is_leaving_or_surging(&self, instance: &InstanceId) -> bool {
+        let surging = self.updates.get(instance).is_some_and(Update::replaces_first);
+        let returned = self.ledger.succeeded(&Call::ExitStandby(instance.clone()));
+        (surging && !returned) || self.is_leaving(instance)
+    }
+
+    /// Whether the update's replacement came first and AWS has accepted the termination, so that nothing needs to
+    /// wait for the rest of it.
+    pub fn is_winding_down(&self, update: &Update) -> bool {
+        let keeps_slot = |group: &GroupProgress| self.strategy.keeps_slots(self.rules(&update.group), group.role);
+        update.replaces_first()
+            && (update.state() > State::Terminating || matches!(update.phase, Phase::ShuttingDown { .. }))
+            && !self.groups.get(&update.group).is_some_and(keeps_slot)
+    }
+
+    /// Everything that the roll has changed and not put back.
+    pub fn outstanding(&self) -> Vec<String> {
+        let mut marks = self.ledger.outstanding();
+        for update in self.updates.values().filter(|update| update.state() <= State::Terminating) {
+            marks.extend(update.outstanding(&self.ledger));
+        }
+        marks.extend(self.left_behind.iter().cloned());
+        marks
+    }
+}
