@@ -7,7 +7,6 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::fleet::Instance;
 use super::text::list;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -48,18 +47,6 @@ impl Target {
         let wanted = has_own.then_some(instance_type);
         let overrides = self.overrides.iter().filter(move |entry| entry.instance_type.as_deref() == wanted);
         self.base.iter().filter(move |_| !has_own).chain(overrides.map(|entry| &entry.source))
-    }
-
-    /// Missing launch data never counts as current.
-    pub fn is_run_by(&self, instance: &Instance) -> bool {
-        self.sources_for(&instance.instance_type).any(|source| instance.source.as_ref() == Some(source))
-    }
-
-    pub fn drift_of(&self, instance: &Instance) -> Option<Reason> {
-        (!self.is_run_by(instance)).then(|| Reason::Drift {
-            runs: instance.source.clone(),
-            target: self.sources_for(&instance.instance_type).next().cloned(),
-        })
     }
 }
 

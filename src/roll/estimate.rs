@@ -1,16 +1,13 @@
 //! How long a group's instances take to come and go, and from that, how long a roll takes.
 
 use std::collections::BTreeMap;
-use std::fmt;
-
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
 use super::action::Call;
 use super::cluster::ClusterView;
 use super::event::{Ending, State};
 use super::fleet::{Group, Instance, Role};
 use super::ids::GroupName;
+pub use super::pace::{Pace, Source};
 use super::state::{Roll, Update};
 use super::strategy::{Budget, Rules, Strategy, SurgeBy};
 use super::time::{Duration, Timestamp};
@@ -20,35 +17,6 @@ use super::world::{CloudView, Machine};
 const LONGEST_BOOT: Duration = Duration::from_mins(20);
 /// From a gap in capacity to the launch, and from Ready to a ready network pod.
 const AROUND_BOOT: Duration = Duration::from_secs(20);
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Pace {
-    /// From a gap in capacity to a healthy instance.
-    pub boot: Duration,
-    pub drain: Duration,
-    /// Zero where the measured times include it.
-    pub deregistration: Duration,
-    pub shutdown: Duration,
-    pub source: Source,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Source {
-    EarlierRolls,
-    Nodes,
-    Defaults,
-}
-
-impl fmt::Display for Source {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::EarlierRolls => "earlier rolls",
-            Self::Nodes => "its nodes' launch and Ready times",
-            Self::Defaults => "defaults",
-        })
-    }
-}
 
 fn median(spans: impl Iterator<Item = Duration>) -> Option<Duration> {
     let mut spans: Vec<Duration> = spans.map(|span| span.max(Duration::ZERO)).collect();
@@ -168,30 +136,30 @@ impl Work<'_> {
         let mut slots: Vec<f64> =
             self.in_flight.iter().map(|spent| cycle - spent.as_secs_f64().min(cycle + tail)).collect();
         slots.sort_by(|a, b| b.total_cmp(a));
-        let window = (self.budget.slots() as usize).min(self.waiting + slots.len());
-        slots.resize(window, if goes_alone { cycle } else { 0.0 });
+        let width = (self.budget.slots() as usize).min(self.waiting + slots.len());
+        slots.resize(width, if goes_alone { cycle } else { 0.0 });
         let end = in_turn(slots, std::iter::repeat_n(cycle, self.waiting - usize::from(goes_alone)));
         end.map_or(0.0, |end| end + tail + if is_canary { strategy.settle.as_secs_f64() } else { 0.0 })
     }
 }
 
-/// When the last of these jobs ends, if each takes the lane that is free first.
-fn in_turn(mut lanes: Vec<f64>, jobs: impl Iterator<Item = f64>) -> Option<f64> {
+/// When the last of these jobs ends, if each takes the slot that is free first.
+fn in_turn(mut free_at: Vec<f64>, jobs: impl Iterator<Item = f64>) -> Option<f64> {
     for job in jobs {
-        let lane = lanes.iter_mut().min_by(|a, b| a.total_cmp(b))?;
-        *lane = lane.max(0.0) + job;
+        let slot = free_at.iter_mut().min_by(|a, b| a.total_cmp(b))?;
+        *slot = slot.max(0.0) + job;
     }
-    lanes.into_iter().max_by(f64::total_cmp)
+    free_at.into_iter().max_by(f64::total_cmp)
 }
 
 pub fn duration(work: &[Work<'_>], strategy: &Strategy) -> Duration {
     let of_role = |role: Role| {
         let groups = || work.iter().filter(|work| work.role == role);
-        let lanes = if role.is_serial() { 1 } else { groups().count().min(strategy.parallel_groups as usize) };
+        let at_once = if role.is_serial() { 1 } else { groups().count().min(strategy.parallel_groups as usize) };
         let (begun, waiting) =
             (groups().filter(|work| !work.in_flight.is_empty()), groups().filter(|work| work.in_flight.is_empty()));
         let uncapped =
-            in_turn(vec![0.0; lanes], begun.chain(waiting).map(|work| work.seconds(strategy))).unwrap_or(0.0);
+            in_turn(vec![0.0; at_once], begun.chain(waiting).map(|work| work.seconds(strategy))).unwrap_or(0.0);
         let slots = |cap: Option<u32>, budget: fn(Budget) -> u32| {
             let all = groups().map(|work| f64::from(budget(work.budget))).sum();
             cap.filter(|_| !role.is_serial()).map_or(all, |cap| f64::from(cap).min(all))

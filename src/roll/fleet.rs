@@ -7,7 +7,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::drift::{LaunchSource, Target};
+use super::drift::{LaunchSource, Reason, Target};
 use super::ids::{GroupName, InstanceId};
 
 /// Every group of the cluster. It cannot be narrowed: what the user picked is a `Selection`,
@@ -183,6 +183,20 @@ pub struct Instance {
     pub source: Option<LaunchSource>,
     /// Units of desired capacity that it fills.
     pub weight: u32,
+}
+
+impl Target {
+    /// Missing launch data never counts as current.
+    pub fn is_run_by(&self, instance: &Instance) -> bool {
+        self.sources_for(&instance.instance_type).any(|source| instance.source.as_ref() == Some(source))
+    }
+
+    pub fn drift_of(&self, instance: &Instance) -> Option<Reason> {
+        (!self.is_run_by(instance)).then(|| Reason::Drift {
+            runs: instance.source.clone(),
+            target: self.sources_for(&instance.instance_type).next().cloned(),
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,6 +1,7 @@
 //! Checks of the groups and their instances.
 
-use super::{Check, Findings, Preflight, Stale};
+use super::facts::{Findings, Preflight, Stale};
+use crate::roll::finding::Check;
 use crate::roll::fleet::{Instance, Lifecycle, Process, Role};
 use crate::roll::strategy::SurgeBy;
 use crate::roll::text::list;

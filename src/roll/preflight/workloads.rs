@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Check, Findings, PodFacts, Preflight, Stale};
+use super::facts::{Findings, PodFacts, Preflight, Stale};
+use crate::roll::finding::Check;
 use crate::roll::fleet::Role;
 use crate::roll::strategy::OnDrainTimeout;
 use crate::roll::text::list;

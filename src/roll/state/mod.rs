@@ -11,7 +11,7 @@ mod update;
 
 pub use self::fold::IllegalEvent;
 pub use self::ledger::{Attempt, Ledger, MarkedNode};
-pub use self::phase::{Drain, Phase, PhaseName, Run, UndoStep};
+pub use self::phase::{Phase, PhaseName, Run, UndoStep};
 pub use self::roll::{GroupProgress, Roll};
 pub use self::status::{RollPhase, Status};
 pub use self::update::Update;

@@ -1,0 +1,100 @@
+//! What the checks look at, and where they put what they find.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::roll::cluster::{ClusterView, Host, PodRef};
+use crate::roll::finding::{Check, Finding};
+use crate::roll::fleet::{Group, Instance};
+use crate::roll::ids::{GroupName, InstanceId, NodeName};
+use crate::roll::strategy::{Rules, Strategy};
+use crate::roll::world::CloudView;
+
+/// What only preflight reads of AWS.
+#[derive(Debug, Default)]
+pub struct CloudFacts {
+    /// The status of each instance refresh that is under way.
+    pub refreshes: BTreeMap<GroupName, String>,
+    /// Instances that upgrade-manager is working on.
+    pub claimed: BTreeSet<InstanceId>,
+    /// Calls that AWS refused, in its words.
+    pub denied: Vec<String>,
+    pub unread: Vec<String>,
+}
+
+/// What only preflight reads of Kubernetes.
+#[derive(Debug, Default)]
+pub struct ClusterFacts {
+    pub api_minor: Option<u32>,
+    /// What RBAC does not allow, such as `patch nodes`.
+    pub denied: Vec<String>,
+    /// The pods that the roll would evict.
+    pub pods: Vec<PodFacts>,
+    /// Budgets that need every one of their pods, by `namespace/name`, with that number.
+    pub immovable_budgets: BTreeMap<String, i32>,
+    pub unread: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct PodFacts {
+    pub pod: PodRef,
+    pub node: NodeName,
+    pub budgets: Vec<String>,
+    pub has_controller: bool,
+    pub has_empty_dir: bool,
+    /// The zone to which one of its volumes ties it.
+    pub zone: Option<String>,
+}
+
+pub struct Preflight<'a> {
+    pub cloud: &'a CloudView,
+    pub cloud_facts: &'a CloudFacts,
+    /// Absent when Kubernetes is not read.
+    pub view: Option<&'a ClusterView>,
+    pub cluster_facts: &'a ClusterFacts,
+    pub strategy: &'a Strategy,
+    /// Blockers of these checks only warn.
+    pub ignored: &'a BTreeSet<Check>,
+}
+
+#[derive(Default)]
+pub(super) struct Findings {
+    pub blockers: Vec<Finding>,
+    pub warnings: Vec<Finding>,
+}
+
+impl Findings {
+    pub fn add(
+        &mut self,
+        blocks: bool,
+        check: Check,
+        object: impl ToString,
+        message: impl ToString,
+        remedy: impl ToString,
+    ) {
+        let finding =
+            Finding { check, object: object.to_string(), message: message.to_string(), remedy: remedy.to_string() };
+        if blocks { self.blockers.push(finding) } else { self.warnings.push(finding) }
+    }
+
+    pub fn block(&mut self, check: Check, object: impl ToString, message: impl ToString, remedy: impl ToString) {
+        self.add(true, check, object, message, remedy);
+    }
+
+    pub fn warn(&mut self, check: Check, object: impl ToString, message: impl ToString, remedy: impl ToString) {
+        self.add(false, check, object, message, remedy);
+    }
+}
+
+/// A group with the instances of it that the plan replaces.
+pub(super) struct Stale<'a> {
+    pub group: &'a Group,
+    pub instances: Vec<&'a Instance>,
+    pub rules: &'a Rules,
+    pub surges: bool,
+}
+
+impl<'a> Preflight<'a> {
+    pub(super) fn host(&self, instance: &Instance) -> Option<Host<'a>> {
+        self.view?.host(&instance.id)
+    }
+}
