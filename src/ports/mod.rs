@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::error::Error;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -14,6 +15,15 @@ use crate::roll::ids::RollId;
 use crate::roll::marks::{Mark, NodeMarks};
 use crate::roll::time::{Duration, Timestamp};
 use crate::roll::world::{ApiStatus, CloudScope, CloudView, Inspection, InspectionScope, ReadError};
+
+/// Everything that a runner reaches, apart from its journal.
+pub struct Ports {
+    pub cloud: Rc<dyn Cloud>,
+    /// Absent with `--cloudonly`.
+    pub cluster: Option<Rc<dyn Cluster>>,
+    pub shell: Rc<dyn Shell>,
+    pub clock: Rc<dyn Clock>,
+}
 
 /// Every call ends by itself, with an error if need be. None is retried behind the runner's back
 /// if it changes anything.

@@ -10,8 +10,8 @@ use super::fleet::{Fleet, Group, Role};
 use super::ids::{GroupName, InstanceId};
 use super::settings::syntax::{names, roles, switch, timeout};
 use super::settings::{Declared, settings};
-use super::time::{Duration, Timestamp};
 use super::text::list;
+use super::time::{Duration, Timestamp};
 
 settings! {
     /// An empty set selects everything. Named groups add up; roles and instances narrow.

@@ -7,13 +7,14 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use tokio::time::Instant;
 
-use super::{DECISION_LASTS, Ports};
-use crate::ports::{Cluster, EffectError, MarkChange};
+use crate::ports::{Cluster, EffectError, MarkChange, Ports};
 use crate::roll::action::{Action, Call, ClusterAction, Eviction, Outcome};
 use crate::roll::cluster::PodRef;
 use crate::roll::event::Event;
 use crate::roll::ids::{RollId, Uid};
 
+/// An action that could not be sent within this time of its decision is decided again.
+pub const DECISION_LASTS: jiff::SignedDuration = jiff::SignedDuration::from_secs(4);
 const EVICTIONS_AT_ONCE: usize = 16;
 const PULSE: Duration = Duration::from_millis(500);
 

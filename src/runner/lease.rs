@@ -6,7 +6,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use super::RunError;
+use super::error::RunError;
 use super::monotonic::MonotonicClock;
 use crate::ports::{Holder, LEASE_DURATION, Lease, Leases};
 use crate::roll::time::{Duration, Timestamp};

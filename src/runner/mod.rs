@@ -1,6 +1,7 @@
 //! Observe, decide, fold, append, act. The runner knows this order, and no policy.
 
 mod act;
+mod error;
 mod lease;
 mod log;
 mod monotonic;
@@ -16,17 +17,20 @@ use futures::{FutureExt, StreamExt};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
+use self::act::DECISION_LASTS;
+pub use self::error::RunError;
 pub use self::lease::{Leaseholder, Standing};
 pub use self::monotonic::MonotonicClock;
 use self::observer::{Observer, Reading};
-use crate::ports::{AppendError, Clock, Cloud, Cluster, Holder, Journal, Shell};
+pub use crate::ports::Ports;
+use crate::ports::{Holder, Journal};
 use crate::roll::action::Call;
 use crate::roll::actor::Actor;
 use crate::roll::decide::{Decision, Memory, Waiting, decide};
 use crate::roll::event::{Entry, Event};
 use crate::roll::ids::RollId;
 use crate::roll::report::Report;
-use crate::roll::state::{IllegalEvent, Roll};
+use crate::roll::state::Roll;
 use crate::roll::time::{Duration, Timestamp, after};
 use crate::roll::wait::Subject;
 use crate::roll::world::OwnHost;
@@ -35,18 +39,8 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 /// A burst of watch events makes one tick.
 const SHORTEST_SLEEP: Duration = Duration::from_millis(100);
 
-/// An action that could not be sent within this time of its decision is decided again.
-const DECISION_LASTS: Duration = Duration::from_secs(4);
 /// After this long, a runner that has lost the journal has sent all that it ever will.
 pub const FENCE_GRACE: Duration = Duration::from_secs(5);
-
-pub struct Ports {
-    pub cloud: Rc<dyn Cloud>,
-    /// Absent with `--cloudonly`.
-    pub cluster: Option<Rc<dyn Cluster>>,
-    pub shell: Rc<dyn Shell>,
-    pub clock: Rc<dyn Clock>,
-}
 
 /// The roll as it stands, shared with whatever shows it.
 #[derive(Default)]
@@ -68,18 +62,6 @@ pub struct RunnerCommand {
     pub event: Event,
     /// Answered once the event is durable and, if it stops the roll, no call is in flight.
     pub reply: Option<oneshot::Sender<Result<(), String>>>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum RunError {
-    #[error("{0}")]
-    Journal(#[from] AppendError),
-    #[error("{0}. This is a fault in noderoll; nothing was recorded or done for it")]
-    Illegal(#[from] IllegalEvent),
-    #[error("roll {} holds this cluster's Lease, run by {}", .0.roll, .0.runner)]
-    Displaced(Holder),
-    #[error("cannot take the cluster's Lease, so nothing was changed: {0}")]
-    LeaseDenied(String),
 }
 
 pub struct Runner<'a> {

@@ -6,10 +6,9 @@ use std::rc::Rc;
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 
-use super::Ports;
 use super::lease::{Leaseholder, Standing};
 use super::monotonic::MonotonicClock;
-use crate::ports::{Cloud, Cluster, Holder};
+use crate::ports::{Cloud, Cluster, Holder, Ports};
 use crate::roll::actor::Actor;
 use crate::roll::ids::InstanceId;
 use crate::roll::time::{Duration, Timestamp, after};

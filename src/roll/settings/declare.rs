@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::syntax::{Form, Syntax};
-use crate::roll::describe::list;
+use crate::roll::text::list;
 
 /// Declares a plain struct, its `Default`, and the flags that set its fields.
 ///
