@@ -1,4 +1,5 @@
-//! What the command line and the daemon share: the wiring of adapters, and the steps around a runner.
+//! What the command line and the daemon share: wiring the adapters (`connect`), opening a journal (`journals`),
+//! the first events of a run (`planning`), and the socket, signals and errors of a process.
 
 pub mod connect;
 pub mod failure;

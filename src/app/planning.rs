@@ -1,4 +1,5 @@
-//! The first events of a run: a new roll's plan, or the checks before an unfinished one goes on.
+//! Makes the events with which a runner begins: a new roll's plan, or the resumption of an unfinished one. Both first
+//! check that the credentials lead to the right cluster, so that nothing is recorded against a namesake.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -101,12 +102,13 @@ pub async fn check_and_resume(
     strategy: Strategy,
 ) -> Result<Vec<Event>, Failure> {
     let (spec, fleet) = (&roll.spec, connections.read_cloud(&CloudScope::default()).await?.fleet);
-    // A namesake in another account has none of the instances, and would look like a finished roll.
-    let planned: BTreeSet<_> = spec.groups.values().map(|group| home_of(&group.arn)).collect();
-    if let Some(home) = planned.first().filter(|_| !fleet.groups().any(|group| planned.contains(&home_of(&group.arn))))
+    // A cluster of the same name in another account has none of the instances, so the roll would seem finished.
+    let planned: BTreeSet<_> = spec.groups.values().map(|group| region_and_account(&group.arn)).collect();
+    if let Some(place) =
+        planned.first().filter(|_| !fleet.groups().any(|group| planned.contains(&region_and_account(&group.arn))))
     {
         let message = format!(
-            "roll {} was begun in {home}, and these credentials lead elsewhere; pass the right --profile and --region",
+            "roll {} was begun in {place}, and these credentials lead elsewhere; pass the right --profile and --region",
             roll.id
         );
         return Err(Failure::new(Exit::Refused, message));
@@ -120,8 +122,7 @@ pub async fn check_and_resume(
     Ok(vec![resumption.event(roll, &fleet, strategy)])
 }
 
-/// The region and account of an ARN.
-fn home_of(arn: &str) -> String {
+fn region_and_account(arn: &str) -> String {
     arn.split(':').skip(3).take(2).collect::<Vec<_>>().join(" of account ")
 }
 

@@ -1,4 +1,5 @@
-//! Commands and their arguments.
+//! The commands and their arguments, for clap. The doc comments here are the text of `--help` and the man pages.
+//! Flags that are also settings are declared in `config`.
 
 use std::path::PathBuf;
 

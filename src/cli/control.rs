@@ -49,7 +49,7 @@ pub async fn pause(journals: &Journals, which: &WhichCluster) -> Result<Exit, Fa
 pub async fn abort(journals: &Journals, args: &TakeUpArgs) -> Result<Exit, Failure> {
     let mut signals = Signals::catch()?;
     let folder = journals.existing(args.which.cluster.as_ref()).await?;
-    let settings = signals.or_stop(settings::to_take_up(&folder.cluster, args)).await?;
+    let settings = signals.or_stop(settings::for_unfinished_roll(&folder.cluster, args)).await?;
     let (lock, delegated) = signals.or_stop(delegate_to_live_runner(&folder, &settings)).await?;
     let (mut store, mut roll) = open(lock).await?;
     // What a runner has only just given up on is not tried again at once.

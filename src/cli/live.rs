@@ -1,4 +1,5 @@
-//! The view of a running roll on a terminal.
+//! The view of a running roll on a terminal. It only makes frames: `output` draws them on another thread, so that
+//! a terminal that has stopped reading cannot stop the runner.
 
 use std::time::{Duration, Instant};
 

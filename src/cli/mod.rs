@@ -73,7 +73,7 @@ pub fn main() -> ExitCode {
     ExitCode::from(exit as u8)
 }
 
-/// What a daemon would be asked, if it has the cluster.
+/// The commands that go to a daemon if one has the cluster, with what is needed to send them.
 fn for_a_daemon(command: &CliCommand) -> Option<(Command, WhichCluster, Format, Option<&FileFlags>)> {
     let named = |which: &WhichCluster| WhichCluster { cluster: which.cluster.clone() };
     match command {
@@ -121,7 +121,8 @@ async fn run(cli: Cli, given: Map<String, Value>) -> Result<Exit, Failure> {
         CliCommand::RollingUpdate(command) => kops::run(&journals, &command).await,
         CliCommand::Resume(args) => {
             let folder = journals.existing(args.which.cluster.as_ref()).await?;
-            rolling::resume(&folder, &settings::to_take_up(&folder.cluster, &args).await?, args.output.format).await
+            rolling::resume(&folder, &settings::for_unfinished_roll(&folder.cluster, &args).await?, args.output.format)
+                .await
         }
         CliCommand::Status(args) => {
             inspect::status(&Place::find(&journals, server, &args.which).await?.report().await?, args.output.format)

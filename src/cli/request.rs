@@ -1,4 +1,4 @@
-//! What `plan`, `rehearse` and `roll` are asked for.
+//! The cluster and settings of one `plan`, `rehearse` or `roll`, whether it came in noderoll's flags or in kOps's.
 
 use super::args::{Format, PlanArgs};
 use super::output::print;
@@ -18,7 +18,7 @@ use crate::roll::strategy::Strategy;
 pub struct Request {
     pub cluster: ClusterName,
     pub settings: Settings,
-    /// For what the settings leave open.
+    /// How to reach the cluster where the settings do not say.
     pub prefers: Access,
     pub format: Format,
     pub render: fn(&Plan) -> String,

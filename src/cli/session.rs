@@ -96,7 +96,8 @@ impl Session {
         };
         let result = server.serve(answer, until_stopped).await;
 
-        // A pause from another machine also takes the journal away, and is no error.
+        // A pause from another machine appends to the shared journal, which looks to this runner like being
+        // displaced. It is no error.
         let result = match result {
             Err(failure) if failure.exit == Exit::Busy => match store.catch_up().await {
                 Ok(Some(roll)) if !roll.status().is_active() => {
@@ -116,7 +117,8 @@ impl Session {
     }
 }
 
-/// Unanswered if the runner exits first, and the asker then takes the journal itself.
+/// Passes a pause or an abort to the runner. `None` if the runner exits first: the process that asked then
+/// finds the journal free, and appends the event itself.
 async fn relay(to_runner: &mpsc::UnboundedSender<RunnerCommand>, event: Event) -> Option<Response> {
     let (reply, answer) = oneshot::channel();
     to_runner.send(RunnerCommand { event, reply: Some(reply) }).ok()?;

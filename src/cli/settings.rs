@@ -1,4 +1,4 @@
-//! Gathers a command's settings from the state store, its files and its flags.
+//! Gathers a command's settings from kOps's state store, its files and its flags. Each outranks the one before.
 
 use std::path::{Path, PathBuf};
 
@@ -29,7 +29,7 @@ pub async fn gather(cluster: &ClusterName, files: &FileFlags, flags: &Flags) -> 
     Ok(settings)
 }
 
-pub async fn to_take_up(cluster: &ClusterName, args: &TakeUpArgs) -> Result<Settings, Failure> {
+pub async fn for_unfinished_roll(cluster: &ClusterName, args: &TakeUpArgs) -> Result<Settings, Failure> {
     let flags = Flags { strategy: args.strategy.clone(), access: args.access.clone(), ..Flags::default() };
     gather(cluster, &args.files, &flags).await
 }

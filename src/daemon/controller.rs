@@ -96,7 +96,7 @@ impl ClusterController {
         let answer = async |request| Some(self.answer(request).await);
         let answer_http = async {
             let mut inbox = self.inbox.lock().await;
-            let requests = futures::stream::poll_fn(|task| inbox.poll_recv(task));
+            let requests = futures::stream::poll_fn(|waker| inbox.poll_recv(waker));
             let reply = async |(request, reply): (_, tokio::sync::oneshot::Sender<_>)| {
                 let _ = reply.send(self.answer(request).await);
             };

@@ -49,10 +49,11 @@ impl Journal for EventPublisher<'_> {
             let told = self.context.board.borrow().roll.as_ref().and_then(|roll| node_event(roll, &entry.event));
             told.map(|event| self.node_events.try_send(event));
             if let Event::UpdateBegan { instance, baseline, .. } = &entry.event {
-                let own = self.own_host;
-                let is_own =
-                    own.instance.as_ref() == Some(instance) || (own.node.is_some() && own.node == baseline.node);
-                if is_own && self.context.may_hand_over.get() {
+                // This process is about to be evicted by its own roll, so it stops and lets another replica lead.
+                let host = self.own_host;
+                let is_own_host =
+                    host.instance.as_ref() == Some(instance) || (host.node.is_some() && host.node == baseline.node);
+                if is_own_host && self.context.may_hand_over.get() {
                     self.context.hands_over.set(true);
                     let _ = self.to_runner.send(RunnerCommand { event: Event::Interrupted, reply: None });
                 }

@@ -9,7 +9,7 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
 const CONNECTIONS: usize = 256;
-/// For a request's headers, and between requests.
+/// How long a client may take over a request's headers, or stay idle between requests.
 const SILENCE: Duration = Duration::from_secs(10);
 const LIFETIME: Duration = Duration::from_mins(30);
 

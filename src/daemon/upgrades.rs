@@ -1,5 +1,5 @@
-//! Serves RollingUpgrade resources, one at a time. A roll names its resource as who started it, so a new
-//! leader knows everything from the journal and the list.
+//! Serves RollingUpgrade resources, one at a time. The journal records a resource as the actor that started its
+//! roll, so a new leader needs only the journal and the list of resources, and rolls none of them twice.
 
 use std::time::Duration;
 
