@@ -73,7 +73,10 @@ fn frame(report: &Report, rows: usize) -> Vec<String> {
         for update in updates {
             let colour = if update.state == State::Terminating { style.clone().yellow() } else { style.clone().cyan() };
             let waited = waited(report, update).map(|waited| format!(", waiting {waited}")).unwrap_or_default();
-            lines.push(format!("    {} {}{waited}", printable(&update.instance), colour.apply_to(update.state)));
+            // The later states have one phase each, of the same name.
+            let phase = update.phase.filter(|_| update.state <= State::Terminating);
+            let phase = phase.map(|phase| format!(" ({phase})")).unwrap_or_default();
+            lines.push(format!("    {} {}{phase}{waited}", printable(&update.instance), colour.apply_to(update.state)));
             lines.extend(update.waiting_for.iter().map(|reason| format!("      for {}", printable(reason))));
         }
     }

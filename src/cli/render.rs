@@ -143,7 +143,7 @@ pub fn status(report: &Report) -> String {
             .unwrap_or_default()
     };
     page.table(
-        ["INSTANCE", "GROUP", "STATE", "REPLACEMENT", "WAITING FOR"],
+        ["INSTANCE", "GROUP", "STATE", "PHASE", "REPLACEMENT", "WAITING FOR"],
         report.updates.iter().map(|update| {
             let ending = update.ending.filter(|_| update.replacement.is_none()).map(|ending| format!("({ending})"));
             let replacement = update.replacement.as_ref().map_or("-".to_owned(), ToString::to_string);
@@ -151,6 +151,7 @@ pub fn status(report: &Report) -> String {
                 update.instance.to_string(),
                 short_name(&update.group),
                 update.state.to_string(),
+                update.phase.map_or("-".to_owned(), |phase| phase.to_string()),
                 replacement,
                 waiting(report, update).or(ending).unwrap_or_default(),
             ]

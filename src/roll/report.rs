@@ -62,7 +62,8 @@ pub struct UpdateReport {
     pub instance: InstanceId,
     pub group: GroupName,
     pub state: State,
-    pub phase: PhaseName,
+    /// Absent only in the report of a runner from before there were phases.
+    pub phase: Option<PhaseName>,
     pub in_flight: bool,
     pub replacement: Option<InstanceId>,
     pub ending: Option<Ending>,
@@ -154,7 +155,7 @@ fn update_report(roll: &Roll, update: &Update, waits: &BTreeMap<Subject, Waiting
         instance: update.instance.clone(),
         group: update.group.clone(),
         state: update.state(),
-        phase: (&update.phase).into(),
+        phase: Some((&update.phase).into()),
         in_flight,
         replacement: update.replacement().cloned(),
         ending: update.ending(),

@@ -69,6 +69,7 @@ def test_its_buttons_pause_resume_and_abort_and_hostile_names_stay_text(bed, pag
     daemon = Daemon(bed, daemon_settings({"auto": True}))
     page.goto(daemon.url)
     expect(page.locator("#rows")).to_contain_text("default/web")
+    expect(page.locator("#rows")).to_contain_text("TerminatingDraining")
 
     page.click("#pause")
     expect(page.locator("#notice")).to_have_text("Enter the daemon's token.")

@@ -4,7 +4,7 @@
 
 /**
  * @typedef {{state: string, since: string}} Span
- * @typedef {{instance: string, group: string, node: ?string, state: string, in_flight: boolean,
+ * @typedef {{instance: string, group: string, node: ?string, state: string, phase: ?string, in_flight: boolean,
  *   replacement: ?string, waiting_for: ?string, timeline: Span[]}} Update
  * @typedef {{cluster: string, roll: string, status: string, started: string, started_by: string, as_of: string,
  *   last_event: string, runner: ?string, seconds_left: ?number, halt: ?{message: string, remedy: string},
@@ -76,7 +76,7 @@ function drawRows() {
     const outcome = update.replacement ? `replaced by ${update.replacement}` : "";
     const [name, wait] = [element("span", update.instance), element("span", update.waiting_for ?? (update.state === "Done" ? outcome : ""))];
     [name.title, wait.title] = [update.node ?? "", wait.textContent ?? ""];
-    row.append(name, element("span", names.get(update.group) ?? update.group), element("span", update.state), track(update, start, end), wait);
+    row.append(name, element("span", names.get(update.group) ?? update.group), element("span", update.state), element("span", update.phase ?? ""), track(update, start, end), wait);
     row.style.top = `${(first + index) * ROW_HEIGHT}px`;
     return row;
   });

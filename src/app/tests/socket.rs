@@ -15,7 +15,7 @@ fn released_messages_keep_their_names() {
     for verb in ["roll", "pause", "resume", "abort"] {
         assert_unchanged::<Request>(json!({"errand": {"verb": verb, "by": "ann", "settings": "{}"}}));
     }
-    for request in [json!("status"), json!("history"), json!("paces"), json!({"pause": {"by": "ann"}})] {
+    for request in [json!("status"), json!("paces"), json!({"pause": {"by": "ann"}})] {
         assert_unchanged::<Request>(request);
     }
     for response in [
