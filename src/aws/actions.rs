@@ -8,7 +8,7 @@ use aws_sdk_autoscaling::types::Tag;
 use super::balancers;
 use super::clients::Clients;
 use super::errors::{Failure, Named};
-use super::tags::{GROWN_FOR, RAISED_MAX, SUSPENDED};
+use super::tags::{GROWN_FOR, RAISED_MAX, READ_BARRIER, SUSPENDED};
 use crate::ports::EffectError;
 use crate::roll::action::{CloudAction, Via};
 use crate::roll::ids::{GroupName, RollId};
@@ -63,6 +63,14 @@ pub async fn act(clients: &Clients, roll: &RollId, action: &CloudAction) -> Resu
         CloudAction::ForgetGrowth { group, instance } => {
             remove_tag(clients, tag(group, &format!("{GROWN_FOR}{instance}"), None)).await?;
         }
+        CloudAction::SetBarrier { group, barrier } => {
+            set_tag(
+                clients,
+                tag(group, READ_BARRIER, Some(format!("{}:{}", barrier.roll, barrier.at.as_nanosecond()))),
+            )
+            .await?;
+        }
+        CloudAction::RemoveBarrier { group } => remove_tag(clients, tag(group, READ_BARRIER, None)).await?,
         CloudAction::LowerDesired { group, to, .. } => set_desired(clients, group, *to).await?,
         CloudAction::Suspend { group, process, tagged } => {
             if !tagged {

@@ -134,15 +134,16 @@ pub async fn deregister(clients: &Clients, balancer: &Balancer, instance: &Insta
     }
 }
 
+/// Registering twice does no harm, so this uses the clients that retry.
 pub async fn register(clients: &Clients, balancer: &Balancer, instance: &InstanceId) -> Result<(), Failure> {
     or_deleted(match balancer {
         Balancer::TargetGroup(arn) => {
-            let request = clients.once.elbv2.register_targets().target_group_arn(arn).targets(target(instance));
+            let request = clients.retrying.elbv2.register_targets().target_group_arn(arn).targets(target(instance));
             request.send().await.named("elasticloadbalancing:RegisterTargets").map(drop)
         }
         Balancer::Classic(name) => {
             let request = clients
-                .once
+                .retrying
                 .classic
                 .register_instances_with_load_balancer()
                 .load_balancer_name(name)

@@ -5,7 +5,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::roll::describe::list;
-use crate::roll::fleet::{GroupMarks, Process, RaisedMax, Role};
+use crate::roll::fleet::{GroupMarks, Process, RaisedMax, ReadBarrier, Role};
+use crate::roll::time::Timestamp;
 
 pub const KOPS_CLUSTER: &str = "KubernetesCluster";
 /// Followed by the process. Its value is the roll's id.
@@ -14,6 +15,8 @@ pub const SUSPENDED: &str = "noderoll.io/suspended-";
 pub const RAISED_MAX: &str = "noderoll.io/raised-max";
 /// Followed by the instance. `ROLL:DESIRED`.
 pub const GROWN_FOR: &str = "noderoll.io/grown-for-";
+/// `ROLL:NANOSECONDS`, since 1970.
+pub const READ_BARRIER: &str = "noderoll.io/read-barrier";
 
 pub fn ownership_key(cluster: &str) -> String {
     format!("kubernetes.io/cluster/{cluster}")
@@ -77,7 +80,12 @@ impl Tags<'_> {
         let grown = |(key, value): (&&str, &&str)| {
             Some((key.strip_prefix(GROWN_FOR)?.into(), value.rsplit(':').next()?.parse().ok()?))
         };
+        let barrier = |value: &str| {
+            let (roll, at) = value.rsplit_once(':')?;
+            Some(ReadBarrier { roll: roll.into(), at: Timestamp::from_nanosecond(at.parse().ok()?).ok()? })
+        };
         GroupMarks {
+            barrier: self.get(READ_BARRIER).and_then(barrier),
             grown: self.0.iter().filter_map(grown).collect(),
             suspended: self.0.keys().filter_map(|key| Process::parse(key.strip_prefix(SUSPENDED)?)).collect(),
             raised_max: self.get(RAISED_MAX).and_then(raised),

@@ -45,7 +45,6 @@ pub trait Cluster: Leases {
 
     /// Succeeds only once the cache holds every change to nodes and pods that was made before the call. A watch can
     /// fall silent without an error, so nothing else shows that the cache is current.
-    #[expect(dead_code)]
     async fn sync_cache(&self) -> Result<(), ReadError>;
 
     async fn probe(&self) -> Result<ApiStatus, ReadError>;

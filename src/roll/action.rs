@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::cluster::{NodeRef, PodRef};
-use super::fleet::{Balancer, Process, RaisedMax};
+use super::fleet::{Balancer, Process, RaisedMax, ReadBarrier};
 use super::hooks::{HookPoint, Script};
 use super::ids::{GroupName, InstanceId, NodeName};
 use super::marks::Mark;
@@ -99,6 +99,13 @@ pub enum CloudAction {
         group: GroupName,
         to: Option<u32>,
     },
+    SetBarrier {
+        group: GroupName,
+        barrier: ReadBarrier,
+    },
+    RemoveBarrier {
+        group: GroupName,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -138,6 +145,7 @@ pub enum Call {
     Evict(InstanceId),
     Process(GroupName, Process),
     Max(GroupName),
+    Barrier(GroupName),
     Command(InstanceId, HookPoint),
 }
 
@@ -186,7 +194,9 @@ impl Action {
                 | Suspend { group, .. }
                 | Resume { group, .. }
                 | RaiseMax { group, .. }
-                | RestoreMax { group, .. },
+                | RestoreMax { group, .. }
+                | SetBarrier { group, .. }
+                | RemoveBarrier { group },
             ) => Some(group),
             Self::Cloud(Deregister { .. } | Register { .. }) | Self::Cluster(_) | Self::Command(_) => None,
         }
@@ -208,6 +218,7 @@ impl Action {
                 Call::Process(group.clone(), *process)
             }
             Self::Cloud(RaiseMax { group, .. } | RestoreMax { group, .. }) => Call::Max(group.clone()),
+            Self::Cloud(SetBarrier { group, .. } | RemoveBarrier { group }) => Call::Barrier(group.clone()),
             Self::Cluster(Mark { instance, .. } | Unmark { instance, .. }) => Call::Marks(instance.clone()),
             Self::Cluster(Evict { instance, .. }) => Call::Evict(instance.clone()),
         }

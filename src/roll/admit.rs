@@ -115,6 +115,7 @@ fn needs_person(cause: Cause) -> bool {
         | Cause::BalancerTimeout
         | Cause::ShutdownTimeout
         | Cause::Unreachable
+        | Cause::JournalSlow
         | Cause::Credentials
         | Cause::Refused
         | Cause::WrongCluster

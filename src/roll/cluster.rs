@@ -203,7 +203,9 @@ impl ClusterView {
             && let Some(pods) = self.pods.get_mut(node)
         {
             pods.remove(&pod.id.uid);
-            self.revision += u64::from(!pods.values().any(|pod| pod.blocks_drain()));
+            self.revision += u64::from(
+                pod.tolerates_cordon || !pods.values().any(|pod| pod.blocks_drain() && !pod.tolerates_cordon),
+            );
             if pods.is_empty() {
                 self.pods.remove(node);
             }

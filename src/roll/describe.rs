@@ -7,6 +7,8 @@ use super::event::{Checkpoint, Ending, Event, Loss, Method, Withdrawal};
 pub use super::text::{list, printable, without_userinfo};
 use super::wait::Subject;
 
+pub const OVERTAKEN: &str = "another roll has overtaken this one: its instances are replaced and its marks are gone, so it changes nothing more";
+
 impl Display for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -29,6 +31,10 @@ impl Display for Event {
             Self::ReplacementLost { instance, replacement, why: Loss::Stale } => {
                 write!(f, "{replacement}, the replacement of {instance}, is now stale")
             }
+            Self::DrainBegan { instance, pods } => {
+                write!(f, "the drain of {instance} begins; pods to evict: {}", pods.len())
+            }
+            Self::Overtaken => f.write_str(OVERTAKEN),
             Self::DrainForced { instance } => {
                 write!(f, "{instance} did not drain in time and goes with its pods (--on-drain-timeout force)")
             }
@@ -95,6 +101,8 @@ impl Display for Action {
             Self::Cloud(Resume { group, process, .. }) => write!(f, "resume {process} in {group}"),
             Self::Cloud(RaiseMax { group, max, .. }) => write!(f, "raise the maximum size of {group} to {}", max.to),
             Self::Cloud(RestoreMax { group, .. }) => write!(f, "restore the maximum size of {group}"),
+            Self::Cloud(SetBarrier { group, .. }) => write!(f, "tag {group} with a read barrier"),
+            Self::Cloud(RemoveBarrier { group }) => write!(f, "remove the read barrier from {group}"),
             Self::Cluster(Mark { instance, marks, .. }) => write!(f, "mark the node of {instance}: {}", list(marks)),
             Self::Cluster(Unmark { instance, marks, .. }) => {
                 write!(f, "unmark the node of {instance}: {}", list(marks))
@@ -119,6 +127,7 @@ impl Display for Call {
             Self::Marks(id) => write!(f, "the change to the node of {id}"),
             Self::Evict(id) => write!(f, "the evictions from {id}"),
             Self::Process(group, process) => write!(f, "the change to {process} in {group}"),
+            Self::Barrier(group) => write!(f, "the change to the read barrier of {group}"),
             Self::Max(group) => write!(f, "the change to the maximum size of {group}"),
         }
     }

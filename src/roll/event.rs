@@ -83,6 +83,11 @@ pub enum Event {
         replacement: InstanceId,
         why: Loss,
     },
+    /// The pods that were on the node once it was cordoned. Each of them is evicted.
+    DrainBegan {
+        instance: InstanceId,
+        pods: BTreeSet<Uid>,
+    },
     DrainForced {
         instance: InstanceId,
     },
@@ -116,6 +121,8 @@ pub enum Event {
         group: GroupName,
         marks: GroupMarks,
     },
+    /// Someone else has finished the roll's work and removed its tags, so those are no longer its to undo.
+    Overtaken,
     /// Something that cannot be put back as it was.
     LeftBehind {
         what: String,
@@ -297,6 +304,9 @@ impl Method {
 pub struct Baseline {
     /// The group's desired capacity, less what the roll has added.
     pub desired: u32,
+    /// The units of desired capacity that it filled. Absent in journal format 1.
+    #[serde(default)]
+    pub weight: Option<u32>,
     /// The load balancers in which it was healthy.
     pub serving: BTreeSet<Balancer>,
     /// Its node's name, for the hooks that run once the Node is gone.

@@ -8,7 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::drift::{LaunchSource, Reason, Target};
-use super::ids::{GroupName, InstanceId};
+use super::ids::{GroupName, InstanceId, RollId};
+use super::time::Timestamp;
 
 /// Every group of the cluster. It cannot be narrowed: what the user picked is a `Selection`,
 /// which holds no instances and so cannot be reasoned about.
@@ -130,6 +131,15 @@ pub struct GroupMarks {
     pub raised_max: Option<RaisedMax>,
     /// For each instance that the group was grown for, the desired capacity that it was raised to.
     pub grown: BTreeMap<InstanceId, u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub barrier: Option<ReadBarrier>,
+}
+
+/// A tag that a roll writes only to see it come back: a read that shows it is no older than `at`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ReadBarrier {
+    pub roll: RollId,
+    pub at: Timestamp,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -250,6 +260,9 @@ pub enum Process {
 impl Process {
     /// While one of these is suspended, an instance cannot be replaced.
     pub const NEEDED: [Self; 3] = [Self::Launch, Self::Terminate, Self::AddToLoadBalancer];
+
+    /// While one of these is suspended, a dead instance stays dead.
+    pub const HEALING: [Self; 2] = [Self::HealthCheck, Self::Launch];
 
     pub fn parse(name: &str) -> Option<Self> {
         let mut all = Self::NEEDED.into_iter().chain([Self::AZRebalance, Self::HealthCheck]);

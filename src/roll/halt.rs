@@ -21,6 +21,7 @@ pub enum Cause {
     BalancerTimeout,
     ShutdownTimeout,
     Unreachable,
+    JournalSlow,
     Credentials,
     Refused,
     WrongCluster,
@@ -54,7 +55,10 @@ impl Cause {
                 "Check the load balancer's targets. If no group lists it, --ignore-load-balancer leaves it out"
             }
             Self::ShutdownTimeout => "Check the instance and the group's lifecycle hooks",
-            Self::Unreachable => "Restore access, or pass --cloudonly if the Kubernetes API is down for good",
+            Self::Unreachable => {
+                "Restore access to what it waited for. If that is the Kubernetes API, and it is down for good, pass --cloudonly"
+            }
+            Self::JournalSlow => "Check the disk or the S3 bucket that holds the journal",
             Self::Credentials => "Renew the credentials or grant the permission",
             Self::Refused => "Remove the cause of the refusal",
             Self::WrongCluster => "Pass the right --kubeconfig or --context",

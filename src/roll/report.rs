@@ -39,6 +39,9 @@ pub struct Report {
     pub marks: Vec<String>,
     /// Why an abort left some of them.
     pub gave_up: Vec<String>,
+    /// Another roll finished its work, so it had nothing left to do or to undo.
+    #[serde(default)]
+    pub overtaken: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -132,6 +135,7 @@ impl Report {
                 .flat_map(|(.., updates)| *updates)
                 .map(|update| update_report(roll, update, waits))
                 .collect(),
+            overtaken: roll.is_overtaken,
             marks: roll.outstanding(),
             gave_up: roll.given_up.values().cloned().collect(),
         }

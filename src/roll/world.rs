@@ -44,6 +44,10 @@ pub struct World<'a> {
     pub cluster: Result<(Arc<ClusterView>, &'a ApiStatus), ReadError>,
     /// Live reads, by the instance they were made for.
     pub inspections: &'a BTreeMap<InstanceId, Timed<Result<Inspection, ReadError>>>,
+    /// The latest attempt to prove that the watch cache is current.
+    pub cache_sync: Option<&'a Timed<Result<(), ReadError>>>,
+    /// The latest append to the journal that took too long for its decision to be acted on.
+    pub slow_append: Option<&'a Timed<()>>,
     /// The machine this process runs on.
     pub own_host: &'a OwnHost,
     /// Why no further update is to begin. The roll pauses once those in flight are done.
@@ -186,9 +190,11 @@ pub struct Inspection {
 #[derive(Debug, Default)]
 pub struct Needs {
     pub scope: CloudScope,
-    /// A step waits for a cloud read that begins at this time or later.
-    pub cloud_read_at: Option<Timestamp>,
+    /// A step waits for a new read of AWS.
+    pub cloud_read: bool,
     /// A change in AWS is due, so poll faster.
     pub expects_cloud_change: bool,
+    /// A step waits for proof that the watch cache is current.
+    pub cache_sync: bool,
     pub inspections: BTreeMap<InstanceId, InspectionScope>,
 }

@@ -14,6 +14,7 @@ pub fn entry(entry: &Entry) {
         Event::Transition { instance, from, to, .. } => info!(roll, instance = &**instance, %from, %to, "{}", text()),
         Event::Settled { outcome: Outcome::Acknowledged, .. }
         | Event::WaitEnded { .. }
+        | Event::DrainBegan { .. }
         | Event::ClusterIdentified { .. } => debug!(roll, "{}", text()),
         Event::Attempted {
             action: Action::Cluster(ClusterAction::Mark { marks, .. } | ClusterAction::Unmark { marks, .. }),
@@ -25,6 +26,7 @@ pub fn entry(entry: &Entry) {
         | Event::ReplacementLost { .. }
         | Event::DrainForced { .. }
         | Event::LeftBehind { .. }
+        | Event::Overtaken
         | Event::GaveUp(_)
         | Event::Halted(_) => {
             warn!(roll, "{}", text());

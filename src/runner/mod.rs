@@ -33,7 +33,7 @@ use crate::roll::report::Report;
 use crate::roll::state::Roll;
 use crate::roll::time::{Duration, Timestamp, after};
 use crate::roll::wait::Subject;
-use crate::roll::world::OwnHost;
+use crate::roll::world::{OwnHost, Timed};
 
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 /// A burst of watch events makes one tick.
@@ -312,7 +312,25 @@ impl<'a> Runner<'a> {
     async fn append(&mut self, events: Vec<Event>, at: Timestamp) -> Result<Vec<Entry>, RunError> {
         let entries: Vec<Entry> = events.into_iter().map(|event| Entry::new(at, self.roll.clone(), event)).collect();
         if !entries.is_empty() {
-            self.journal.append(&entries).await?;
+            let (board, asked) = (self.board, self.clock.now());
+            let reason = if self.journal.is_shared() { "the shared journal in S3" } else { "the journal's disk" };
+            // Nothing is decided meanwhile, so `status` would go on showing what the roll waited for before.
+            let say_why = async {
+                self.clock.sleep(DECISION_LASTS / 2).await;
+                let waiting =
+                    Waiting { reason: format!("{reason} to record its next step"), since: asked, deadline: None };
+                board.borrow_mut().waits = [(Subject::Roll, waiting)].into();
+                std::future::pending().await
+            };
+            tokio::select! {
+                biased;
+                result = self.journal.append(&entries) => result?,
+                () = say_why => {}
+            }
+            let append = Timed { asked, answered: self.clock.now(), value: () };
+            if append.took() > DECISION_LASTS {
+                self.observer.slow_append = Some(append);
+            }
             entries.iter().for_each(log::entry);
         }
         Ok(entries)

@@ -30,6 +30,7 @@ const INSPECTION_KEPT: Duration = Duration::from_mins(1);
 pub enum Reading {
     Cloud(Timed<Result<CloudView, ReadError>>),
     Heartbeat(Timed<Result<(ApiStatus, Standing), ReadError>>),
+    CacheSync(Timed<Result<(), ReadError>>),
     Inspection(InstanceId, Timed<Result<Inspection, ReadError>>),
 }
 
@@ -80,6 +81,9 @@ pub struct Observer {
     cloud_error: Option<ReadError>,
     heartbeat: Poll,
     api: Result<Timed<ApiStatus>, ReadError>,
+    is_syncing: bool,
+    cache_sync: Option<Timed<Result<(), ReadError>>>,
+    pub slow_append: Option<Timed<()>>,
     inspecting: BTreeSet<InstanceId>,
     /// A read that was asked for before this may be older than it looks.
     awake_since: Timestamp,
@@ -101,6 +105,9 @@ impl Observer {
             cloud_error: None,
             heartbeat: Poll::default(),
             api: Err(ReadError::Unavailable("it has not answered yet".to_owned())),
+            is_syncing: false,
+            cache_sync: None,
+            slow_append: None,
             inspecting: BTreeSet::new(),
             awake_since: Timestamp::MIN,
             inspections: BTreeMap::new(),
@@ -120,6 +127,8 @@ impl Observer {
             cloud_error: self.cloud_error.as_ref(),
             cluster,
             inspections: &self.inspections,
+            cache_sync: self.cache_sync.as_ref(),
+            slow_append: self.slow_append.as_ref(),
             own_host: &self.own_host,
             hold,
         }
@@ -133,6 +142,7 @@ impl Observer {
     fn drop_old_reads(&mut self) {
         let awake_since = self.awake_since;
         self.cloud_view.take_if(|view| view.asked < awake_since);
+        self.cache_sync.take_if(|sync| sync.asked < awake_since);
         self.inspections.retain(|_, read| read.asked >= awake_since);
         if self.api.as_ref().is_ok_and(|api| api.asked < awake_since) {
             self.api = Err(ReadError::Unavailable("it has not answered since the clock jumped".to_owned()));
@@ -164,6 +174,10 @@ impl Observer {
         }
         let Some((cluster, _)) = self.cluster.clone() else { return (reads, next) };
 
+        if needs.cache_sync && !std::mem::replace(&mut self.is_syncing, true) {
+            let cluster = cluster.clone();
+            reads.push(self.timed(async move { cluster.sync_cache().await }).map(Reading::CacheSync).boxed_local());
+        }
         self.inspections.retain(|_, read| now.duration_since(read.answered) < INSPECTION_KEPT);
         for (instance, scope) in needs.inspections {
             if self.inspecting.insert(instance.clone()) {
@@ -218,6 +232,7 @@ impl Observer {
                     Err(error) => Err(error),
                 };
             }
+            Reading::CacheSync(sync) => (self.is_syncing, self.cache_sync) = (false, Some(sync)),
             Reading::Inspection(instance, read) => {
                 self.inspecting.remove(&instance);
                 self.inspections.insert(instance, read);
@@ -235,5 +250,5 @@ fn next_cloud_read(needs: &Needs, answered: Timestamp, failures: u32, last_event
     // What has not happened in a minute is unlikely to happen in the next half second.
     let expectant = (answered.duration_since(last_event) / 3).clamp(CLOUD_EXPECTANT.0, CLOUD_EXPECTANT.1);
     let routine = after(answered, if needs.expects_cloud_change { expectant } else { CLOUD_IDLE });
-    needs.cloud_read_at.map_or(routine, |wanted| wanted.clamp(after(answered, CLOUD_FASTEST), routine))
+    if needs.cloud_read { after(answered, CLOUD_FASTEST) } else { routine }
 }

@@ -42,6 +42,14 @@ impl World {
                 group.marks.grown.insert(instance.clone(), *to);
                 group.resize(*to)
             }),
+            CloudAction::SetBarrier { group, barrier } => self.change_group(group, |group| {
+                group.marks.barrier = Some(barrier.clone());
+                Ok(())
+            }),
+            CloudAction::RemoveBarrier { group } => self.change_group(group, |group| {
+                group.marks.barrier = None;
+                Ok(())
+            }),
             CloudAction::ForgetGrowth { group, instance } => self.change_group(group, |group| {
                 group.marks.grown.remove(instance);
                 Ok(())
@@ -170,6 +178,7 @@ impl World {
             target: None,
             doomed: None,
             node: None,
+            down_since: None,
             node_name: None,
             pods: BTreeSet::new(),
             rank: None,

@@ -34,6 +34,7 @@ stored! {
         },
         ReplacementClaimed { instance: String, replacement: String },
         ReplacementLost { instance: String, replacement: String, why: Loss },
+        DrainBegan { instance: String, pods: Vec<String> },
         DrainForced { instance: String },
         Withdrawn { instance: String, why: Withdrawal },
         Restored { instance: String },
@@ -46,6 +47,7 @@ stored! {
         },
         NodeMarksInherited { instance: String, node: NodeRef, marks: Vec<Mark> },
         GroupMarksInherited { group: String, marks: GroupMarks },
+        Overtaken,
         LeftBehind { what: String },
         CanaryProved { group: String, instance: String },
         GroupReplanned { group: String, target: Target },
@@ -73,6 +75,8 @@ stored! {
 
     struct Baseline = event::Baseline {
         desired: u32,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        weight: Option<u32>,
         serving: Vec<Balancer>,
         node: Option<String>,
         daemons: Vec<String>,
@@ -213,7 +217,15 @@ stored! {
         UnevenZones { unevenness: u64 },
     }
 
-    struct GroupMarks = fleet::GroupMarks { suspended: Vec<Process>, raised_max: Option<RaisedMax>, grown: Map<u32> }
+    struct GroupMarks = fleet::GroupMarks {
+        suspended: Vec<Process>,
+        raised_max: Option<RaisedMax>,
+        grown: Map<u32>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        barrier: Option<ReadBarrier>,
+    }
+
+    struct ReadBarrier = fleet::ReadBarrier { roll: String, at: Timestamp }
 
     struct RaisedMax = fleet::RaisedMax { from: u32, to: u32 }
 
@@ -249,6 +261,8 @@ stored! {
         Resume { group: String, process: Process, resumed: bool },
         RaiseMax { group: String, max: RaisedMax, tagged: bool },
         RestoreMax { group: String, to: Option<u32> },
+        SetBarrier { group: String, barrier: ReadBarrier },
+        RemoveBarrier { group: String },
     }
 
     #[serde(rename_all = "snake_case")]
@@ -293,6 +307,7 @@ stored! {
         Evict(instance: String),
         Process(group: String, process: Process),
         Max(group: String),
+        Barrier(group: String),
         Command(instance: String, point: HookPoint),
     }
 

@@ -6,7 +6,7 @@
 //!
 //! | Layer | Holds |
 //! |---|---|
-//! | `queue`, `group`, `phases/` | Whose turn it is; a group's end; what each phase requires |
+//! | `queue`, `group`, `stop`, `phases/` | Whose turn it is; a group's end; what precedes a halt; what each phase requires |
 //! | `replan/` | Keeping the plan true: the right cluster, moved targets, newly stale instances, zones, warm pools |
 //! | `surge/` | Standby and growing, each with its undo |
 //! | `drain/` | Cordon, leave load balancers, evict, terminate; the user's hooks |
@@ -27,6 +27,7 @@ mod marks;
 mod phases;
 mod queue;
 mod replan;
+mod stop;
 mod surge;
 
 use self::engine::{Context, Decided, Driver, Ensured, record};
@@ -44,13 +45,15 @@ use crate::roll::world::World;
 /// One tick. The events that it returns are already folded into `roll`.
 pub fn decide(roll: &mut Roll, world: &World<'_>, memory: &mut Memory, now: Timestamp) -> Decided<Decision> {
     let mut driver = Driver::new(roll, world, std::mem::take(memory), now);
-    if driver.run(&Subject::Roll, replan::identity::ensure_access)? {
+    if driver.run(&Subject::Roll, replan::identity::ensure_access)? && replan::look_back(&mut driver)? {
         match driver.roll().status() {
             Status::Running => advance(&mut driver)?,
             Status::Aborting => abort(&mut driver)?,
             _ => {}
         }
     }
+    stop::advance(&mut driver)?;
+    marks::write_barriers(&mut driver)?;
     let decision;
     (decision, *memory) = driver.finish()?;
     Ok(decision)

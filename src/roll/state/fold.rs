@@ -8,11 +8,12 @@ use super::phase::{Drain, Phase, Run};
 use super::roll::{Deadline, GroupProgress, Roll};
 use super::status::{RollPhase, Status};
 use super::update::Update;
-use crate::roll::action::Call;
+use crate::roll::action::{Action, Call, ClusterAction};
 use crate::roll::actor::Actor;
 use crate::roll::drift::{Reason, Target};
-use crate::roll::event::{Ending, Entry, Event, Loss, State, Withdrawal};
+use crate::roll::event::{Ending, Entry, Event, Legality, Loss, State, Withdrawal};
 use crate::roll::halt::{Cause, Halt};
+use crate::roll::hooks::HookPoint;
 use crate::roll::ids::{GroupName, InstanceId};
 use crate::roll::text::list;
 use crate::roll::time::Timestamp;
@@ -52,7 +53,7 @@ impl Roll {
                 *latest = Some(Self::new(entry.roll.clone(), spec, entry.at));
                 Ok(())
             }
-            (event, Some(roll)) if roll.id == entry.roll => roll.apply(event, entry.at),
+            (event, Some(roll)) if roll.id == entry.roll => roll.apply_under(entry.legality, event, entry.at),
             (Event::JournalRepaired { .. }, None) => Ok(()),
             _ => Err(illegal("its roll has not started")),
         }
@@ -60,7 +61,15 @@ impl Roll {
 
     /// An illegal event changes nothing.
     pub fn apply(&mut self, event: &Event, at: Timestamp) -> Result<(), IllegalEvent> {
-        self.fold(event, at).map_err(|why| IllegalEvent { event: event.to_string(), why })?;
+        self.apply_under(Legality::Current, event, at)
+    }
+
+    fn apply_under(&mut self, legality: Legality, event: &Event, at: Timestamp) -> Result<(), IllegalEvent> {
+        let is_legal = match legality {
+            Legality::Format1 => Ok(()),
+            Legality::Current => self.check_since_format_2(event),
+        };
+        is_legal.and_then(|()| self.fold(event, at)).map_err(|why| IllegalEvent { event: event.to_string(), why })?;
         self.last_event = at;
         match event {
             Event::Resumed { by, .. } | Event::AbortRequested { by, .. } => self.run_by = Some(by.clone()),
@@ -68,6 +77,16 @@ impl Roll {
             _ => {}
         }
         Ok(())
+    }
+
+    /// The rules that journals of format 1 were written without.
+    fn check_since_format_2(&self, event: &Event) -> Folded {
+        match event {
+            Event::Attempted { action: Action::Cluster(ClusterAction::Evict { instance, .. }) } => {
+                require(self.ledger.drains.contains_key(instance), "the drain has not begun")
+            }
+            _ => Ok(()),
+        }
     }
 
     fn fold(&mut self, event: &Event, at: Timestamp) -> Folded {
@@ -142,6 +161,14 @@ impl Roll {
                 held.suspended.extend(&marks.suspended);
                 held.raised_max = held.raised_max.or(marks.raised_max);
                 held.grown.extend(marks.grown.clone());
+                held.barrier = held.barrier.take().or(marks.barrier.clone());
+            }
+            Event::DrainBegan { instance, pods } => _ = self.ledger.drains.insert(instance.clone(), pods.clone()),
+            Event::Overtaken => {
+                self.is_overtaken = true;
+                self.ledger.disown_groups();
+                // Each such group must still be found whole before the roll counts as completed.
+                self.groups.values_mut().for_each(|group| group.touched |= !group.open.is_empty());
             }
             Event::LeftBehind { what } => self.left_behind.push(what.clone()),
             Event::CanaryProved { group, instance } => self.group_mut(group)?.proof = Some(instance.clone()),
@@ -235,6 +262,9 @@ impl Roll {
                 let (update, _) = self.update_mut(instance)?;
                 update.phase = update.phase.after_undo_began(*why).ok_or("there is nothing to undo")?;
                 update.tries.skips = update.tries.skips.saturating_add((*why == Withdrawal::Skipped).into());
+                if matches!(why, Withdrawal::NoRoom | Withdrawal::TakenBack | Withdrawal::Died) {
+                    update.tries.put_backs = update.tries.put_backs.saturating_add(1);
+                }
                 self.ledger.forget(&terminate);
                 self.end_waits(instance);
             }
@@ -270,7 +300,10 @@ impl Roll {
         {
             update.phase = Phase::ShuttingDown { run: run.clone() };
         }
-        self.end_waits_for_calls();
+        // A barrier is rewritten for as long as reads do not show it, and that must not put off their deadline.
+        if !matches!(call, Call::Barrier(_)) {
+            self.end_waits_for_calls();
+        }
     }
 
     /// Ends an undo. The next try starts afresh, so the calls of this one may be made again.
@@ -286,6 +319,7 @@ impl Roll {
         }
         Call::all_for(instance).for_each(|call| self.ledger.forget(&call));
         self.ledger.evictions.remove(instance);
+        self.ledger.drains.remove(instance);
         self.ledger.deregistered.remove(instance);
         self.end_waits(instance);
         Ok(())
@@ -302,6 +336,12 @@ impl Roll {
     fn resume(&mut self, targets: &BTreeMap<GroupName, Target>, at: Timestamp) {
         self.ledger.doubt_calls_in_flight(at);
         self.end_waits_for_calls();
+        // A validation says how the cluster was when it ran, and there is no telling how long ago that was.
+        for instance in self.groups.values().flat_map(|group| &group.begun) {
+            for point in [HookPoint::ValidateBefore, HookPoint::ValidateAfter] {
+                self.ledger.forget(&Call::Command(instance.clone(), point));
+            }
+        }
         // A command that the crash cut short gets its whole timeout again.
         for subject in self.deadlines.keys().cloned().collect::<Vec<_>>() {
             self.end_wait(&subject, WaitKind::Command);
@@ -335,7 +375,10 @@ impl Roll {
         self.deadlines.clear();
         self.given_up.clear();
         self.ledger.forgive_refusals();
-        self.updates.values_mut().filter_map(|update| update.phase.run_mut()).for_each(|run| run.losses = 0);
+        for update in self.updates.values_mut() {
+            update.tries.put_backs = 0;
+            update.phase.run_mut().into_iter().for_each(|run| run.losses = 0);
+        }
     }
 
     fn end_wait(&mut self, subject: &Subject, kind: WaitKind) {

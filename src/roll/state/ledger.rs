@@ -18,6 +18,11 @@ pub struct Ledger {
     pub nodes: BTreeMap<InstanceId, MarkedNode>,
     pub groups: BTreeMap<GroupName, GroupMarks>,
     pub deregistered: BTreeMap<InstanceId, BTreeSet<Balancer>>,
+    /// Instances that the roll has taken out of their load balancers and put back. A lagging read of a load balancer
+    /// can show either, and does not say which time it means.
+    pub rejoined: BTreeSet<InstanceId>,
+    /// The pods that were on each node when its drain began.
+    pub drains: BTreeMap<InstanceId, BTreeSet<Uid>>,
     /// The latest answer for each pod that was asked to leave an instance.
     pub evictions: BTreeMap<InstanceId, BTreeMap<Uid, Eviction>>,
     /// When the roll last did something that may have changed a group's sizes.
@@ -74,6 +79,11 @@ impl Ledger {
 
     pub fn has_suspended(&self, group: &GroupName, process: Process) -> bool {
         self.groups.get(group).is_some_and(|marks| marks.suspended.contains(&process))
+    }
+
+    /// The groups in which the roll has suspended a process that replaces dead instances.
+    pub fn groups_that_cannot_heal(&self) -> impl Iterator<Item = &GroupName> {
+        self.groups.keys().filter(|name| Process::HEALING.iter().any(|process| self.has_suspended(name, *process)))
     }
 
     pub fn in_flight(&self) -> impl Iterator<Item = &Call> {
@@ -140,7 +150,8 @@ impl Ledger {
             attempt.refusals = count(attempt.refusals, matches!(outcome, Outcome::Refused { .. }));
         }
         let (action, succeeded) = (attempt.action.clone(), attempt.succeeded());
-        let resized = resized_by(&action).filter(|_| !matches!(outcome, Outcome::NotApplied { .. }));
+        let resized =
+            resized_by(&action).filter(|_| !matches!(outcome, Outcome::NotApplied { .. } | Outcome::Observed));
         self.last_resize.extend(resized.map(|group| (group.clone(), at)));
         if let Call::Evict(instance) = call {
             self.evictions.entry(instance.clone()).or_default().extend(evictions.clone());
@@ -167,7 +178,18 @@ impl Ledger {
         self.doubt_calls_in_flight(at);
         self.nodes.clear();
         self.attempts.retain(|call, _| {
-            !matches!(call, Call::Marks(_) | Call::Process(..) | Call::Max(_) | Call::ForgetGrowth(_))
+            !matches!(
+                call,
+                Call::Marks(_) | Call::Process(..) | Call::Max(_) | Call::ForgetGrowth(_) | Call::Barrier(_)
+            )
+        });
+    }
+
+    /// Someone else has undone the marks on groups. The read barrier is the one that showed this.
+    pub(super) fn disown_groups(&mut self) {
+        self.groups.retain(|_, marks| {
+            *marks = GroupMarks { barrier: marks.barrier.take(), ..GroupMarks::default() };
+            marks.barrier.is_some()
         });
     }
 
@@ -196,12 +218,19 @@ impl Ledger {
         self.nodes.remove(instance);
         self.deregistered.remove(instance);
         self.evictions.remove(instance);
+        self.drains.remove(instance);
+        self.rejoined.remove(instance);
         self.forget(&Call::Evict(instance.clone()));
     }
 
     fn enter_marks(&mut self, action: &Action) {
         match action {
             Action::Cluster(ClusterAction::Mark { instance, node, marks }) => {
+                // Any pod may have come to the node while it was not cordoned, so its drain begins again.
+                if marks.contains(&Mark::Cordon) {
+                    self.drains.remove(instance);
+                    self.evictions.remove(instance);
+                }
                 if self.nodes.get(instance).is_none_or(|marked| marked.node != *node) {
                     self.inherit(instance, node, marks);
                 } else if let Some(marked) = self.nodes.get_mut(instance) {
@@ -215,6 +244,12 @@ impl Ledger {
             }
             Action::Cloud(CloudAction::Deregister { instance, balancers }) => {
                 self.deregistered.entry(instance.clone()).or_default().extend(balancers.iter().cloned());
+            }
+            Action::Cloud(CloudAction::Register { instance, .. } | CloudAction::ExitStandby { instance, .. }) => {
+                self.rejoined.insert(instance.clone());
+            }
+            Action::Cloud(CloudAction::SetBarrier { group, barrier }) => {
+                self.groups.entry(group.clone()).or_default().barrier = Some(barrier.clone());
             }
             Action::Cloud(CloudAction::Suspend { group, process, .. }) => {
                 self.groups.entry(group.clone()).or_default().suspended.insert(*process);
@@ -254,6 +289,9 @@ impl Ledger {
             Action::Cloud(CloudAction::ForgetGrowth { group, instance }) => {
                 self.groups.entry(group.clone()).or_default().grown.remove(instance);
             }
+            Action::Cloud(CloudAction::RemoveBarrier { group }) => {
+                self.groups.entry(group.clone()).or_default().barrier = None;
+            }
             Action::Cloud(CloudAction::RestoreMax { group, .. }) => {
                 self.groups.entry(group.clone()).or_default().raised_max = None;
             }
@@ -269,6 +307,7 @@ impl Ledger {
             .map(|(instance, marked)| format!("node {} ({instance}): {}", marked.node.name, list(&marked.intended)));
         let mut lines: Vec<String> = nodes.collect();
         for (group, marks) in &self.groups {
+            lines.extend(marks.barrier.iter().map(|_| format!("group {group}: tagged with a read barrier")));
             lines.extend(marks.grown.keys().map(|instance| format!("group {group}: tagged as grown for {instance}")));
             lines.extend(marks.suspended.iter().map(|process| format!("group {group}: {process} is suspended")));
             lines.extend(

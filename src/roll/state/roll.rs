@@ -49,6 +49,8 @@ pub struct Roll {
     pub given_up: BTreeMap<Subject, String>,
     /// Changes that can never be put back as they were, in words.
     pub left_behind: Vec<String>,
+    /// Someone else finished its work while no runner was watching.
+    pub is_overtaken: bool,
     /// A signal stopped the last runner, as opposed to a crash.
     pub(super) interrupted: bool,
 }
@@ -127,6 +129,7 @@ impl Roll {
             checkpoints: BTreeSet::new(),
             given_up: BTreeMap::new(),
             left_behind: Vec::new(),
+            is_overtaken: false,
             interrupted: false,
         }
     }

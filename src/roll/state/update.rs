@@ -28,6 +28,8 @@ pub struct Update {
 pub struct Tries {
     /// Drains that timed out under `--on-drain-timeout skip`.
     pub skips: u32,
+    /// Tries that the cluster or someone else cut short, since an operator last resumed the roll.
+    pub put_backs: u32,
     pub last_put_back: Option<Timestamp>,
 }
 

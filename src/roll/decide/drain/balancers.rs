@@ -5,16 +5,17 @@
 
 use std::collections::BTreeSet;
 
+use super::pods;
 use crate::roll::action::{Action, Call, CloudAction, ClusterAction};
-use crate::roll::cluster::{Host, Pod};
-use crate::roll::decide::engine::{Context, Ensured, Gate, On, wait_longer};
+use crate::roll::cluster::Host;
+use crate::roll::decide::engine::{Context, Ensured, Gate, On, USUAL_LAG, wait_longer};
 use crate::roll::decide::facts::targets::{controller_run, is_last_target};
 use crate::roll::decide::gates::balancers::{require_none_coming, require_time_for_health_checks};
 use crate::roll::decide::marks::groups;
 use crate::roll::fleet::{Balancer, Group, Instance, Lifecycle, Process, Role};
 use crate::roll::ids::InstanceId;
 use crate::roll::marks::Mark;
-use crate::roll::state::Update;
+use crate::roll::state::{Attempt, Update};
 use crate::roll::text::list;
 use crate::roll::time::after;
 use crate::roll::wait::WaitKind;
@@ -57,7 +58,7 @@ pub(super) fn next_to_leave(
             let last = unlisted.iter().find(|balancer| is_last_target(cx, detail, balancer, id));
             let last = last.filter(|_| !ledger.may_have_marked(id, Mark::BalancerExclusion));
             last.map_or(Ok(()), |balancer| require_time_for_health_checks(cx, id, balancer))?;
-            if last.is_none() || !host.pods().any(Pod::blocks_drain) {
+            if last.is_none() || pods::to_leave(cx, id, host).next().is_none() {
                 return Ok(Some(ClusterAction::Mark { instance: id.clone(), node, marks }.into()));
             }
         }
@@ -83,18 +84,22 @@ fn listed_balancers<'a>(
     let (id, ledger, detail) = (&instance.id, &cx.roll.ledger, cx.detail(&group.name)?);
     // Standby deregisters it, though a read may not show either yet.
     let is_set_aside = cx.roll.updates.get(id).is_some_and(Update::sets_aside) || instance.lifecycle.is_set_aside();
-    // A classic load balancer does not show that a target is draining. One that it still lists after its whole delay
-    // has been registered again.
-    let call = ledger.attempt(&Call::Deregister(id.clone())).filter(|call| call.succeeded());
-    let may_still_drain = call
-        .is_some_and(|call| cx.require_read_after(&group.name, after(call.at, detail.delays.deregistration)).is_err());
-    let asked = ledger.deregistered.get(id).filter(|_| may_still_drain);
+    // A classic load balancer does not show that a target is draining, so there the delay is counted here. A target
+    // that is still listed after that is deregistered again, which does no harm.
+    let call = [Call::Deregister, Call::EnterStandby].iter().find_map(|call| ledger.attempt(&call(id.clone())));
+    let (asked, delay) = (cx.cloud()?.asked, detail.delays.deregistration.saturating_add(USUAL_LAG));
+    let is_within_delay = call.is_some_and(|call| call.succeeded() && asked < after(call.at, delay));
     let (mut leaving, mut to_deregister) = (Vec::new(), BTreeSet::new());
     for (balancer, targets) in detail.targets.iter().filter(|(balancer, _)| group.balancers.contains(balancer)) {
-        match targets.get(id) {
+        let is_asked = ledger.deregistered.get(id).is_some_and(|asked| asked.contains(balancer));
+        // Once it has been put back, a read that shows it out may be from the first time.
+        let has_left_again = (is_asked || is_set_aside) && !is_within_delay && call.is_none_or(Attempt::succeeded);
+        let shown =
+            if ledger.rejoined.contains(id) && !has_left_again { Some(&TargetState::Healthy) } else { targets.get(id) };
+        match shown {
             None => {}
             Some(TargetState::Draining) => leaving.push(balancer),
-            Some(_) if asked.is_some_and(|asked| asked.contains(balancer)) => leaving.push(balancer),
+            Some(_) if is_asked && is_within_delay => leaving.push(balancer),
             Some(_) if is_set_aside && instance.lifecycle != Lifecycle::Detached => leaving.push(balancer),
             // A sole target gets the traffic even while it is unhealthy, so it stays like a last healthy one.
             Some(_) if targets.len() == 1 || is_last_target(cx, detail, balancer, id) => {
@@ -106,23 +111,8 @@ fn listed_balancers<'a>(
     Ok((leaving, to_deregister))
 }
 
-/// Undoes the instance's deregistration, if there was one.
-pub fn ensure_registered(cx: &Context<'_>, group: &Group, id: &InstanceId) -> Ensured {
+/// Undoes the instance's deregistration, if there was one. Registering twice does no harm.
+pub fn ensure_registered(cx: &Context<'_>, id: &InstanceId) -> Ensured {
     let Some(balancers) = cx.roll.ledger.deregistered.get(id) else { return Ok(()) };
-    let (call, detail) = (Call::Register(id.clone()), cx.detail(&group.name)?);
-    let is_listed = |balancer| {
-        detail
-            .targets
-            .get(balancer)
-            .and_then(|targets| targets.get(id))
-            .is_some_and(|state| *state != TargetState::Draining)
-    };
-    // A classic load balancer also lists an instance that still drains, so there a look proves nothing.
-    if balancers.iter().all(|balancer| matches!(balancer, Balancer::TargetGroup(_)))
-        && cx.require_read_if_in_doubt(&group.name, &call)?
-        && balancers.iter().all(is_listed)
-    {
-        cx.ensure_observed(call)?;
-    }
     cx.send(CloudAction::Register { instance: id.clone(), balancers: balancers.clone() })
 }

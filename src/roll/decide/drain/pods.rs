@@ -7,9 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::roll::action::{Call, Eviction};
 use crate::roll::cluster::{DisruptionBudget, Host, Pod, PodRef};
-use crate::roll::decide::engine::{Condition, Context, Gate, On, wait, wait_turn};
+use crate::roll::decide::engine::{Condition, Context, Ensured, Gate, On, record, wait, wait_turn};
+use crate::roll::event::Event;
 use crate::roll::health::HealthChecker;
-use crate::roll::ids::InstanceId;
+use crate::roll::ids::{InstanceId, Uid};
 use crate::roll::state::Phase;
 use crate::roll::text::list;
 use crate::roll::time::{Duration, after};
@@ -19,6 +20,39 @@ use crate::roll::wait::WaitKind;
 const SOON: Duration = Duration::from_millis(500);
 /// A blocked pod is retried when its budget has room, and this often in any case.
 const REGARDLESS: Duration = Duration::from_secs(10);
+
+/// A pod whose successors are bound to the node in spite of the cordon would be evicted for ever. After this many
+/// latecomers the drain stops evicting them, and times out.
+const LATECOMERS_EVICTED: usize = 5;
+
+/// Records which pods the drain is for, from the first live read after the cordon.
+pub(super) fn ensure_listed(
+    cx: &Context<'_>,
+    health: &HealthChecker<'_>,
+    instance: &InstanceId,
+    host: Host<'_>,
+) -> Ensured {
+    if cx.roll.ledger.drains.contains_key(instance) || health.kube.is_none_or(|kube| kube.live.is_none()) {
+        return Ok(());
+    }
+    let pods: BTreeSet<_> = to_leave(cx, instance, host).map(|pod| pod.id.uid.clone()).collect();
+    if pods.is_empty() { Ok(()) } else { record(Event::DrainBegan { instance: instance.clone(), pods }) }
+}
+
+/// The pods that must be gone before the node counts as drained.
+///
+/// A pod that tolerates the cordon is evicted once, as `kubectl drain` does. Its successor may be put on the same node
+/// again, as the EBS CSI controller is on a lone control-plane member, and then stays until the instance goes.
+pub(super) fn to_leave<'a>(
+    cx: &Context<'a>,
+    instance: &InstanceId,
+    host: Host<'a>,
+) -> impl Iterator<Item = &'a Pod> + use<'a> {
+    let listed = cx.roll.ledger.drains.get(instance);
+    let has_come_back =
+        move |pod: &Pod| pod.tolerates_cordon && listed.is_some_and(|listed| !listed.contains(&pod.id.uid));
+    host.pods().filter(move |pod| pod.blocks_drain() && !has_come_back(pod))
+}
 
 /// The pods to evict now. None once the node is drained and its volumes are detached.
 pub(super) fn next_to_evict(
@@ -34,12 +68,19 @@ pub(super) fn next_to_evict(
     let mut queued = BTreeSet::new();
     let (mut due, mut blocked, mut protected, mut stopping) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
 
-    for pod in host.pods().filter(|pod| pod.blocks_drain() && !is_abandoned(cx, host, pod)) {
-        match ledger.evictions.get(instance).and_then(|answers| answers.get(&pod.id.uid)) {
+    let answers = ledger.evictions.get(instance);
+    let is_latecomer = |uid: &Uid| ledger.drains.get(instance).is_some_and(|listed| !listed.contains(uid));
+    let latecomers = answers.into_iter().flat_map(BTreeMap::keys).filter(|uid| is_latecomer(uid)).count();
+
+    for pod in to_leave(cx, instance, host).filter(|pod| !is_abandoned(cx, host, pod)) {
+        match answers.and_then(|answers| answers.get(&pod.id.uid)) {
             _ if pod.stopping.is_some() => stopping.push(&pod.id),
             Some(Eviction::Accepted) => stopping.push(&pod.id),
             // Such a pod is left to finish, which on a node that is not Ready it never would.
             _ if pod.do_not_disrupt && host.node.ready => protected.push(&pod.id),
+            None if latecomers >= LATECOMERS_EVICTED && is_latecomer(&pod.id.uid) => {
+                blocked.push(format!("pod {} (pods keep being bound to the cordoned node)", pod.id))
+            }
             None => due.push(pod.id.clone()),
             Some(Eviction::Retry { .. }) if rested(SOON * 2) => due.push(pod.id.clone()),
             Some(Eviction::Retry { cause }) => blocked.push(format!("pod {} ({cause})", pod.id)),

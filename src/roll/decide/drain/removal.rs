@@ -5,7 +5,6 @@
 
 use super::{balancers, hooks, pods};
 use crate::roll::action::{Action, Call, CloudAction, ClusterAction, Via};
-use crate::roll::cluster::Pod;
 use crate::roll::decide::engine::{Condition, Context, Ensured, On, wait};
 use crate::roll::decide::gates::sizes;
 use crate::roll::fleet::{Group, Instance};
@@ -36,7 +35,9 @@ impl Removal<'_> {
 
     pub fn is_evicting(&self, cx: &Context<'_>, health: &HealthChecker<'_>) -> bool {
         self.has_cordoned(cx, health)
-            && health.host(&self.instance.id).is_some_and(|host| host.pods().any(Pod::blocks_drain))
+            && health
+                .host(&self.instance.id)
+                .is_some_and(|host| pods::to_leave(cx, &self.instance.id, host).next().is_some())
     }
 
     /// The next act, once it may be sent. It is returned and not sent, so that the caller can ask again on a live read.
@@ -60,6 +61,7 @@ impl Removal<'_> {
         let is_forced =
             matches!(self.update, Some(Update { phase: Phase::Draining { drain, .. }, .. }) if drain.is_forced);
         if let Some(host) = host.filter(|_| !is_forced) {
+            pods::ensure_listed(cx, health, &instance, host)?;
             let pods = pods::next_to_evict(cx, health, &instance, host)?;
             if !pods.is_empty() {
                 return Ok(ClusterAction::Evict { instance, pods }.into());

@@ -4,14 +4,15 @@
 //! scratch pad, which the driver hands to the runner at the end of the tick.
 
 use std::cell::{Ref, RefCell};
+use std::collections::BTreeMap;
 
 use super::memory::Memory;
 use super::stopwatch::Condition;
-use crate::roll::ids::InstanceId;
+use crate::roll::ids::{GroupName, InstanceId};
 use crate::roll::state::Roll;
 use crate::roll::time::{Duration, Timestamp, after};
 use crate::roll::wait::{Subject, WaitKind};
-use crate::roll::world::{Needs, World};
+use crate::roll::world::{Needs, Timed, World};
 
 /// How long a new process watches before it halts on a deadline that an earlier one set, besides `--settle`.
 const FIRST_LOOK: Duration = Duration::from_secs(10);
@@ -20,6 +21,7 @@ const FIRST_LOOK: Duration = Duration::from_secs(10);
 pub struct Scratch {
     pub memory: Memory,
     pub needs: Needs,
+    pub barriers: BTreeMap<GroupName, Timestamp>,
     pub wake_at: Option<Timestamp>,
 }
 
@@ -30,15 +32,12 @@ pub struct Context<'a> {
     pub(super) scratch: &'a RefCell<Scratch>,
 }
 
-pub fn keep_earliest(slot: &mut Option<Timestamp>, time: Timestamp) {
-    *slot = Some(slot.map_or(time, |known| known.min(time)));
-}
-
 impl Context<'_> {
     /// If the time has not come, there will be a tick when it does.
     pub fn has_come(&self, time: Timestamp) -> bool {
         if self.now < time {
-            keep_earliest(&mut self.scratch.borrow_mut().wake_at, time);
+            let wake_at = &mut self.scratch.borrow_mut().wake_at;
+            *wake_at = Some(wake_at.map_or(time, |known| known.min(time)));
         }
         self.now >= time
     }
@@ -60,10 +59,17 @@ impl Context<'_> {
 
     pub fn is_overdue(&self, subject: &Subject, kind: WaitKind) -> bool {
         let Some(deadline) = self.roll.deadlines.get(subject).and_then(|waits| waits.get(&kind)) else { return false };
+        // While the journal kept the runner waiting, the roll could do nothing about this wait.
+        let lost = self.world.slow_append.filter(|append| deadline.since <= append.asked).map(Timed::took);
+        let at = after(deadline.at, lost.unwrap_or_default());
         // What the roll waited for may have happened while no process was watching.
-        let watching_since = self.since(Condition::Deciding);
-        let first_look = after(watching_since, FIRST_LOOK.saturating_add(self.roll.strategy.settle));
-        self.has_come(if deadline.since < watching_since { deadline.at.max(first_look) } else { deadline.at })
+        let first_look = after(self.watching_since(), FIRST_LOOK.saturating_add(self.roll.strategy.settle));
+        self.has_come(if deadline.since < self.watching_since() { at.max(first_look) } else { at })
+    }
+
+    /// Since when this process has been deciding without a break.
+    pub fn watching_since(&self) -> Timestamp {
+        self.since(Condition::Deciding)
     }
 
     /// The instance that this process runs on, if it is one of the cluster's.

@@ -60,6 +60,8 @@ impl<'a> Driver<'a> {
     pub fn new(roll: &'a mut Roll, world: &'a World<'a>, mut memory: Memory, now: Timestamp) -> Self {
         memory.stopwatches.begin_tick(now);
         memory.stopwatches.since(Condition::Deciding, now);
+        // An abort that has come in the meantime replaces the stop.
+        memory.pending_stop.take_if(|_| roll.status() != Status::Running);
         let scratch = RefCell::new(Scratch { memory, ..Scratch::default() });
         Self { roll, world, now, scratch, events: Vec::new(), waits: BTreeMap::new(), waited: BTreeSet::new() }
     }
@@ -96,7 +98,7 @@ impl<'a> Driver<'a> {
     /// Steps a subject until it has nothing more to record. True if it then has nothing to do or to wait for.
     pub fn run(&mut self, subject: &Subject, step: impl Fn(&Context<'_>) -> Ensured) -> Decided<bool> {
         for _ in 0..STEPS_PER_TICK {
-            if !self.roll.status().is_active() {
+            if !self.roll.status().is_active() || self.memory().pending_stop.is_some() {
                 return Ok(false);
             }
             if self.roll.given_up.contains_key(subject) {
@@ -104,7 +106,9 @@ impl<'a> Driver<'a> {
             }
             match step(&self.context()) {
                 Ok(()) => return Ok(true),
-                Err(Step::Record(events)) => events.into_iter().try_for_each(|event| self.record(event))?,
+                Err(Step::Record(events)) => {
+                    events.into_iter().try_for_each(|event| self.record_or_hold_back(event))?
+                }
                 Err(Step::Block(Block::Halt(cause, message))) => self.halt(subject, cause, message)?,
                 Err(Step::Block(Block::Wait(wait))) => return self.wait(subject, wait).map(|()| false),
             }
@@ -125,7 +129,21 @@ impl<'a> Driver<'a> {
     /// An abort is not stopped by one thing that it cannot undo: it gives that up, and goes on with the rest.
     fn halt(&mut self, subject: &Subject, cause: Cause, message: String) -> Decided {
         let halt = Halt { subject: subject.clone(), cause, message };
-        self.record(if self.roll.status() == Status::Aborting { Event::GaveUp(halt) } else { Event::Halted(halt) })
+        self.record_or_hold_back(if self.roll.status() == Status::Aborting {
+            Event::GaveUp(halt)
+        } else {
+            Event::Halted(halt)
+        })
+    }
+
+    /// A roll does not stop by itself while it keeps a group from replacing dead instances. See `stop.rs`.
+    fn record_or_hold_back(&mut self, event: Event) -> Decided {
+        let stops = matches!(event, Event::Halted(_) | Event::Held { .. } | Event::Paused { .. });
+        if stops && self.roll.ledger.groups_that_cannot_heal().next().is_some() {
+            self.memory().pending_stop = Some((event, self.now));
+            return Ok(());
+        }
+        self.record(event)
     }
 
     fn wait(&mut self, subject: &Subject, wait: Wait) -> Decided {
@@ -136,7 +154,15 @@ impl<'a> Driver<'a> {
         let (since, deadline) = match self.roll.deadlines.get(subject).and_then(|waits| waits.get(&kind)) {
             Some(deadline) if cx.is_overdue(subject, kind) => {
                 let waited = format_duration(self.now.duration_since(deadline.since));
-                return self.halt(subject, kind.overdue(), format!("{subject} waited {waited} for {}", wait.reason));
+                let (cause, reason) = match self.world.slow_append {
+                    // Calls are decided again and again, and never sent. What they were waiting for is not to blame.
+                    Some(append) if self.now < after(append.answered, FORGOTTEN) => (
+                        Cause::JournalSlow,
+                        format!("the journal, which took {} to record an event", format_duration(append.took())),
+                    ),
+                    _ => (kind.overdue(), wait.reason),
+                };
+                return self.halt(subject, cause, format!("{subject} waited {waited} for {reason}"));
             }
             Some(deadline) => (deadline.since, Some(deadline.at)),
             None if kind == WaitKind::Turn || is_brief() => (cx.since(condition), None),
@@ -173,7 +199,7 @@ impl<'a> Driver<'a> {
                 self.record(Event::WaitEnded { subject, kind })?;
             }
         }
-        let Scratch { memory, needs, wake_at } = self.scratch.into_inner();
+        let Scratch { memory, needs, wake_at, .. } = self.scratch.into_inner();
         Ok((Decision { events: self.events, needs, waits: self.waits, wake_at }, memory))
     }
 }

@@ -5,14 +5,17 @@
 
 use super::context::Context;
 use super::reads::FRESH;
-use super::step::{Block, Ensured, On, Step, wait};
+use super::step::{Block, Ensured, Gate, On, Step, wait};
 use crate::roll::action::Call;
 use crate::roll::fleet::Role;
 use crate::roll::health::{HealthChecker, KubeSnapshot};
 use crate::roll::ids::InstanceId;
 use crate::roll::time::{Duration, after};
 use crate::roll::wait::WaitKind;
-use crate::roll::world::{Inspection, InspectionScope, Timed};
+use crate::roll::world::{Inspection, InspectionScope, ReadError, Timed};
+
+/// Proving the cache current takes up to this long, and a read of AWS from just before still counts as fresh after it.
+const SYNC_TAKES: Duration = Duration::from_millis(1500);
 
 /// The nodes that a check rests on.
 pub struct LiveScope<'a> {
@@ -30,11 +33,9 @@ impl<'a> Context<'a> {
         let found = check(&cached)?;
         let latest = self.world.inspections.get(scope.instance);
         // Asked for before the live read is waited for, so that both run side by side.
-        let fresh_cloud = if scope.control_plane {
-            self.require_cloud_within(latest.map_or(Duration::ZERO, Timed::took))
-        } else {
-            Ok(())
-        };
+        let slack = latest.map_or(Duration::ZERO, Timed::took)
+            + self.fresh_sync().map_or(Duration::ZERO, Timed::took).min(SYNC_TAKES);
+        let fresh_cloud = if scope.control_plane { self.require_cloud_within(slack) } else { Ok(()) };
         let Some(kube) = cached.kube else { return Ok(fresh_cloud.map(|()| found)?) };
 
         let nodes = self.nodes_to_read(&cached, scope);
@@ -53,6 +54,29 @@ impl<'a> Context<'a> {
             let is_refused = matches!(&step, Step::Block(Block::Wait(wait)) if wait.kind != WaitKind::Call);
             if is_refused { read_again(step) } else { step }
         })
+    }
+
+    /// For a check on a live read that also counts nodes in the cache: opens once the cache has just been proved
+    /// current. A watch that has fallen silent looks the same as a cluster in which nothing has changed.
+    pub fn require_current_cache(&self, health: &HealthChecker<'_>) -> Gate {
+        // The proof takes a second, so it is not asked for until everything else has passed on the cache.
+        if health.kube.is_none_or(|kube| kube.live.is_none()) {
+            return Ok(());
+        }
+        match self.fresh_sync().map(|sync| &sync.value) {
+            Some(Ok(())) => Ok(()),
+            Some(Err(error)) => wait(WaitKind::Outage, On::OwnWork, format!("the Kubernetes API: {error}")),
+            None => {
+                self.scratch.borrow_mut().needs.cache_sync = true;
+                wait(WaitKind::Call, On::OwnWork, "the watch of Kubernetes to show that it is current")
+            }
+        }
+    }
+
+    /// It lasts long enough for the live read to be made again.
+    fn fresh_sync(&self) -> Option<&'a Timed<Result<(), ReadError>>> {
+        let slack = self.world.inspections.values().map(Timed::took).max().unwrap_or_default();
+        self.world.cache_sync.filter(|sync| self.now.duration_since(sync.answered) <= FRESH + slack)
     }
 
     fn nodes_to_read(&self, health: &HealthChecker<'_>, scope: &LiveScope<'_>) -> InspectionScope {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::dirty_groups::DirtyGroups;
 use super::stopwatch::Stopwatches;
+use crate::roll::event::Event;
 use crate::roll::fleet::Role;
 use crate::roll::ids::GroupName;
 use crate::roll::time::{Duration, Timestamp, after};
@@ -24,6 +25,10 @@ pub struct Memory {
     pub to_sweep: DirtyGroups,
     /// When each queue was last found to be only waiting for a slot.
     pub idle_queues: BTreeMap<GroupName, Timestamp>,
+    /// The roll has been compared with the world for signs that another roll has finished it.
+    pub has_looked_back: bool,
+    /// A halt or a pause that is held back until `stop.rs` has done its work, and since when.
+    pub pending_stop: Option<(Event, Timestamp)>,
     /// The role that was being rolled at the last tick, and whether its stale nodes were being tainted.
     role: Option<Role>,
     tainting: bool,

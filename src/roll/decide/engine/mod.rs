@@ -6,6 +6,7 @@ mod calls;
 mod context;
 mod dirty_groups;
 mod driver;
+mod lag;
 mod live;
 mod memory;
 mod reads;
@@ -16,6 +17,7 @@ pub use self::context::Context;
 pub use self::driver::{Decided, Decision, Driver, Waiting};
 pub use self::live::LiveScope;
 pub use self::memory::Memory;
+pub use self::reads::USUAL_LAG;
 pub use self::step::{
     Block, Ensured, Gate, On, Step, attempt, finish, halt, record, transition, wait, wait_longer, wait_turn,
 };

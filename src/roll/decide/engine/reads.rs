@@ -3,7 +3,7 @@
 //! Asking for a part of AWS that the latest read lacks adds it to the next read, and waits. A read that failed or
 //! has grown old opens no gate.
 
-use super::context::{Context, keep_earliest};
+use super::context::Context;
 use super::step::{Gate, On, wait};
 use super::stopwatch::Condition;
 use crate::roll::fleet::{Group, Instance, Role};
@@ -17,13 +17,13 @@ use crate::roll::world::{CloudView, GroupDetail, Machine, Timed};
 pub const FRESH: Duration = Duration::from_secs(1);
 /// A read of AWS that is older than this supports no decision at all.
 const USABLE: Duration = Duration::from_secs(45);
-/// AWS's reads nearly always catch up within this time.
+/// AWS's reads usually catch up within this time. It sets the pace of waiting, and never proves anything.
 pub const USUAL_LAG: Duration = Duration::from_secs(10);
 
 impl<'a> Context<'a> {
     pub fn cloud(&self) -> Gate<&'a Timed<CloudView>> {
         let usable = self.world.cloud.filter(|cloud| self.now.duration_since(cloud.answered) <= USABLE);
-        usable.map_or_else(|| self.wait_for_read(self.now), Ok)
+        usable.map_or_else(|| self.wait_for_read(), Ok)
     }
 
     pub fn group(&self, name: &GroupName) -> Gate<&'a Group> {
@@ -58,7 +58,7 @@ impl<'a> Context<'a> {
     }
 
     fn part<T>(&self, part: Option<T>) -> Gate<T> {
-        part.map_or_else(|| self.wait_for_read(self.now), Ok)
+        part.map_or_else(|| self.wait_for_read(), Ok)
     }
 
     /// Judges health by AWS alone.
@@ -97,28 +97,11 @@ impl<'a> Context<'a> {
     pub(super) fn require_cloud_within(&self, slack: Duration) -> Gate {
         let cloud = self.cloud()?;
         let is_fresh = self.now.duration_since(cloud.answered) <= FRESH + cloud.took() + slack;
-        if is_fresh { Ok(()) } else { self.wait_for_read(self.now) }
+        if is_fresh { Ok(()) } else { self.wait_for_read() }
     }
 
-    /// Opens on a read of the group that shows whatever had happened to it by `time`.
-    pub fn require_read_after(&self, _group: &GroupName, time: Timestamp) -> Gate {
-        let sure = after(time, USUAL_LAG);
-        if self.cloud()?.asked >= sure { Ok(()) } else { self.wait_for_read(sure) }
-    }
-
-    /// As `require_read_after`, but it asks for nothing.
-    pub fn is_read_after(&self, _group: &GroupName, time: Timestamp) -> bool {
-        self.world.cloud.is_some_and(|cloud| cloud.asked >= after(time, USUAL_LAG))
-    }
-
-    /// For a condition that the latest read shows. Opens once it cannot be the work of a lagging read.
-    pub fn require_lasting(&self, group: &GroupName, condition: Condition) -> Gate {
-        self.poll(&On::Aws);
-        self.require_read_after(group, self.since(condition))
-    }
-
-    fn wait_for_read<T>(&self, at: Timestamp) -> Gate<T> {
-        keep_earliest(&mut self.scratch.borrow_mut().needs.cloud_read_at, at);
+    fn wait_for_read<T>(&self) -> Gate<T> {
+        self.scratch.borrow_mut().needs.cloud_read = true;
         match self.world.cloud_error {
             Some(error) => wait(WaitKind::Outage, On::OwnWork, format!("AWS to answer: {error}")),
             None => wait(WaitKind::Call, On::OwnWork, "a fresh read of AWS"),

@@ -70,6 +70,13 @@ impl From<Block> for Step {
     }
 }
 
+impl Block {
+    /// Whether the gate could not judge yet, as opposed to having said no.
+    pub fn is_wait_for_a_read(&self) -> bool {
+        matches!(self, Self::Wait(Wait { kind: WaitKind::Call | WaitKind::Outage, .. }))
+    }
+}
+
 impl Step {
     pub fn is_wait_for(&self, kind: WaitKind) -> bool {
         matches!(self, Self::Block(Block::Wait(wait)) if wait.kind == kind)

@@ -1,4 +1,6 @@
 //! How long this process has seen something hold without a break.
+//!
+//! A stopwatch runs only while every tick notes its condition, so a step that stops looking starts again from zero.
 
 use std::collections::BTreeMap;
 
@@ -10,25 +12,36 @@ use crate::roll::wait::{Subject, WaitKind};
 /// Ticks further apart than this mean that the process slept or the clock jumped.
 const LONGEST_GAP: Duration = Duration::from_secs(20);
 
+/// What a stopwatch times. A time among its fields is there so that a change of that time starts it again.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Condition {
+    /// This process is awake.
     Deciding,
-    /// With the time at which Ready last changed, so that a flap starts it again.
+    /// With the time at which its node's Ready last changed, which shows a flap between two ticks.
     Healthy(InstanceId, Option<Timestamp>),
+    /// The cluster validates after this instance's update.
     Validates(InstanceId),
-    Sick(InstanceId),
+    Unhealthy(InstanceId),
+    /// The cluster cannot spare this draining instance.
     Blocked(InstanceId),
-    LacksDaemon(Uid),
+    /// With the time at which the node's Ready last changed.
+    LacksDaemon(Uid, Option<Timestamp>),
+    /// Neither its group nor EC2 lists it.
     Unlisted(InstanceId),
     OutsideItsGroup(InstanceId),
-    BackInService(InstanceId),
+    /// Someone else seems to have undone its surge.
+    SurgeUndone(InstanceId),
+    /// Its group seems to want no replacement for it.
     GroupIsFull(InstanceId),
+    /// Its group has not launched its replacement.
     Unlaunched(InstanceId),
+    /// Its node has joined, and no group lists it yet.
     Joined(InstanceId),
-    /// With the time at which the update began to terminate it.
+    /// With the time at which its update entered Terminating.
     Drained(InstanceId, Timestamp),
     LastTarget(InstanceId),
     UnevenZones(GroupName),
+    /// It was launched during the roll, and is not on the target.
     StaleNewcomer(InstanceId),
     TargetMoved(GroupName, Vec<LaunchSource>),
     StoppingOnDeadNode(Uid),

@@ -31,6 +31,7 @@ pub fn of(cx: &Context<'_>, group: &Group, old: &InstanceId) -> Gate<Baseline> {
     let workers = worker_groups.flat_map(|workers| workers.instances.live()).map(|worker| worker.id.clone());
     Ok(Baseline {
         desired: desired::wanted(cx, group),
+        weight: group.instances.get(old).map(|old| old.weight),
         node: health.host(old).map(|host| host.node.name.clone()),
         serving: detail.serving(old).filter(takes_every_node).cloned().collect(),
         daemons: model.into_iter().flat_map(critical_daemons).map(str::to_owned).collect(),

@@ -25,15 +25,17 @@ pub fn own_growth(cx: &Context<'_>, group: &Group) -> u32 {
         let id = &update.instance;
         let (raise, terminate) = (Call::RaiseDesired(id.clone()), Call::Terminate(id.clone()));
         let old = group.instances.get(id).filter(|_| is_grown_for(cx.roll, update))?;
-        let shows_the_raise = raised_to(cx.roll, group, id).is_some_and(|to| group.desired >= to)
-            || ledger.attempt(&raise).is_none_or(|raise| cx.is_read_after(&group.name, raise.at));
+        let is_large = raised_to(cx.roll, group, id).is_some_and(|to| group.desired >= to);
+        let shows_the_raise = group.marks.grown.contains_key(id)
+            && (is_large
+                || ledger.attempt(&raise).is_none_or(|raise| cx.require_read_after(&group.name, raise.at).is_ok()));
         // A termination with a lost reply did not happen, if a read from after it shows the instance alive.
         let is_not_decremented = !ledger.may_have_applied(&terminate)
             || ledger.attempt(&terminate).is_some_and(|last| {
                 last.in_doubt
                     && last.outcome.is_some()
                     && old.lifecycle.is_live()
-                    && cx.is_read_after(&group.name, last.at)
+                    && cx.require_read_after(&group.name, last.at).is_ok()
             });
         (shows_the_raise && is_not_decremented).then_some(old.weight)
     };
@@ -46,7 +48,7 @@ fn is_grown_for(roll: &Roll, update: &Update) -> bool {
 }
 
 /// What desired capacity was raised to for the instance, by this roll or by one whose journal is lost.
-fn raised_to(roll: &Roll, group: &Group, id: &InstanceId) -> Option<u32> {
+pub fn raised_to(roll: &Roll, group: &Group, id: &InstanceId) -> Option<u32> {
     roll.ledger.groups.get(&group.name)?.grown.get(id).copied()
 }
 

@@ -11,7 +11,7 @@ use crate::roll::ids::GroupName;
 use crate::roll::state::{GroupProgress, Roll};
 use crate::roll::strategy::PauseAfter;
 
-/// An approval that comes after an instance or a canary is worth nothing if a second update is already under way.
+/// An approval after each instance is worth nothing if a second update is already under way.
 pub fn require_alone(roll: &Roll, group: &Group) -> Gate {
     if roll.strategy.pause_after.contains(&PauseAfter::Instance) && roll.in_flight_of(group.role).next().is_some() {
         return wait_turn("its turn");
@@ -19,8 +19,16 @@ pub fn require_alone(roll: &Roll, group: &Group) -> Gate {
     Ok(())
 }
 
-/// Whether a person is to approve this group's canary, and has not yet.
-pub fn is_canary_unapproved(roll: &Roll, name: &GroupName) -> bool {
+/// The same for an approval after the group's canary.
+pub fn require_canary_alone(roll: &Roll, name: &GroupName) -> Gate {
+    if is_canary_unapproved(roll, name) && roll.in_flight(name).next().is_some() {
+        wait_turn("the canary")
+    } else {
+        Ok(())
+    }
+}
+
+fn is_canary_unapproved(roll: &Roll, name: &GroupName) -> bool {
     let needs_canary = |group: &GroupProgress| {
         group.role != Role::Bastion && group.proof.as_ref().is_none_or(|proof| !roll.is_original(name, proof))
     };

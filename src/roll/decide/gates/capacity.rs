@@ -44,7 +44,7 @@ fn require_room(cx: &Context<'_>, health: &HealthChecker<'_>, group: &Group, upd
         }
         replacement::why_unready(cx, health, group, other, daemons())
     });
-    let Some(short) = short else { return Ok(()) };
+    let Some(short) = short else { return cx.require_current_cache(health) };
     let reason = format!("room in the budget: {short}");
     // The updates ahead of this one have deadlines of their own, and make room as they end.
     if update.state() == State::Pending && cx.roll.in_flight(&group.name).any(|other| other.state() > State::Pending) {

@@ -41,13 +41,19 @@ pub fn wait_for_health(cx: &Context<'_>, group: &Group, on: On, reason: String) 
     wait_longer(WaitKind::Health, on, reason, allowance)
 }
 
-/// For an update without a replacement. Opens only if the group is not going to launch one, and rightly so.
-pub fn require_none_owed(cx: &Context<'_>, group: &Group, old: &InstanceId, run: &Run) -> Gate {
+/// An image whose instances die as they boot would otherwise be relaunched for ever.
+pub fn require_few_losses(group: &Group, old: &InstanceId, run: &Run) -> Gate {
     let name = &group.name;
     if run.losses >= LOSSES_BEFORE_HALT {
         let message = format!("{} replacements of {old} in group {name} died one after another", run.losses);
         return halt(Cause::ReplacementsLost, message);
     }
+    Ok(())
+}
+
+/// For an update without a replacement. Opens only if the group is not going to launch one, and rightly so.
+pub fn require_none_owed(cx: &Context<'_>, group: &Group, old: &InstanceId, run: &Run) -> Gate {
+    let name = &group.name;
     if !desired::is_full(cx, group, Some(old)) {
         return wait_for_launch(cx, group, old, run);
     }
@@ -95,7 +101,7 @@ pub fn why_unready<'a>(
 /// A node turns Ready before its DaemonSet pods exist, and for that moment it looks healthy.
 fn missing_daemon<'a>(cx: &Context<'_>, host: Host<'_>, mut expected: impl Iterator<Item = &'a str>) -> Option<String> {
     let missing = expected.find(|daemon| critical_daemons(host).all(|running| running != *daemon))?;
-    let noticed = cx.first_seen(Condition::LacksDaemon(host.node.uid.clone()));
+    let noticed = cx.first_seen(Condition::LacksDaemon(host.node.uid.clone(), host.node.ready_changed));
     (!cx.has_come(after(noticed, DAEMON_GRACE))).then(|| format!("has no {missing} pod yet"))
 }
 

@@ -9,7 +9,8 @@ use crate::roll::ids::{GroupName, InstanceId};
 use crate::roll::state::Update;
 use crate::roll::wait::WaitKind;
 
-/// Opens on a fresh read that shows every change of size that the roll has made to the group.
+/// Opens on a fresh read that shows every change of size that the roll has made to the group, and any that
+/// was made before this process started.
 ///
 /// It also waits while such a change is in doubt, since a second would make the first impossible to judge. `caller`
 /// is exempt from that: it is the instance whose own change is about to be repeated.
@@ -30,5 +31,6 @@ pub fn require_current(cx: &Context<'_>, group: &GroupName, caller: Option<&Inst
         return wait(WaitKind::Call, On::OwnWork, "another change of the group's size");
     }
     ledger.last_resize.get(group).map_or(Ok(()), |at| cx.require_read_after(group, *at))?;
+    cx.require_read_since_start(group)?;
     cx.require_fresh_cloud()
 }

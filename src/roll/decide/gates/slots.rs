@@ -16,6 +16,8 @@ use crate::roll::strategy::SurgeBy;
 use crate::roll::time::Duration;
 use crate::roll::wait::{Subject, WaitKind};
 
+const PUT_BACKS_BEFORE_HALT: u32 = 5;
+
 /// Opens when a slot is free for the instance, and returns the method that goes with that slot.
 pub fn require_slot(cx: &Context<'_>, group: &Group, old: &Instance) -> Gate<Method> {
     let (roll, name) = (cx.roll, &group.name);
@@ -51,10 +53,10 @@ pub fn require_slot(cx: &Context<'_>, group: &Group, old: &Instance) -> Gate<Met
     // Several may surge before the target is proven, as long as that costs the old instances nothing.
     let surge = if can_grow(roll, group) { Method::Grow } else { Method::Surge };
     let costs_service = budget.surge == 0 || (surge == Method::Surge && !group.balancers.is_empty());
-    let goes_alone = (!is_proven && costs_service) || approval::is_canary_unapproved(roll, name);
-    if goes_alone && roll.in_flight(name).next().is_some() {
+    if !is_proven && costs_service && roll.in_flight(name).next().is_some() {
         return wait_turn("the canary");
     }
+    approval::require_canary_alone(roll, name)?;
     if can_surge {
         if roll.rules(name).surge_by == SurgeBy::Grow {
             // `can_grow` is right only on a read that shows the last decrement, and what an autoscaler made of it.
@@ -65,6 +67,20 @@ pub fn require_slot(cx: &Context<'_>, group: &Group, old: &Instance) -> Gate<Met
     let can_go_first =
         is_free(budget.unavailable, roll.strategy.max_total_unavailable, &|other| terminates_first(other));
     if can_go_first && (is_proven || budget.surge == 0) { Ok(Method::TerminateFirst) } else { wait_turn("its turn") }
+}
+
+/// An instance that is begun and put back again and again is disturbed each time, and the roll gets nowhere.
+pub fn require_tries_left(update: &Update) -> Gate {
+    let (id, count) = (&update.instance, update.tries.put_backs);
+    if count < PUT_BACKS_BEFORE_HALT {
+        return Ok(());
+    }
+    halt(
+        Cause::PutBackTooOften,
+        format!(
+            "{id} was put back {count} times, because the cluster could no longer spare it or its surge was undone"
+        ),
+    )
 }
 
 /// A group cannot replace an instance while someone else has suspended one of the processes for that.
@@ -128,6 +144,6 @@ fn is_beyond_surging(
         }
         patience = (roll.strategy.validation_timeout / 4).min(Duration::from_mins(2));
     }
-    let is_lasting = cx.has_held(Condition::Sick(old.id.clone()), patience);
+    let is_lasting = cx.has_held(Condition::Unhealthy(old.id.clone()), patience);
     if is_lasting { Ok(true) } else { wait(WaitKind::Turn, On::Time, "a moment, in case it recovers") }
 }

@@ -43,5 +43,6 @@ fn foreign_tags(ledger: &Ledger, group: &Group) -> GroupMarks {
         .retain(|process| !held.suspended.contains(process) && is_untouched(Call::Process(name.clone(), *process)));
     marks.grown.retain(|id, _| !held.grown.contains_key(id) && is_untouched(Call::ForgetGrowth(id.clone())));
     marks.raised_max = marks.raised_max.filter(|_| held.raised_max.is_none() && is_untouched(Call::Max(name.clone())));
+    marks.barrier = marks.barrier.filter(|_| held.barrier.is_none() && is_untouched(Call::Barrier(name.clone())));
     marks
 }

@@ -60,15 +60,38 @@ pub(super) fn ensure_released(cx: &Context<'_>, name: &GroupName) -> Ensured {
     let roll = cx.roll;
     let Some(marks) = roll.ledger.groups.get(name) else { return Ok(()) };
     if let Some(&process) = marks.suspended.iter().find(|process| !is_suspension_wanted(cx, name, **process)) {
-        return resume(cx, cx.group(name)?, process);
+        return resume_if_ours(cx, cx.group(name)?, process);
     }
     if let Some(instance) = marks.grown.keys().find(|instance| !is_growth_tag_wanted(cx, name, instance)) {
         cx.require_reply(&Call::RaiseDesired(instance.clone()))?;
+        ensure_unused_growth_noted(cx, cx.group(name)?, instance)?;
         return cx.send(CloudAction::ForgetGrowth { group: name.clone(), instance: instance.clone() });
     }
     let will_grow = is_rolling(roll, name) && roll.rules(name).surge_by == SurgeBy::Grow;
     let needs_room = will_grow || !marks.grown.is_empty() || roll.in_flight(name).any(Update::is_undoing);
-    marks.raised_max.filter(|_| !needs_room).map_or(Ok(()), |raised| restore_max(cx, cx.group(name)?, raised))
+    if let Some(raised) = marks.raised_max.filter(|_| !needs_room) {
+        return restore_max(cx, cx.group(name)?, raised);
+    }
+    // The read barrier goes last, since undoing any other mark may need one.
+    let is_undoing = roll.in_flight(name).any(|update| update.is_undoing() && !roll.has_given_up_on(update));
+    if marks.barrier.is_some() && !is_rolling(roll, name) && !is_undoing && !cx.wanted_barriers().contains_key(name) {
+        return cx.send(CloudAction::RemoveBarrier { group: name.clone() });
+    }
+    Ok(())
+}
+
+/// An earlier roll may have grown the group for an instance that this one has no reason to replace. Nothing then
+/// takes that capacity back.
+fn ensure_unused_growth_noted(cx: &Context<'_>, group: &Group, id: &InstanceId) -> Ensured {
+    let is_unused =
+        cx.roll.updates.get(id).is_none_or(|update| update.run().is_none() && update.tries.last_put_back.is_none());
+    if !is_unused || desired::raised_to(cx.roll, group, id).is_none_or(|to| group.desired < to) {
+        return Ok(());
+    }
+    cx.ensure_left_behind(format!(
+        "group {}: its desired capacity may be too high, since an earlier roll grew it for {id}",
+        group.name
+    ))
 }
 
 fn is_rolling(roll: &Roll, name: &GroupName) -> bool {
@@ -112,10 +135,37 @@ fn is_suspension_wanted(cx: &Context<'_>, name: &GroupName, process: Process) ->
     }
 }
 
-fn resume(cx: &Context<'_>, group: &Group, process: Process) -> Ensured {
+/// Without the roll's tag, a suspension is someone else's: they may have resumed the process and suspended it again.
+fn resume_if_ours(cx: &Context<'_>, group: &Group, process: Process) -> Ensured {
     let (name, call) = (&group.name, Call::Process(group.name.clone(), process));
-    let has_asked = matches!(cx.last_sent(&call), Some(CloudAction::Resume { .. }));
-    let resumed = has_asked && cx.require_read_if_in_doubt(name, &call)? && !group.suspended.contains(&process);
+    if matches!(cx.last_sent(&call), Some(CloudAction::Resume { .. })) {
+        return resume(cx, group, process);
+    }
+    if cx.roll.ledger.attempt(&call).is_none_or(|suspension| suspension.at < cx.watching_since()) {
+        cx.require_read_since_start(name)?;
+    }
+    if group.marks.suspended.contains(&process) {
+        return resume(cx, group, process);
+    }
+    cx.require_read_after_call(name, &call)?;
+    if group.suspended.contains(&process) {
+        cx.ensure_left_behind(format!(
+            "group {name}: {process} stays suspended, since someone has removed this roll's tag for it"
+        ))?;
+    }
+    cx.send(CloudAction::Resume { group: name.clone(), process, resumed: true })
+}
+
+/// Resumes the process and removes its tag.
+pub fn resume(cx: &Context<'_>, group: &Group, process: Process) -> Ensured {
+    let (name, call) = (&group.name, Call::Process(group.name.clone(), process));
+    let resumed = match cx.last_sent(&call) {
+        Some(CloudAction::Resume { resumed: true, .. }) if !cx.roll.ledger.succeeded(&call) => true,
+        Some(CloudAction::Resume { .. }) => {
+            cx.require_read_if_in_doubt(name, &call)? && !group.suspended.contains(&process)
+        }
+        _ => false,
+    };
     if resumed && !group.marks.suspended.contains(&process) {
         cx.ensure_observed(call)?;
     }
@@ -130,7 +180,7 @@ fn restore_max(cx: &Context<'_>, group: &Group, raised: RaisedMax) -> Ensured {
     }
     sizes::require_current(cx, name, None)?;
     // The last raise may have failed, so any size up to it can be the roll's. Any other was set by someone else.
-    let is_ours = raised.from < group.max && group.max <= raised.to;
+    let is_ours = group.marks.raised_max.is_some() && raised.from < group.max && group.max <= raised.to;
     // Lowering the maximum below desired capacity would make the group terminate an instance of its own choice.
     let has_grown = group.desired > raised.from;
     if is_ours && has_grown {

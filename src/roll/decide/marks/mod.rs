@@ -4,8 +4,10 @@
 //! still wanted, and removes the rest. So an abort, a crash or a skipped node needs no cleaning code of its own.
 
 mod adopt;
+mod barrier;
 pub mod groups;
 pub mod nodes;
 mod sweep;
 
+pub use self::barrier::write_barriers;
 pub use self::sweep::sweep;

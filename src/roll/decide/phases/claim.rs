@@ -17,6 +17,7 @@ use crate::roll::state::{Roll, Run, Update};
 pub fn ensure_current<'a>(cx: &Context<'_>, group: &'a Group, update: &Update) -> Ensured<Option<&'a Instance>> {
     let instance = update.instance.clone();
     let Some(id) = update.replacement() else {
+        update.run().map_or(Ok(()), |run| replacement::require_few_losses(group, &instance, run))?;
         let Some(new) = candidate(cx.roll, group, update) else { return Ok(None) };
         return record(Event::ReplacementClaimed { instance, replacement: new.id.clone() });
     };

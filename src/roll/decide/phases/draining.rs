@@ -118,7 +118,10 @@ fn wait_for_pods(cx: &Context<'_>, group: &Group, update: &Update, wait: Step) -
 fn wait_or_give_way(cx: &Context<'_>, group: &Group, update: &Update, block: Block) -> Ensured {
     let (ledger, id) = (&cx.roll.ledger, &update.instance);
     let is_touched = ledger.may_have_marked(id, Mark::Cordon) || ledger.deregistered.contains_key(id);
-    if update.replaces_first() || (is_touched && !cx.has_held(Condition::Blocked(id.clone()), PATIENCE)) {
+    if update.replaces_first()
+        || block.is_wait_for_a_read()
+        || (is_touched && !cx.has_held(Condition::Blocked(id.clone()), PATIENCE))
+    {
         return Err(block.into());
     }
     give_way(cx, group, update, block)

@@ -16,18 +16,26 @@ pub fn step(cx: &Context<'_>, group: &Group, update: &Update) -> Ensured {
     if stale::is_no_longer_stale(cx.roll, group, update) {
         return finish(update, Ending::NoLongerStale);
     }
-    // Each of these has its replacement coming already, so it begins whether or not a slot is free.
-    let method = match presence(cx, group, &update.instance)? {
-        Presence::Present(old)
-            if old.lifecycle.is_set_aside() && !group.role.is_serial() && update.tries.skips == 0 =>
-        {
-            method_for_set_aside(cx, group, update, old)?
-        }
-        _ if desired::has_inherited_growth(cx.roll, group, update) => Method::InheritedGrowth,
-        Presence::Departing(_) | Presence::Gone => Method::Vanished,
+    let inherits_growth = desired::has_inherited_growth(cx.roll, group, update);
+    let old = match presence(cx, group, &update.instance)? {
+        Presence::Present(old) => old,
+        _ if inherits_growth => return start(cx, group, update, Method::InheritedGrowth),
+        Presence::Departing(_) | Presence::Gone => return start(cx, group, update, Method::Vanished),
         Presence::Elsewhere => return finish(update, Ending::LeftGroup),
-        Presence::Present(_) => return Ok(()),
     };
+    let method = if old.lifecycle.is_set_aside() && !group.role.is_serial() && update.tries.skips == 0 {
+        method_for_set_aside(cx, group, update, old)?
+    } else if inherits_growth {
+        Method::InheritedGrowth
+    } else {
+        return Ok(());
+    };
+    // Its surge has happened already, so it needs no free slot. Like any other, it needs consent to be drained.
+    ensure_window_open(cx, group, old)?;
+    slots::require_tries_left(update)?;
+    approval::require_alone(cx.roll, group)?;
+    approval::require_canary_alone(cx.roll, &group.name)?;
+    ensure_approved(cx)?;
     start(cx, group, update, method)
 }
 
@@ -35,6 +43,7 @@ pub fn step(cx: &Context<'_>, group: &Group, update: &Update) -> Ensured {
 pub fn begin(cx: &Context<'_>, group: &Group, update: &Update) -> Ensured {
     let Some(old) = group.instances.get(&update.instance) else { return Ok(()) };
     ensure_window_open(cx, group, old)?;
+    slots::require_tries_left(update)?;
     require_put_back_shown(cx, group, update)?;
     let method = slots::require_slot(cx, group, old)?;
     ensure_approved(cx)?;

@@ -25,7 +25,7 @@ pub fn step(cx: &Context<'_>, update: &Update, step: UndoStep) -> Ensured {
     let group = cx.group(&update.group)?;
     grow::ensure_raise_known(cx, group, id)?;
     if ledger.deregistered.contains_key(id) && present(cx, group, id)?.is_some() {
-        balancers::ensure_registered(cx, group, id)?;
+        balancers::ensure_registered(cx, id)?;
     }
     // Leaving Standby raises desired capacity, so such an undo takes the second branch and later the first.
     if update.has_raised_desired(ledger) {
@@ -68,7 +68,11 @@ pub fn ensure_still_wanted(cx: &Context<'_>, group: &Group, update: &Update) -> 
     if stale::is_no_longer_stale(cx.roll, group, update) {
         begin(cx, group, update, Withdrawal::NoLongerStale)?;
     }
-    grow::why_void(cx, group, update)?.map_or(Ok(()), |why| begin(cx, group, update, why))
+    let Some(why) = grow::why_void(cx, group, update)? else { return Ok(()) };
+    if why == Withdrawal::TakenBack {
+        grow::ensure_doubt_noted(cx, group, &update.instance)?;
+    }
+    begin(cx, group, update, why)
 }
 
 /// Begins an undo if someone else has taken the instance out of Standby. Its surge then starts over.

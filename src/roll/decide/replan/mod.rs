@@ -1,14 +1,24 @@
 //! Keeping the plan true to a world that moves: the right cluster, each group's pinned target, every stale instance.
 
 pub mod identity;
+mod overtaken;
 pub mod stale;
 mod targets;
 pub mod warm_pool;
 pub mod zones;
 
 use crate::roll::decide::engine::{Context, Decided, Driver, Ensured};
+use crate::roll::fleet::GroupMarks;
 use crate::roll::ids::GroupName;
 use crate::roll::wait::Subject;
+
+/// Once in each process, before anything else is done: checks whether another roll has finished this one's work.
+pub fn look_back(driver: &mut Driver<'_>) -> Decided<bool> {
+    if !driver.memory().has_looked_back {
+        driver.memory().has_looked_back = driver.run(&Subject::Roll, overtaken::ensure_noticed)?;
+    }
+    Ok(driver.memory().has_looked_back)
+}
 
 /// Compares groups with their plans: those `at_work` on every new read, any whose target has moved, and the rest in
 /// turn. True if that changed a plan.
@@ -30,7 +40,10 @@ pub fn replan<'a>(driver: &mut Driver<'_>, at_work: impl Iterator<Item = &'a Gro
             driver.memory().to_replan.mark_clean(&name);
             driver.memory().replanned_on.insert(name.clone(), cloud.asked);
         }
-        if driver.recorded() > before {
+        // A tag that the ledger lacks is adopted by the sweep, before an update can begin beside it.
+        let tags =
+            cloud.value.fleet.group(&name).map(|group| &group.marks).filter(|tags| **tags != GroupMarks::default());
+        if driver.recorded() > before || tags.is_some_and(|tags| Some(tags) != driver.roll().ledger.groups.get(&name)) {
             driver.memory().to_sweep.mark_dirty(&name);
         }
     }

@@ -10,10 +10,13 @@ pub fn ensure_current(cx: &Context<'_>, group: &Group) -> Ensured {
         return Ok(());
     }
     let roll = cx.roll;
-    let is_planned = |id| roll.spec.groups.get(&group.name).is_some_and(|planned| planned.stale_warm.contains(id));
+    let is_forced = |id| {
+        roll.spec.selection.force
+            && roll.spec.groups.get(&group.name).is_some_and(|planned| planned.stale_warm.contains(id))
+    };
     // One that the group has taken into service is drained like any other.
     let stale = cx.warm_pool(&group.name)?.iter().find(|warm| {
-        (is_planned(&warm.id) || !group.target.is_run_by(warm))
+        (is_forced(&warm.id) || !group.target.is_run_by(warm))
             && group.instances.get(&warm.id).is_none_or(|member| !member.lifecycle.is_live())
             && !roll.ledger.succeeded(&Call::Terminate(warm.id.clone()))
     });

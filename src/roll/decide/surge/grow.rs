@@ -51,10 +51,32 @@ pub fn why_void(cx: &Context<'_>, group: &Group, update: &Update) -> Gate<Option
     if present(cx, group, id)?.is_none() {
         return Ok(Some(Withdrawal::Died));
     }
+    if update.has_raised_desired(ledger) && is_disowned(cx, group, id) {
+        return Ok(Some(Withdrawal::TakenBack));
+    }
     // Someone has shrunk the group so far that it would refuse the decrement.
     if update.has_raised_desired(ledger) && group.desired < group.min.saturating_add(desired::own_growth(cx, group)) {
-        cx.require_lasting(&group.name, Condition::BackInService(id.clone()))?;
+        cx.require_lasting(&group.name, Condition::SurgeUndone(id.clone()))?;
         return Ok(Some(Withdrawal::TakenBack));
     }
     Ok(None)
+}
+
+/// Whether someone has removed the tag of the growth. Another roll does that when it has taken the growth back, so
+/// without the tag a decrement could make the group one too small.
+pub fn is_disowned(cx: &Context<'_>, group: &Group, id: &InstanceId) -> bool {
+    !group.marks.grown.contains_key(id)
+        && cx.require_read_after_call(&group.name, &Call::RaiseDesired(id.clone())).is_ok()
+        && cx.require_read_since_start(&group.name).is_ok()
+}
+
+/// For a growth that the roll will not take back itself: says so if the group still looks too large.
+pub fn ensure_doubt_noted(cx: &Context<'_>, group: &Group, id: &InstanceId) -> Ensured {
+    if desired::raised_to(cx.roll, group, id).is_none_or(|to| group.desired < to) {
+        return Ok(());
+    }
+    let name = &group.name;
+    cx.ensure_left_behind(format!(
+        "group {name}: its desired capacity may be too high, since someone removed the tag for {id}"
+    ))
 }

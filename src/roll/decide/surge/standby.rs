@@ -31,7 +31,7 @@ pub fn ensure_entered(cx: &Context<'_>, group: &Group, update: &Update, old: &In
 pub fn is_taken_back(cx: &Context<'_>, group: &Group, update: &Update, old: &Instance) -> bool {
     update.sets_aside()
         && old.lifecycle.fills_desired()
-        && cx.require_lasting(&group.name, Condition::BackInService(old.id.clone())).is_ok()
+        && cx.require_lasting(&group.name, Condition::SurgeUndone(old.id.clone())).is_ok()
 }
 
 /// Takes the instance out of Standby, if a roll put it there. That raises desired capacity, and so leaves a surplus.
@@ -49,6 +49,7 @@ pub fn ensure_left(cx: &Context<'_>, group: &Group, update: &Update, old: &Insta
     } else if old.lifecycle.fills_desired() {
         // This may be a read from before the Standby.
         cx.require_read_after_call(name, &enter)?;
+        cx.require_read_since_start(name)?;
         return cx.ensure_observed(exit);
     }
     cx.ensure_observed(enter)?;

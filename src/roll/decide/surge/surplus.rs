@@ -3,6 +3,7 @@
 //! Simply lowering it would let the group pick a victim and terminate it without a drain. So the roll drains the
 //! surplus instance itself, and terminates it with a decrement. Only where none was launched is the size set directly.
 
+use super::grow;
 use crate::roll::action::{Call, CloudAction, Via};
 use crate::roll::decide::drain::{self, Removal};
 use crate::roll::decide::engine::{Context, Ensured, Gate, LiveScope, On, Step, attempt, record, wait};
@@ -21,6 +22,10 @@ use crate::roll::wait::WaitKind;
 /// The group is back at the size that it had before this update's surge.
 pub fn ensure_removed(cx: &Context<'_>, group: &Group, update: &Update) -> Ensured {
     let (ledger, instance) = (&cx.roll.ledger, update.instance.clone());
+    let calls = [Some(Call::LowerDesired(instance.clone())), update.replacement().cloned().map(Call::Terminate)];
+    if !calls.iter().flatten().any(|call| ledger.may_have_applied(call)) && !ensure_still_ours(cx, group, update)? {
+        return update.replacement().map_or(Ok(()), |surplus| drain::balancers::ensure_registered(cx, surplus));
+    }
     let Some(surplus) = update.replacement() else {
         if ledger.attempt(&Call::LowerDesired(instance.clone())).is_none()
             && let Some(replacement) = find(cx, group, update)?
@@ -38,6 +43,27 @@ pub fn ensure_removed(cx: &Context<'_>, group: &Group, update: &Update) -> Ensur
     }
     drain::ensure_termination_observed(cx, group, surplus)?;
     record(Event::ReplacementLost { instance, replacement: surplus.clone(), why: Loss::Died })
+}
+
+/// Whether the group is still too large because of this update. While the roll had no runner, another may have taken
+/// that capacity back, and doing so twice would cost the group a healthy node.
+fn ensure_still_ours(cx: &Context<'_>, group: &Group, update: &Update) -> Ensured<bool> {
+    let (id, name) = (&update.instance, &group.name);
+    cx.roll.ledger.last_resize.get(name).map_or(Ok(()), |at| cx.require_read_as_of(name, *at))?;
+    cx.require_read_since_start(name)?;
+    if update.grows() && !group.marks.grown.contains_key(id) {
+        grow::ensure_doubt_noted(cx, group, id)?;
+        return Ok(false);
+    }
+    // The other roll may have been stopped between its decrement and the removal of the tag.
+    let is_back_to_size = update.run().is_some_and(|run| desired::wanted(cx, group) <= run.baseline.desired);
+    if update.method() == Some(Method::Grow) && is_back_to_size && present(cx, group, id)?.is_none() {
+        cx.ensure_left_behind(format!(
+            "group {name} was grown for {id}, and someone else has lowered its desired capacity since"
+        ))?;
+        return Ok(false);
+    }
+    Ok(true)
 }
 
 /// Ends the undo with the group's size as it is, and says so.
@@ -74,14 +100,13 @@ fn remove(cx: &Context<'_>, group: &Group, update: &Update, surplus: &Instance) 
     if old.is_some_and(|old| old.lifecycle != Lifecycle::InService) {
         return wait(WaitKind::Health, On::Aws, "its return to service");
     }
-    if group.desired <= group.min {
+    let (added, removed) = (added_by(group, update), surplus.weight);
+    if group.desired < group.min.saturating_add(removed) || removed > added {
         sizes::require_current(cx, name, Some(id))?;
-        drain::balancers::ensure_registered(cx, group, extra)?;
-        return leave_behind(update, format!("group {name} is at its minimum size, so {extra} stays"));
-    }
-    if let Some((added, removed)) =
-        old.map(|old| (old.weight, surplus.weight)).filter(|(added, removed)| added != removed)
-    {
+        drain::balancers::ensure_registered(cx, extra)?;
+        let why = if removed > added { "would end smaller than it was without it" } else { "is at its minimum size" };
+        return leave_behind(update, format!("group {name} {why}, so {extra} stays"));
+    } else if removed < added {
         cx.ensure_left_behind(format!(
             "group {name}: the surge for {id} added {added} to its desired capacity, and {extra} takes away {removed}"
         ))?;
@@ -113,9 +138,9 @@ fn why_still_needed(
     old: Option<&Instance>,
 ) -> Gate<Option<String>> {
     let Some(old) = old else {
-        return Ok(shortfall(group, desired::wanted(cx, group).into(), |other| {
-            health.why_unhealthy(group.role, other)
-        }));
+        let short =
+            shortfall(group, desired::wanted(cx, group).into(), |other| health.why_unhealthy(group.role, other));
+        return if short.is_some() { Ok(short) } else { cx.require_current_cache(health).map(|()| None) };
     };
     let detail = cx.detail(&group.name)?;
     let unserved = || update.served().find(|balancer| detail.is_unserved_by(balancer, &old.id));
@@ -138,7 +163,7 @@ fn ensure_desired_lowered(cx: &Context<'_>, group: &Group, update: &Update) -> E
         cx.ensure_observed(lower)?;
     }
     let now = group.desired;
-    let to = now.saturating_sub(group.instances.get(id).map_or(1, |old| old.weight));
+    let to = now.saturating_sub(added_by(group, update));
     if to < group.min || desired::is_full(cx, group, None) {
         let what = format!(
             "the surge for {id} raised the desired capacity of group {name}, now {now}, and no instance is surplus"
@@ -146,4 +171,10 @@ fn ensure_desired_lowered(cx: &Context<'_>, group: &Group, update: &Update) -> E
         return leave_behind(update, what);
     }
     cx.send(CloudAction::LowerDesired { group: name.clone(), instance: id.clone(), to })
+}
+
+/// The units of desired capacity that the surge added: the old instance's weight.
+fn added_by(group: &Group, update: &Update) -> u32 {
+    let listed = || group.instances.get(&update.instance).map(|old| old.weight);
+    update.run().and_then(|run| run.baseline.weight).or_else(listed).unwrap_or(1)
 }
