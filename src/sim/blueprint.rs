@@ -62,6 +62,11 @@ impl GroupSpec {
         }
     }
 
+    /// The maximum size that it starts with.
+    pub fn max(&self) -> u32 {
+        (self.size + self.leeway) * self.weights.0
+    }
+
     pub fn weight_of(&self, version: i64) -> u32 {
         if version == 1 { self.weights.0 } else { self.weights.1 }
     }
@@ -114,6 +119,9 @@ pub struct Workload {
     pub cluster_critical: bool,
     /// Each pod has a volume, which detaches a while after the pod is gone.
     pub has_volume: bool,
+    /// Its pods run on nodes of this role. A successor goes back to the same node while that is Ready, cordoned or not.
+    pub pinned_to: Option<Role>,
+    pub tolerates_cordon: bool,
 }
 
 impl Workload {
@@ -125,6 +133,8 @@ impl Workload {
             max_unavailable,
             cluster_critical: false,
             has_volume: false,
+            pinned_to: None,
+            tolerates_cordon: false,
         }
     }
 }

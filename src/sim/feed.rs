@@ -86,6 +86,13 @@ impl Feed {
         self.changes.push((at, change));
     }
 
+    /// The group as it was at `time`, and after each change since.
+    pub fn snapshots_since(&self, group: usize, time: Timestamp) -> impl Iterator<Item = &Snapshot> {
+        let snapshots = &self.snapshots[&group];
+        let first = snapshots.partition_point(|(at, _)| *at <= time).saturating_sub(1);
+        snapshots[first..].iter().map(|(_, snapshot)| snapshot)
+    }
+
     pub fn inspect(&self, scope: &InspectionScope) -> Inspection {
         let mut view = ClusterView::default();
         for host in scope.keys().filter_map(|instance| self.latest.host(instance)) {

@@ -56,6 +56,7 @@ impl World {
         if let Some(node) = &mut self.machines[machine].node {
             change(node);
             let (ready, excluded) = (node.ready, node.marks.present.contains(&Mark::BalancerExclusion));
+            let cordoned = node.is_cordoned();
             self.feed.push(self.now, Change::Node(node.clone()));
             match self.has_controller(machine) {
                 true if excluded => self.deregister(machine),
@@ -64,6 +65,11 @@ impl World {
             }
             self.rank(machine);
             self.schedule();
+            if ready && !cordoned {
+                let role = self.role(machine);
+                let pinned: Vec<_> = self.index.unpinned.extract_if(.., |(_, wanted)| *wanted == role).collect();
+                pinned.iter().for_each(|(uid, _)| self.bind(uid, machine));
+            }
         }
     }
 
@@ -105,6 +111,9 @@ impl World {
         {
             return;
         }
+        if !ready {
+            self.machines[machine].down_since = Some(now);
+        }
         for uid in self.uids_on(machine) {
             self.change_pod(&uid, |pod| pod.ready = false);
             let stopping = self.pods[&uid].pod.stopping.is_some();
@@ -137,6 +146,9 @@ impl World {
 
     pub fn delete_node(&mut self, machine: usize) {
         if let Some(node) = self.machines[machine].node.take() {
+            if node.ready {
+                self.machines[machine].down_since = Some(self.now);
+            }
             self.index.by_node.remove(&node.uid);
             self.index.freed_names.insert(node.name.clone());
             self.feed.push(self.now, Change::NodeGone(node.name));
@@ -150,7 +162,7 @@ impl World {
         let uid = Uid::from(format!("pod-{}", self.next_serial()));
         let pod =
             Pod { id: PodRef { uid: uid.clone(), ..model.id }, node: None, ready: false, stopping: None, ..model };
-        self.pods.insert(uid.clone(), SimPod { pod, machine: None, workload });
+        self.pods.insert(uid.clone(), SimPod { pod, machine: None, bound: self.now, workload });
         self.change_pod(&uid, |_| {});
         uid
     }
@@ -169,7 +181,7 @@ impl World {
 
     fn remove_pod(&mut self, uid: &Uid) {
         self.change_pod(uid, |pod| pod.ready = false);
-        let Some(SimPod { pod, workload, machine }) = self.pods.remove(uid) else { return };
+        let Some(SimPod { pod, workload, machine, .. }) = self.pods.remove(uid) else { return };
         if let Some(machine) = machine {
             self.machines[machine].pods.remove(uid);
             self.rank(machine);
@@ -179,21 +191,35 @@ impl World {
         }
         self.feed.push(self.now, Change::PodGone(pod.clone()));
         // As a StatefulSet does, a workload gives a new pod the name of the one that went.
-        workload.into_iter().for_each(|workload| self.submit(Pod { do_not_disrupt: false, ..pod.clone() }, workload));
-    }
-
-    pub fn deploy(&mut self, index: usize) {
-        let Workload { name, replicas, cluster_critical, has_volume, .. } = self.workloads[index].clone();
-        let priority = if cluster_critical { Priority::ClusterCritical } else { Priority::Ordinary };
-        for nth in 0..replicas {
-            self.submit(Pod { priority, claims: has_volume.into(), ..plain_pod(&format!("{name}-{nth}")) }, index);
+        if let Some(workload) = workload {
+            self.submit(Pod { do_not_disrupt: false, ..pod }, workload, machine);
         }
     }
 
-    fn submit(&mut self, model: Pod, workload: usize) {
+    pub fn deploy(&mut self, index: usize) {
+        let Workload { name, replicas, cluster_critical, has_volume, tolerates_cordon, .. } =
+            self.workloads[index].clone();
+        let priority = if cluster_critical { Priority::ClusterCritical } else { Priority::Ordinary };
+        for nth in 0..replicas {
+            let pod =
+                Pod { priority, claims: has_volume.into(), tolerates_cordon, ..plain_pod(&format!("{name}-{nth}")) };
+            self.submit(pod, index, None);
+        }
+    }
+
+    /// `before` is the machine of the pod that this one succeeds.
+    fn submit(&mut self, model: Pod, workload: usize, before: Option<usize>) {
         let uid = self.create_pod(model, Some(workload));
-        self.index.unscheduled.push_back(uid);
-        self.schedule();
+        let Some(role) = self.workloads[workload].pinned_to else {
+            self.index.unscheduled.push_back(uid);
+            return self.schedule();
+        };
+        let fits = |machine: &usize| self.role(*machine) == role && self.is_working(*machine);
+        let is_open = |machine: &usize| self.machines[*machine].node.as_ref().is_some_and(|node| !node.is_cordoned());
+        match before.filter(fits).or_else(|| (0..self.machines.len()).filter(fits).find(is_open)) {
+            Some(machine) => self.bind(&uid, machine),
+            None => self.index.unpinned.push((uid, role)),
+        }
     }
 
     fn schedule(&mut self) {
@@ -208,7 +234,7 @@ impl World {
         self.machines[machine].pods.insert(uid.clone());
         self.rank(machine);
         let node = self.machines[machine].node.as_ref().map(|node| node.name.clone());
-        self.pods.entry(uid.clone()).and_modify(|pod| pod.machine = Some(machine));
+        self.pods.entry(uid.clone()).and_modify(|pod| (pod.machine, pod.bound) = (Some(machine), self.now));
         if let Some(node) = node.clone().filter(|_| self.pods[uid].pod.claims > 0) {
             self.attachments.insert(uid.clone(), (machine, self.now));
             self.feed.push(self.now, Change::Attached(Attachment { node, volume: uid.to_string() }));
@@ -249,7 +275,7 @@ impl World {
     }
 
     pub fn evict(&mut self, uid: &Uid) -> Eviction {
-        let Some(&SimPod { ref pod, machine: Some(machine), workload }) =
+        let Some(&SimPod { ref pod, machine: Some(machine), workload, .. }) =
             self.pods.get(uid).filter(|pod| pod.pod.stopping.is_none())
         else {
             return Eviction::Accepted;

@@ -96,11 +96,8 @@ impl World {
                 .into_iter()
                 .for_each(|machine| asked.entry(self.machines[machine].group).or_default().push(id));
         }
-        for (index, snapshots) in &self.feed.snapshots {
-            let mut look = || {
-                let moment = as_of();
-                &snapshots[snapshots.partition_point(|(at, _)| *at <= moment).saturating_sub(1)].1
-            };
+        for index in self.feed.snapshots.keys() {
+            let mut look = || self.feed.snapshots_since(*index, as_of()).next().expect("a group has a first snapshot");
             let (listed, template, ec2, balancer) = (look(), look(), look(), look());
             let mut group = listed.group.clone();
             if listings > 1 || group.target != template.group.target {

@@ -3,7 +3,7 @@
 //! It runs on tokio's paused clock, and the world is advanced to that clock whenever it is looked at. Every call
 //! passes through a `Network`, which is where tests add lag and faults.
 
-use std::cell::{RefCell, RefMut};
+use std::cell::{Cell, RefCell, RefMut};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -44,6 +44,11 @@ pub trait Network {
         Duration::ZERO
     }
 
+    /// A silent watch delivers nothing, and reports no error.
+    fn watch_silent_since(&self) -> Option<Timestamp> {
+        None
+    }
+
     /// How many times a group lists each instance.
     fn listings(&self) -> usize {
         1
@@ -57,15 +62,27 @@ pub trait Network {
 pub struct Sim {
     world: RefCell<World>,
     pub watch: RefCell<Watch>,
+    /// The cache holds every change up to this, even if it has to list again.
+    synced: Cell<Timestamp>,
     network: Rc<dyn Network>,
     origin: (Instant, Timestamp),
 }
 
 const ROUND_TRIP: std::time::Duration = std::time::Duration::from_millis(30);
+/// How long `sync_cache` waits for a silent watch.
+const SYNC_TIMEOUT: Duration = Duration::from_secs(5);
+/// How often a watch that is behind is looked at again.
+const WATCH_POLL: Duration = Duration::from_millis(500);
 
 impl Sim {
     pub fn new(world: World, network: Rc<dyn Network>) -> Self {
-        Self { origin: (Instant::now(), world.now), world: RefCell::new(world), watch: RefCell::default(), network }
+        Self {
+            origin: (Instant::now(), world.now),
+            world: RefCell::new(world),
+            watch: RefCell::default(),
+            synced: Cell::new(Timestamp::MIN),
+            network,
+        }
     }
 
     /// The world as it is now.
@@ -73,6 +90,12 @@ impl Sim {
         let mut world = self.world.borrow_mut();
         world.advance(after(self.origin.1, self.origin.0.elapsed().try_into().unwrap_or_default()));
         world
+    }
+
+    /// The watch has delivered the changes up to this moment.
+    fn watched_until(&self, now: Timestamp) -> Timestamp {
+        let lagging = after(now, -self.network.lag(Service::Cluster));
+        self.network.watch_silent_since().map_or(lagging, |since| since.min(lagging)).max(self.synced.get())
     }
 
     fn reach(&self, service: Service) -> Result<(), ReadError> {
@@ -125,7 +148,7 @@ impl Cloud for Sim {
 impl Cluster for Sim {
     fn cache(&self) -> Result<Arc<ClusterView>, ReadError> {
         let (mut world, mut watch) = (self.world(), self.watch.borrow_mut());
-        let until = after(world.now, -self.network.lag(Service::Cluster));
+        let until = self.watched_until(world.now);
         watch.follow(&mut world.feed, until);
         drop(world);
         self.reach(Service::Cluster).map(|()| watch.view.clone())
@@ -133,7 +156,9 @@ impl Cluster for Sim {
 
     async fn changed(&self) {
         loop {
-            let pause = {
+            let pause = if self.network.watch_silent_since().is_some() {
+                Some(WATCH_POLL)
+            } else {
                 let (mut world, mut watch) = (self.world(), self.watch.borrow_mut());
                 let lag = self.network.lag(Service::Cluster);
                 let visible = watch.next_change(&world.feed).map(|at| after(at, lag));
@@ -156,8 +181,19 @@ impl Cluster for Sim {
     }
 
     async fn sync_cache(&self) -> Result<(), ReadError> {
-        tokio::time::sleep(self.network.lag(Service::Cluster).unsigned_abs()).await;
-        self.round_trip(Service::Cluster).await
+        let asked = self.world().now;
+        self.round_trip(Service::Cluster).await?;
+        loop {
+            let now = self.world().now;
+            let behind = asked.duration_since(self.watched_until(now));
+            if !behind.is_positive() {
+                self.synced.update(|synced| synced.max(asked));
+                return self.reach(Service::Cluster);
+            } else if self.network.watch_silent_since().is_some() && now.duration_since(asked) >= SYNC_TIMEOUT {
+                return Err(ReadError::Unavailable("its watch has fallen silent".to_owned()));
+            }
+            tokio::time::sleep(behind.min(WATCH_POLL).unsigned_abs()).await;
+        }
     }
 
     async fn probe(&self) -> Result<ApiStatus, ReadError> {

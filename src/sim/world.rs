@@ -44,6 +44,8 @@ pub struct Index {
     /// The ready pods of each workload.
     pub ready: Vec<i32>,
     pub unscheduled: VecDeque<Uid>,
+    /// Pods of pinned workloads that wait for a Ready node of this role.
+    pub unpinned: Vec<(Uid, Role)>,
     /// The nodes that take pods, best first.
     pub open: BTreeSet<Rank>,
     pub freed_names: BTreeSet<NodeName>,
@@ -84,6 +86,8 @@ pub struct Machine {
     /// When it was told to terminate, or lost power. It may run for a while after that.
     pub doomed: Option<Timestamp>,
     pub node: Option<Node>,
+    /// When its node last stopped being Ready.
+    pub down_since: Option<Timestamp>,
     /// The name that its Node is to have, where that is given.
     pub node_name: Option<NodeName>,
     pub pods: BTreeSet<Uid>,
@@ -98,6 +102,8 @@ pub struct Machine {
 pub struct SimPod {
     pub pod: Pod,
     pub machine: Option<usize>,
+    /// When it was bound to that machine.
+    pub bound: Timestamp,
     pub workload: Option<usize>,
 }
 
@@ -157,7 +163,7 @@ impl World {
             members: Vec::new(),
             warm: VecDeque::new(),
             min: spec.size.saturating_sub(spec.leeway) * spec.weights.0,
-            max: (spec.size + spec.leeway) * spec.weights.0,
+            max: spec.max(),
             desired: spec.size * spec.weights.0,
             version: 2,
             suspended: BTreeSet::new(),

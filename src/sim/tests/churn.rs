@@ -16,7 +16,6 @@ fn an_instance_or_its_node_may_vanish_at_any_moment() {
         on(&workers(2), async |trial| {
             completes_watched(trial, async {
                 sleep(moment.into()).await;
-                trial.network.referee.borrow_mut().harm.insert(0, trial.now());
                 if only_the_node { trial.world().delete_node(0) } else { trial.world().power_off(0) }
             })
             .await;
@@ -162,7 +161,7 @@ fn a_surge_that_someone_takes_out_of_standby_starts_again() {
             .id
             .clone();
         trial.world().act(&CloudAction::ExitStandby { group: "nodes".into(), instance }).unwrap();
-        trial.network.referee.borrow_mut().sizes[0] = 4;
+        trial.network.referee.borrow_mut().note_resize(&trial.world(), 0, 1);
         sleep(60.0).await;
         trial.completes().await;
     });

@@ -1,18 +1,23 @@
-//! What others do to a cluster in mid-roll.
+//! What others do to a cluster in mid-roll, and what becomes of its journal.
+//!
+//! Each fault changes the ground truth and tells the referee whatever the truth does not show by itself.
 
 use fastrand::Rng;
 
 use super::network::Weather;
+use super::referee::{Knowledge, has_unconfirmed_raise};
 use super::trial::{Trial, sleep};
-use crate::roll::action::{Call, Outcome};
 use crate::roll::event::{Entry, Event};
 use crate::roll::fleet::{Lifecycle, Process};
-use crate::roll::ids::InstanceId;
 use crate::roll::marks::Mark;
-use crate::roll::state::Roll;
+use crate::roll::time::{Duration, after};
 use crate::roll::world::ReadError;
 use crate::sim::feed::Watch;
 use crate::sim::world::{Timer, World};
+
+/// A journal that is not in use, as one on another machine is.
+#[derive(Default)]
+pub struct OtherJournal(Vec<Entry>, Knowledge);
 
 /// With fewer than two workers, a disruption budget can rightly stop a roll for good.
 fn floor(world: &World, group: usize) -> u32 {
@@ -20,17 +25,16 @@ fn floor(world: &World, group: usize) -> u32 {
 }
 
 impl Trial {
-    fn note_change(&self, world: &World, group: usize) {
-        let mut referee = self.network.referee.borrow_mut();
-        let size = referee.sizes[group];
-        referee.changes.push((world.now, group, size, world.groups[group].version));
-    }
-
     pub fn set_version(&self, group: usize, version: i64) {
         let mut world = self.world();
-        self.note_change(&world, group);
-        world.groups[group].version = version;
+        let former = std::mem::replace(&mut world.groups[group].version, version);
+        self.network.referee.borrow_mut().groups[group].former_versions.push((world.now, former));
         world.reconcile(group);
+    }
+
+    /// The group's desired capacity, as everyone but the roller has left it.
+    fn owners_size(&self, group: usize) -> i64 {
+        self.network.referee.borrow().groups[group].size
     }
 
     /// As an autoscaler does. False if the group's bounds forbid it.
@@ -41,37 +45,12 @@ impl Trial {
     fn resize_after(&self, group: usize, by: i32, first: impl FnOnce(&mut World)) -> bool {
         let mut world = self.world();
         let desired = world.groups[group].desired.saturating_add_signed(by);
-        let (own, spec) =
-            (self.network.referee.borrow().sizes[group].saturating_add_signed(by), &world.groups[group].spec);
-        let allowed =
-            (floor(&world, group)..=world.groups[group].max).contains(&desired) && own >= spec.size.clamp(1, 2);
-        // Nobody could tell this from a raise of the roller's whose outcome is unknown. docs/fleets.md says so.
-        let is_raising = |roll: Roll| {
-            let raise = |id: &InstanceId| Call::RaiseDesired(id.clone());
-            roll.updates
-                .keys()
-                .map(raise)
-                .any(|call| roll.ledger.may_have_applied(&call) && !roll.ledger.succeeded(&call))
-        };
-        let allowed = allowed && !self.latest().is_some_and(is_raising);
+        let allowed = (floor(&world, group)..=world.groups[group].max).contains(&desired)
+            && self.owners_size(group) + i64::from(by) >= world.groups[group].spec.size.clamp(1, 2).into()
+            // Nobody could tell this from a raise of the roller's whose outcome is unknown. docs/fleets.md says so.
+            && !has_unconfirmed_raise(&self.network.journal.borrow());
         if allowed {
-            // Nobody can tell this decrement from the roller's own, if that one's reply is lost.
-            let is_in_doubt = |roll: &Roll, surplus: &InstanceId| {
-                roll.ledger
-                    .attempt(&Call::Terminate(surplus.clone()))
-                    .is_some_and(|attempt| attempt.outcome != Some(Outcome::Acknowledged))
-            };
-            if self.latest().is_some_and(|roll| {
-                roll.claims
-                    .keys()
-                    .chain(roll.updates.values().filter(|update| update.grows()).map(|update| &update.instance))
-                    .any(|surplus| is_in_doubt(&roll, surplus))
-            }) {
-                self.network.referee.borrow_mut().resized.insert(group);
-            }
-            self.note_change(&world, group);
-            let size = &mut self.network.referee.borrow_mut().sizes[group];
-            *size = size.saturating_add_signed(by);
+            self.network.referee.borrow_mut().note_resize(&world, group, by.into());
             first(&mut world);
             world.groups[group].desired = desired;
             world.reconcile(group);
@@ -80,9 +59,40 @@ impl Trial {
     }
 
     pub fn set_ready(&self, machine: usize, ready: bool) {
+        self.world().set_ready(machine, ready);
+    }
+
+    /// The watch misses even a change of this very moment.
+    pub fn silence_watch(&self) {
+        let since = after(self.now(), Duration::from_nanos(-1));
+        self.network.weather.borrow_mut().watch_silent_since.get_or_insert(since);
+    }
+
+    /// The instance dies and its group launches another in the same moment, so that no read shows a gap.
+    pub fn relaunch(&self, machine: usize) {
         let mut world = self.world();
-        self.network.referee.borrow_mut().harm.insert(machine, world.now);
-        world.set_ready(machine, ready);
+        let group = world.machines[machine].group;
+        world.retire(machine);
+        let (id, version) = (world.new_instance_id(), world.groups[group].version);
+        world.create_machine(group, id, version);
+        world.reconcile(group);
+    }
+
+    /// Returns once the roll has claimed a replacement that is alive and not below the index `first`.
+    pub async fn next_replacement(&self, first: usize) -> usize {
+        let mut seen = 0;
+        loop {
+            let claimed = self.network.journal.borrow().iter().skip(seen).find_map(|entry| {
+                let Event::ReplacementClaimed { replacement, .. } = &entry.event else { return None };
+                let world = self.world();
+                world.find_machine(replacement).ok().filter(|new| *new >= first && world.machines[*new].fills_desired())
+            });
+            if let Some(machine) = claimed {
+                return machine;
+            }
+            seen = self.network.journal.borrow().len();
+            sleep(0.5).await;
+        }
     }
 
     pub fn suspend_rebalancing(&self, group: usize) {
@@ -97,9 +107,21 @@ impl Trial {
         self.world().change_node(machine, |node| _ = node.marks.present.insert(Mark::ScaleDownShield));
     }
 
+    /// From here on processes use `next`. Returns the journal that they used so far, which none may have open.
+    pub fn change_journal(&self, next: OtherJournal) -> OtherJournal {
+        *self.earlier_stories.borrow_mut() +=
+            &format!("{}{} another journal\n", self.story(), self.now().strftime("%T%.3f"));
+        let entries = self.network.journal.replace(next.0);
+        let knowledge = self.network.referee.borrow_mut().change_journal(&self.world(), &entries, next.1);
+        OtherJournal(entries, knowledge)
+    }
+
     /// Only for a journal that no process has open.
     pub fn lose_events(&self, keep: usize) {
-        self.network.referee.borrow_mut().amnesia = true;
+        if keep == 0 {
+            return drop(self.change_journal(OtherJournal::default()));
+        }
+        self.network.referee.borrow_mut().lose_events(&self.world(), keep);
         let mut journal = self.network.journal.borrow_mut();
         journal.truncate(keep);
         if let Some(Entry { at, roll, .. }) = journal.last().cloned() {
@@ -112,6 +134,7 @@ impl Trial {
         self.network.weather.replace_with(|weather| Weather { clock_skew: weather.clock_skew, ..Weather::default() });
         self.network.freezes.set(false);
         self.network.sharing.is_away.set(false);
+        self.network.sharing.delay.set(0.0);
         let mut world = self.world();
         for group in &mut world.groups {
             group.out_of_capacity = false;
@@ -261,10 +284,11 @@ impl Trial {
         let unshielded = truth.node.as_ref().is_none_or(|node| !node.marks.present.contains(&Mark::ScaleDownShield));
         let removable = !world.role(machine).is_serial()
             && truth.lifecycle == Some(Lifecycle::InService)
-            && world.groups[group].desired.min(self.network.referee.borrow().sizes[group]) > floor(&world, group);
+            && self.owners_size(group).min(world.groups[group].desired.into()) > floor(&world, group).into();
         let removes = removable && unshielded && world.pods_on(machine).all(|pod| pod.workload.is_none());
+        let weight = world.weight(machine).cast_signed();
         drop(world);
-        removes && self.resize_after(group, -1, |world| world.retire(machine))
+        removes && self.resize_after(group, -weight, |world| world.retire(machine))
     }
 
     /// Moves a group's instances into one zone, as an outage of the others would have.

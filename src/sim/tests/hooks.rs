@@ -64,7 +64,8 @@ fn a_failed_hook_halts_and_runs_again_on_resume() {
             assert_eq!(trial.lost_originals().len(), lost);
             trial.network.failing.set(None);
             trial.completes().await;
-            assert_eq!(occasions(trial).len(), 13);
+            // Before the cordon, the validation runs again too.
+            assert_eq!(occasions(trial).len(), if hook == Hook::BeforeDrain { 14 } else { 13 });
         });
     }
 }

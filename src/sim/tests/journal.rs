@@ -4,11 +4,13 @@ use super::network::FaultyNetwork;
 use super::time::sleep;
 use crate::ports::{AppendError, Journal};
 use crate::roll::event::Entry;
+use crate::sim::ports::Sim;
 
 /// A roll that writes more than this is going round in circles.
 const MOST_EVENTS: usize = 20_000;
 
 pub struct MemoryJournal<'a> {
+    pub sim: &'a Sim,
     pub network: &'a FaultyNetwork,
     /// How many events this process has read or written.
     pub known: usize,
@@ -17,7 +19,10 @@ pub struct MemoryJournal<'a> {
 #[async_trait::async_trait(?Send)]
 impl Journal for MemoryJournal<'_> {
     async fn append(&mut self, entries: &[Entry]) -> Result<(), AppendError> {
-        let FaultyNetwork { journal, sharing, .. } = self.network;
+        let FaultyNetwork { journal, sharing, referee, .. } = self.network;
+        if self.known == journal.borrow().len() {
+            referee.borrow_mut().note_decision(&self.sim.world(), &journal.borrow(), entries);
+        }
         while sharing.is_away.get() {
             sleep(1.0).await;
         }
@@ -42,7 +47,7 @@ impl Journal for MemoryJournal<'_> {
             if self.network.freezes_at_an_attempt(entries) {
                 self.network.frozen.notify_waiters();
             }
-            sleep(0.03).await;
+            sleep(0.03 + sharing.delay.get()).await;
         }
         if self.network.passes_crash_point() { Ok(()) } else { Err(AppendError::Failed("killed".into())) }
     }

@@ -21,11 +21,16 @@ use crate::sim::world::{Effect, World};
 pub struct Weather {
     /// Each AWS page lags by up to this, so a later read can show an earlier state.
     pub cloud_lag: f64,
+    /// Every page lags by all of `cloud_lag`.
+    pub lag_is_constant: bool,
     pub watch_lag: f64,
+    pub watch_silent_since: Option<Timestamp>,
     /// How much longer than usual a change takes to be answered.
     pub reply_lag: f64,
     pub throttling: f64,
     pub lost_replies: f64,
+    /// The reply to every such effect is lost.
+    pub loses_reply_to: Option<fn(&Effect) -> bool>,
     pub lost_requests: f64,
     pub repeats_entries: bool,
     pub cloud_error: Option<ReadError>,
@@ -38,6 +43,8 @@ pub struct Weather {
 pub struct Sharing {
     pub is_on: Cell<bool>,
     pub is_away: Cell<bool>,
+    /// How many seconds longer than usual each append takes.
+    pub delay: Cell<f64>,
     /// A dead process's write that may still land, and its place.
     pub late: RefCell<Option<(usize, Vec<Entry>)>>,
 }
@@ -140,7 +147,8 @@ impl Network for FaultyNetwork {
             return silence();
         }
         let reply = self.referee.borrow_mut().judge(&mut sim.world(), &effect, &self.journal.borrow());
-        if !self.passes_crash_point() || self.fires("reply lost after the effect", weather.lost_replies) {
+        let is_picked = weather.loses_reply_to.is_some_and(|picks| picks(&effect));
+        if !self.passes_crash_point() || is_picked || self.fires("reply lost after the effect", weather.lost_replies) {
             return silence();
         }
         sleep(0.02 + weather.reply_lag).await;
@@ -169,12 +177,20 @@ impl Network for FaultyNetwork {
     fn lag(&self, service: Service) -> Duration {
         let weather = self.weather.borrow();
         Duration::from_secs_f64(match service {
+            Service::Cloud if weather.lag_is_constant => weather.cloud_lag,
             Service::Cloud => weather.cloud_lag * self.rng.borrow_mut().f64(),
             Service::Cluster => weather.watch_lag,
         })
     }
 
+    fn watch_silent_since(&self) -> Option<Timestamp> {
+        self.weather.borrow().watch_silent_since
+    }
+
     fn note_cloud_read(&self) {
+        let mut referee = self.referee.borrow_mut();
+        referee.watch_lag = referee.watch_lag.max(Duration::from_secs_f64(self.weather.borrow().watch_lag));
+        referee.cloud_lag = referee.cloud_lag.max(Duration::from_secs_f64(self.weather.borrow().cloud_lag));
         self.cloud_reads.update(|count| count + 1);
     }
 

@@ -10,8 +10,10 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::journal::MemoryJournal;
 use super::network::FaultyNetwork;
+use super::referee::Referee;
 pub use super::time::sleep;
 use crate::ports::{AppendError, Clock, Cloud, Cluster, Holder};
+use crate::roll::actor::Actor;
 use crate::roll::admit::{Admission, Command, admit, awaits_person};
 use crate::roll::estimate::paces;
 use crate::roll::event::{Access, Entry, Event};
@@ -42,17 +44,28 @@ pub enum End {
 }
 
 pub struct Trial {
+    /// The journals that have been put aside, in words, for a failure to print.
+    pub earlier_stories: RefCell<String>,
     pub sim: Rc<Sim>,
     pub network: Rc<FaultyNetwork>,
     pub selection: RefCell<Selection>,
     pub own_host: RefCell<OwnHost>,
+    /// What each process starts with as `Board::hold`.
+    pub hold: RefCell<Option<Actor>>,
+    /// That of the latest process.
+    board: RefCell<Rc<RefCell<Board>>>,
     orders: RefCell<Option<mpsc::UnboundedSender<RunnerCommand>>>,
     processes: Cell<u32>,
     /// The next process is a `resume`, whatever the roll's status.
     pub says_resume: Cell<bool>,
 }
 
+/// Runs a test on a new cluster. If it fails, the whole journal is printed.
 pub fn on<T>(blueprint: &Blueprint, test: impl AsyncFnOnce(&Trial) -> T) -> T {
+    on_printing(true, blueprint, test)
+}
+
+pub fn on_printing<T>(prints_journal: bool, blueprint: &Blueprint, test: impl AsyncFnOnce(&Trial) -> T) -> T {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     runtime.block_on(async {
         let world = World::new(blueprint, "2030-01-01T00:00:00Z".parse().unwrap());
@@ -62,9 +75,12 @@ pub fn on<T>(blueprint: &Blueprint, test: impl AsyncFnOnce(&Trial) -> T) -> T {
             network,
             selection: RefCell::default(),
             own_host: RefCell::default(),
+            hold: RefCell::default(),
+            board: RefCell::default(),
             orders: RefCell::default(),
             processes: Cell::new(0),
             says_resume: Cell::new(false),
+            earlier_stories: RefCell::default(),
         };
         let bounded = async {
             tokio::time::timeout(std::time::Duration::from_hours(12), test(&trial))
@@ -72,9 +88,12 @@ pub fn on<T>(blueprint: &Blueprint, test: impl AsyncFnOnce(&Trial) -> T) -> T {
                 .expect("still going after 12 simulated hours")
         };
         AssertUnwindSafe(bounded).catch_unwind().await.unwrap_or_else(|panic| {
-            let referee = trial.network.referee.borrow();
-            println!("{blueprint:?}\n{}\n{:?}\n{}", referee.strategy, trial.network.tally.borrow(), trial.story());
-            println!("changes by others: {:?}\nharm: {:?}\nfailed at {}", referee.changes, referee.harm, trial.now());
+            if prints_journal {
+                let Referee { strategy, groups, cloud_lag, .. } = &*trial.network.referee.borrow();
+                println!("{blueprint:?}\n{strategy}\n{:?}", trial.network.tally.borrow());
+                println!("{}{}", trial.earlier_stories.borrow(), trial.story());
+                println!("others' changes: {groups:?}\nAWS lags {cloud_lag:?}\nfailed at {}", trial.now());
+            }
             resume_unwind(panic)
         })
     })
@@ -103,6 +122,11 @@ impl Trial {
 
     pub fn roll(&self) -> Roll {
         self.latest().unwrap()
+    }
+
+    /// What `status -o json` would get from the latest process.
+    pub fn status(&self) -> String {
+        serde_json::to_string(&self.board.borrow().borrow().report("tester", self.now())).unwrap()
     }
 
     pub fn story(&self) -> String {
@@ -140,7 +164,7 @@ impl Trial {
             .check(&mut plan);
         let opening = planner.opening(&plan, "tester".into(), Access::default());
         let mut referee = self.network.referee.borrow_mut();
-        (referee.selected, referee.forced) = (
+        (referee.knowledge.selected, referee.forced) = (
             plan.groups
                 .iter()
                 .filter(|group| group.selected)
@@ -185,7 +209,8 @@ impl Trial {
     ) -> End {
         self.orders.replace(Some(orders));
         let (latest, strategy, process) = (self.latest(), self.strategy().clone(), self.processes.get());
-        let mut journal = MemoryJournal { network: &self.network, known: self.network.journal.borrow().len() };
+        let mut journal =
+            MemoryJournal { sim: &self.sim, network: &self.network, known: self.network.journal.borrow().len() };
         // The operator says `resume` where a person is needed, and otherwise repeats `roll --yes`.
         let resumes = self.says_resume.take() || latest.as_ref().is_some_and(awaits_person);
         let command = if resumes { Command::Resume } else { Command::Roll };
@@ -205,7 +230,8 @@ impl Trial {
         self.network.referee.borrow_mut().paused = false;
         let cluster = (!strategy.cloud_only).then(|| self.sim.clone() as Rc<dyn Cluster>);
         let ports = Ports { cloud: self.sim.clone(), cluster, shell: self.sim.clone(), clock: self.sim.clone() };
-        let board = RefCell::new(Board { roll: latest, ..Board::default() });
+        let board = Rc::new(RefCell::new(Board { roll: latest, hold: self.hold.borrow().clone(), ..Board::default() }));
+        self.board.replace(board.clone());
         let own_host = self.own_host.borrow().clone();
         let runner = Runner::new(
             &ports,
@@ -269,7 +295,8 @@ impl Trial {
             let (reply, answer) = oneshot::channel();
             let _ = orders.send(RunnerCommand { event: event.clone(), reply: Some(reply) });
             if let Ok(answer) = answer.await {
-                self.network.referee.borrow_mut().paused = answer.is_ok() && self.roll().status() == Status::Paused;
+                let is_paused = self.latest().is_some_and(|roll| roll.status() == Status::Paused);
+                self.network.referee.borrow_mut().paused = answer.is_ok() && is_paused;
                 return;
             }
             sleep(0.01).await;

@@ -106,7 +106,8 @@ fn skip_puts_a_blocked_node_off_to_the_end_and_halts_if_it_remains() {
         let halt = trial.halts(Cause::NodesSkipped).await;
         assert!(halt.message.contains(&*trial.world().machines[0].id));
         assert_eq!(trial.lost_originals(), [1, 2]);
-        assert_eq!((trial.roll().outstanding().len(), has_standby(&trial.world())), (0, false));
+        assert_eq!(trial.roll().outstanding(), ["group nodes: tagged with a read barrier"]);
+        assert!(!has_standby(&trial.world()));
         trial.world().workloads[0].max_unavailable = Some(1);
         trial.completes().await;
     });
@@ -160,7 +161,6 @@ fn a_replacement_that_is_itself_stale_halts_the_roll() {
             (trial.roll().halt().cloned().unwrap().cause, trial.lost_originals().len()),
             (Cause::StaleReplacement, 0)
         );
-        trial.network.referee.borrow_mut().amnesia = true;
         trial.completes().await;
     });
 }

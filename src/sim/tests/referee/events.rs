@@ -1,0 +1,133 @@
+//! What the roller says that it is doing. The referee reads this from the journal's events, never from their fold.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::roll::action::{Action, Call, ClusterAction, Outcome};
+use crate::roll::drift::Reason;
+use crate::roll::event::{Entry, Event, Method, State};
+use crate::roll::ids::InstanceId;
+use crate::roll::time::Duration;
+use crate::sim::world::Effect;
+
+/// The latest roll's entries, newest first, with their places in the journal.
+fn latest_roll(journal: &[Entry]) -> impl Iterator<Item = (usize, &Entry)> {
+    journal.iter().enumerate().rev().take_while(|(_, entry)| !matches!(entry.event, Event::RollStarted(_)))
+}
+
+/// The attempt at this effect and its place, if it is durable and not yet settled.
+pub fn open_attempt(journal: &[Entry], effect: &Effect) -> Option<(usize, Call)> {
+    let covers = |action: &Action| match (action, effect) {
+        (Action::Cloud(attempted), Effect::Cloud(sent)) => attempted == sent,
+        (Action::Cluster(ClusterAction::Mark { node, marks, .. }), Effect::AddMarks(sent, added)) => {
+            (node, marks) == (sent, added)
+        }
+        (Action::Cluster(ClusterAction::Unmark { node, marks, .. }), Effect::RemoveMarks(sent, removed)) => {
+            (node, marks) == (sent, removed)
+        }
+        (Action::Cluster(ClusterAction::Evict { pods, .. }), Effect::Evict(pod)) => pods.contains(pod),
+        _ => false,
+    };
+    let mut settled = BTreeSet::new();
+    for (place, entry) in journal.iter().enumerate().rev() {
+        match &entry.event {
+            Event::Attempted { action } if covers(action) => {
+                return Some((place, action.call())).filter(|(_, call)| !settled.contains(call));
+            }
+            Event::Settled { call, .. } => _ = settled.insert(call),
+            _ => {}
+        }
+    }
+    None
+}
+
+/// The place and the method of the latest try at replacing the instance.
+pub fn latest_try(journal: &[Entry], id: &InstanceId) -> Option<(usize, Method)> {
+    latest_roll(journal).find_map(|(place, entry)| match &entry.event {
+        Event::UpdateBegan { instance, method, .. } if instance == id => Some((place, *method)),
+        _ => None,
+    })
+}
+
+/// Where a runner last started or resumed the roll.
+pub fn latest_start(journal: &[Entry]) -> usize {
+    journal.iter().rposition(|entry| entry.event.strategy().is_some()).unwrap_or(0)
+}
+
+pub fn was_acknowledged(journal: &[Entry], wanted: &Call) -> bool {
+    let is_it =
+        |event: &Event| matches!(event, Event::Settled { call, outcome: Outcome::Acknowledged, .. } if call == wanted);
+    journal.iter().any(|entry| is_it(&entry.event))
+}
+
+/// Each replacement that is claimed now, with the instance that it replaces.
+pub fn claims(journal: &[Entry]) -> BTreeMap<&InstanceId, &InstanceId> {
+    let (mut claims, mut seen) = (BTreeMap::new(), BTreeSet::new());
+    for (_, entry) in latest_roll(journal) {
+        match &entry.event {
+            Event::ReplacementClaimed { instance, replacement } if seen.insert(instance) => {
+                claims.entry(replacement).or_insert(instance);
+            }
+            Event::ReplacementLost { instance, .. } | Event::Restored { instance } => _ = seen.insert(instance),
+            _ => {}
+        }
+    }
+    claims
+}
+
+/// If the roller says that it removes `id` to undo a surge, the instance that the surge was for.
+pub fn surplus_of<'a>(journal: &'a [Entry], id: &InstanceId) -> Option<&'a InstanceId> {
+    let owner = *claims(journal).get(id)?;
+    is_being_put_back(journal, owner).then_some(owner)
+}
+
+pub fn is_being_put_back(journal: &[Entry], id: &InstanceId) -> bool {
+    let latest = latest_roll(journal).find_map(|(_, entry)| match &entry.event {
+        Event::Withdrawn { instance, .. } if instance == id => Some(true),
+        Event::Restored { instance } if instance == id => Some(false),
+        _ => None,
+    });
+    latest == Some(true)
+}
+
+pub fn planned_for<'a>(journal: &'a [Entry], id: &InstanceId) -> Option<&'a Reason> {
+    latest_roll(journal).find_map(|(_, entry)| match &entry.event {
+        Event::UpdatePlanned { instance, reason, .. } if instance == id => Some(reason),
+        _ => None,
+    })
+}
+
+/// If the instance's present drain was forced, how long it had lasted by the roller's clock.
+pub fn forced_after(journal: &[Entry], id: &InstanceId) -> Option<Duration> {
+    let mut forced = None;
+    for (_, entry) in latest_roll(journal) {
+        match &entry.event {
+            Event::DrainForced { instance } if instance == id => forced = Some(entry.at),
+            Event::Transition { instance, to: State::Terminating, .. } if instance == id => {
+                return Some(forced?.duration_since(entry.at));
+            }
+            _ => {}
+        }
+    }
+    None
+}
+
+/// Whether a raise of desired capacity may have been applied, and the roller has yet to learn that it was.
+pub fn has_unconfirmed_raise(journal: &[Entry]) -> bool {
+    let mut unanswered = BTreeMap::<InstanceId, u32>::new();
+    for entry in journal {
+        match &entry.event {
+            Event::RollStarted(_) => unanswered.clear(),
+            Event::Attempted { action } if let Call::RaiseDesired(id) = action.call() => {
+                *unanswered.entry(id).or_default() += 1;
+            }
+            Event::Settled { call: Call::RaiseDesired(id), outcome, .. } => match outcome {
+                Outcome::Acknowledged | Outcome::Observed => _ = unanswered.remove(id),
+                Outcome::Unknown { .. } => {}
+                _ => _ = unanswered.entry(id.clone()).and_modify(|count| *count -= 1),
+            },
+            Event::Restored { instance } => _ = unanswered.remove(instance),
+            _ => {}
+        }
+    }
+    unanswered.values().any(|count| *count > 0)
+}

@@ -1,0 +1,24 @@
+//! Holds every effect of a roll against the safety rules, at the moment that it reaches the world.
+//!
+//! The referee reads the simulator's ground truth and the journal's events, and shares no code with the decider.
+//! It excuses only what the roller could not have known, and `checks` counts each excuse.
+//!
+//! `judge` takes an effect to the rules in `calls`, `disruption`, `balancers`, `pods` and `sizes`. They look at it
+//! through a `case`, which knows how far behind a read may be.
+
+mod balancers;
+mod calls;
+mod case;
+mod checks;
+mod disruption;
+mod events;
+mod judge;
+mod pods;
+mod sizes;
+mod state;
+mod truth;
+
+pub use self::checks::{Check, Score};
+pub use self::events::has_unconfirmed_raise;
+pub use self::state::{Deed, Knowledge, Referee};
+pub use self::truth::{is_cordoned, is_up};
