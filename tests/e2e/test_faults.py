@@ -1,9 +1,11 @@
 """What a roll rides out, and what it halts for."""
 
+import contextlib
 import re
 
 from testbed import checks, clusters
 from testbed.bed import CLUSTER
+from testbed.kube.forwarder import WatchForwarder
 from testbed.waiting import wait_for
 
 NO_CAPACITY = "We currently do not have sufficient m5.large capacity in the Availability Zone"
@@ -151,3 +153,18 @@ def test_cloudonly_as_a_way_past_an_outage_lasts_for_one_run(bed):
     assert "WITHOUT" not in run.stderr
     assert bed.timeline.instances("cordoned") == bed.timeline.instances("terminate")
     checks.assert_rolled(bed, before, workers, drained=False)
+
+
+def test_no_node_is_taken_out_while_the_watches_are_silent(bed):
+    workers = clusters.stale_workers(bed, size=1)
+    before = checks.settings(bed)
+    with contextlib.closing(WatchForwarder(bed.kube)) as forwarder:
+        run = bed.roll("--max-surge", "0", "--api-server", forwarder.url)
+
+        run.until("the first mark", lambda: any(r.verb == "patch" for r in bed.audit.writes()))
+        run.until("status to blame the watch", lambda: "silent" in str(bed.status()), timeout=20)
+        assert bed.timeline.of("cordoned", "evicted", "terminate") == []
+
+        forwarder.flowing.set()
+        run.expect(0)
+    checks.assert_rolled(bed, before, workers)

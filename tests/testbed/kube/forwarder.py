@@ -1,9 +1,13 @@
-"""A TCP forwarder between the binary and the API server, which a test can cut."""
+"""Forwarders between the binary and the API server, which a test can cut or stall."""
 
 import contextlib
 import socket
 import socketserver
 import threading
+from http.client import HTTPException
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from testbed.kube.client import Client
 
 
 def _hang_up(*sockets: socket.socket) -> None:
@@ -59,3 +63,46 @@ class Forwarder(socketserver.ThreadingTCPServer):
             replies.start()
             _copy(request, upstream)
             replies.join()
+
+
+class WatchForwarder(ThreadingHTTPServer):
+    """Holds back watches while `flowing` is clear. It serves plain HTTP, to see which they are."""
+
+    request_queue_size = 64
+
+    def __init__(self, upstream: Client) -> None:
+        super().__init__(("127.0.0.1", 0), _Relay)
+        self.url = f"http://127.0.0.1:{self.server_address[1]}"
+        self.upstream = upstream
+        self.flowing = threading.Event()
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def close(self) -> None:
+        self.flowing.set()
+        self.shutdown()
+        self.server_close()
+
+
+class _Relay(BaseHTTPRequestHandler):
+    server: WatchForwarder
+
+    def log_message(self, *_: object) -> None:
+        pass
+
+    def relay(self) -> None:
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        upstream = self.server.upstream.connect(timeout=None)
+        with contextlib.closing(upstream), contextlib.suppress(OSError, HTTPException):
+            upstream.request(self.command, self.path, body, dict(self.headers))
+            reply = upstream.getresponse()
+            self.send_response(reply.status)
+            self.end_headers()
+            while True:
+                data = reply.read1()
+                if "watch=true" in self.path:
+                    self.server.flowing.wait()
+                if not data:
+                    return
+                self.wfile.write(data)
+
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = relay  # noqa: N815
