@@ -7,6 +7,7 @@ use crate::roll::action::{Call, CloudAction};
 use crate::roll::decide::engine::{Context, Ensured};
 use crate::roll::decide::facts::desired;
 use crate::roll::decide::gates::{capacity, sizes};
+use crate::roll::event::Method;
 use crate::roll::fleet::{Group, Process, RaisedMax};
 use crate::roll::ids::{GroupName, InstanceId};
 use crate::roll::state::{Phase, Roll, Status, Update};
@@ -80,12 +81,15 @@ pub(super) fn ensure_released(cx: &Context<'_>, name: &GroupName) -> Ensured {
     Ok(())
 }
 
-/// An earlier roll may have grown the group for an instance that this one has no reason to replace. Nothing then
-/// takes that capacity back.
-fn ensure_unused_growth_noted(cx: &Context<'_>, group: &Group, id: &InstanceId) -> Ensured {
-    let is_unused =
-        cx.roll.updates.get(id).is_none_or(|update| update.run().is_none() && update.tries.last_put_back.is_none());
-    if !is_unused || desired::raised_to(cx.roll, group, id).is_none_or(|to| group.desired < to) {
+/// For an adopted tag of a growth that no update has taken over, because the instance is no longer stale or the
+/// group's size does not bear the tag out. If the growth did happen, nothing takes it back, so the roll says so.
+pub fn ensure_unused_growth_noted(cx: &Context<'_>, group: &Group, id: &InstanceId) -> Ensured {
+    let is_own = cx.roll.ledger.attempt(&Call::RaiseDesired(id.clone())).is_some()
+        || cx.roll.updates.get(id).is_some_and(|update| {
+            update.tries.last_put_back.is_some() || update.method() == Some(Method::InheritedGrowth)
+        });
+    let is_alive = group.instances.get(id).is_some_and(|old| old.lifecycle.is_live());
+    if is_own || !is_alive || !group.marks.grown.contains_key(id) {
         return Ok(());
     }
     cx.ensure_left_behind(format!(

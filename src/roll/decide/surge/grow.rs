@@ -26,6 +26,7 @@ pub fn ensure_raised(cx: &Context<'_>, group: &Group, update: &Update, old: &Ins
     let to = group.desired.saturating_add(old.weight);
     groups::ensure_room(cx, group, &old.id, to)?;
     sizes::require_current(cx, &group.name, Some(&old.id))?;
+    groups::ensure_unused_growth_noted(cx, group, &old.id)?;
     cx.send(CloudAction::RaiseDesired { group: group.name.clone(), instance: old.id.clone(), to })
 }
 
