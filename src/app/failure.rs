@@ -81,7 +81,8 @@ impl From<RunError> for Failure {
             RunError::Journal(AppendError::Overtaken) => {
                 Self::new(Exit::Busy, format!("{error}, so this one has stopped; see `noderoll status`"))
             }
-            RunError::Journal(_) => {
+            RunError::Journal(AppendError::Refused(_)) => Self::new(Exit::Refused, error),
+            RunError::Journal(AppendError::Failed(_)) => {
                 Self::error(format!("{error}. Nothing was done that is not recorded; `noderoll resume` goes on"))
             }
             RunError::Illegal(_) | RunError::LeaseDenied(_) => Self::error(error),

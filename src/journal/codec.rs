@@ -11,8 +11,8 @@ use super::carryover::Carryover;
 use super::wire::{Body, FORMAT, Stored};
 use crate::roll::event::{Entry, Event};
 
-/// What every record starts with.
-pub const OPENING: &str = "{\"format\":";
+const FORMAT_FIELD: &str = "{\"format\":";
+const SEQ_FIELD: &str = ",\"seq\":";
 const HASH_FIELD: &str = ",\"hash\":\"";
 const HASH_LENGTH: usize = 64;
 
@@ -57,11 +57,11 @@ impl<'a> Parts<'a> {
         let unclosed = line.strip_suffix("\"}")?;
         let (hashed, hash) = unclosed.split_at_checked(unclosed.len().checked_sub(HASH_LENGTH)?)?;
         let hashed = hashed.strip_suffix(HASH_FIELD)?;
-        let (format, rest) = hashed.strip_prefix(OPENING)?.split_once(',')?;
-        let (seq, rest) = rest.strip_prefix("\"seq\":")?.split_once(',')?;
+        let (format, seq, length) = opening(hashed.as_bytes())?;
+        let rest = hashed[length..].strip_prefix(',')?;
         let named = rest.strip_prefix("\"previous\":\"").and_then(|rest| rest.split_once("\","));
         let (previous, fields) = named.map_or((None, rest), |(previous, fields)| (Some(previous), fields));
-        Some(Self { format: format.parse().ok()?, seq: seq.parse().ok()?, previous, fields, hashed, hash })
+        Some(Self { format, seq, previous, fields, hashed, hash })
     }
 
     /// The place that the line claims.
@@ -76,11 +76,23 @@ impl<'a> Parts<'a> {
     }
 }
 
+/// The format and the sequence number with which a record opens, and how many bytes they take.
+pub fn opening(bytes: &[u8]) -> Option<(u64, u64, usize)> {
+    let mut rest = bytes;
+    let mut number_after = |field: &str| {
+        let value = rest.strip_prefix(field.as_bytes())?;
+        let digits;
+        (digits, rest) = value.split_at(value.iter().take_while(|byte| byte.is_ascii_digit()).count());
+        str::from_utf8(digits).ok()?.parse().ok()
+    };
+    Some((number_after(FORMAT_FIELD)?, number_after(SEQ_FIELD)?, bytes.len() - rest.len()))
+}
+
 impl Record {
     fn seal(previous: &Link, format: u64, names_previous: bool, fields: &str) -> Self {
         let seq = previous.seq.saturating_add(1);
         let named = if names_previous { format!("\"previous\":\"{}\",", previous.hash) } else { String::new() };
-        let hashed = format!("{OPENING}{format},\"seq\":{seq},{named}{fields}");
+        let hashed = format!("{FORMAT_FIELD}{format}{SEQ_FIELD}{seq},{named}{fields}");
         let hash = digest(previous, &hashed);
         Self { line: format!("{hashed}{HASH_FIELD}{hash}\"}}"), link: Link { seq, hash } }
     }

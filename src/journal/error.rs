@@ -22,7 +22,7 @@ pub enum JournalError {
         "this roll has settings that this noderoll does not know ({0}); go on with the newer noderoll that set them, or abort it"
     )]
     UnknownSettings(String),
-    #[error("No space left on the disk that holds {}; the journal is sound, so free some space", .0.display())]
+    #[error("No space left on the disk that holds {}; free some space", .0.display())]
     DiskFull(PathBuf),
     #[error("cannot use the journal in {}: {cause}; check the disk and the folder's permissions, or pass another --journal", .folder.display())]
     Io { folder: PathBuf, cause: io::Error },

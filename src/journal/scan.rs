@@ -8,7 +8,7 @@ use std::io::BufRead;
 
 use serde::de::IgnoredAny;
 
-use super::codec::{DecodeError, Link, OPENING, Parts, Record};
+use super::codec::{self, DecodeError, Link, Parts, Record};
 
 /// Follows the last record of each append in sled, so that a whole append can be told from one that a crash tore.
 pub const COMMIT: &str = "\ncommit\n";
@@ -29,18 +29,29 @@ impl Found {
         let (all, mut last) = (bytes, None);
         while bytes.skip_until(b'{').is_ok() && !bytes.is_empty() {
             let tail = &all[all.len() - bytes.len() - 1..];
-            let Some((line, parts)) = record_at(tail) else { continue };
-            bytes = &tail[line.len()..];
-            // Format 1 marked no commits. A roll's file is written whole, so its last line is one.
-            let ends_an_append = parts.format == 1 || bytes.starts_with(COMMIT.as_bytes()) || bytes == b"\n";
-            let known = self.0.entry(parts.seq).or_default();
-            match known.iter_mut().find(|candidate| candidate.line == line) {
-                Some(copy) => copy.ends_an_append |= ends_an_append,
-                None => known.push(Candidate { line: line.to_owned(), ends_an_append }),
-            }
-            last = Some(parts.seq);
+            let Some((seq, candidate)) = self.candidate_at(tail) else { continue };
+            bytes = &tail[candidate.line.len()..];
+            // A roll's file is written whole, so its last line ends an append.
+            candidate.ends_an_append |= bytes.starts_with(COMMIT.as_bytes()) || bytes == b"\n";
+            last = Some(seq);
         }
         last
+    }
+
+    /// The record that `bytes` begin with, if they do.
+    fn candidate_at(&mut self, bytes: &[u8]) -> Option<(u64, &mut Candidate)> {
+        let (format, seq, _) = codec::opening(bytes)?;
+        let known = self.0.entry(seq).or_default();
+        if let Some(copy) = known.iter().position(|candidate| bytes.starts_with(candidate.line.as_bytes())) {
+            return Some((seq, &mut known[copy]));
+        }
+        // The JSON parser finds the end, since a setting's name and value may look like one.
+        let mut values = serde_json::Deserializer::from_slice(bytes).into_iter::<IgnoredAny>();
+        values.next()?.ok()?;
+        let line = str::from_utf8(&bytes[..values.byte_offset()]).ok()?.to_owned();
+        // Format 1 marked no commits, so each of its records counts as one.
+        known.push(Candidate { line, ends_an_append: format == 1 });
+        Some((seq, known.last_mut()?))
     }
 
     /// The unchecked parts of the records from `seq` on, in order.
@@ -89,15 +100,4 @@ impl Found {
         chain.reverse();
         Ok(chain)
     }
-}
-
-/// The JSON parser finds the record's end, since a setting's name or value may look like one.
-fn record_at(bytes: &[u8]) -> Option<(&str, Parts<'_>)> {
-    if !bytes.starts_with(OPENING.as_bytes()) {
-        return None;
-    }
-    let mut values = serde_json::Deserializer::from_slice(bytes).into_iter::<IgnoredAny>();
-    values.next()?.ok()?;
-    let line = std::str::from_utf8(&bytes[..values.byte_offset()]).ok()?;
-    Some((line, Parts::of(line)?))
 }

@@ -31,6 +31,9 @@ struct Open {
     head: RefCell<Head>,
     /// Absent until this process appends.
     wal: RefCell<Option<Wal>>,
+    /// The records of an unfinished roll, from when they were read until they are next needed. A long roll's resume
+    /// would otherwise read them twice.
+    just_read: RefCell<Option<Vec<Record>>>,
     unknown_settings: RefCell<BTreeSet<String>>,
     shared: RefCell<Option<Rc<SharedCopy>>>,
     lock: Lock,
@@ -45,9 +48,9 @@ impl Store {
         }
         let records = reader::latest_records(folder)?;
         let head = RefCell::new(Head::default().after(&records));
-        let (wal, unknown_settings, shared) = Default::default();
-        let store = Self(Rc::new(Open { head, wal, unknown_settings, shared, lock }));
-        store.fold(&records).map(|roll| (store, roll))
+        let (wal, just_read, unknown_settings, shared) = Default::default();
+        let store = Self(Rc::new(Open { head, wal, just_read, unknown_settings, shared, lock }));
+        store.fold(records).map(|roll| (store, roll))
     }
 
     pub fn folder(&self) -> &Folder {
@@ -69,7 +72,8 @@ impl Store {
 
     /// Without those of an append that failed, which may have reached the disk all the same.
     fn latest_records(&self) -> Result<Vec<Record>, JournalError> {
-        let (mut records, last) = (reader::latest_records(self.folder())?, self.last());
+        let mut records = self.0.just_read.take().map_or_else(|| reader::latest_records(self.folder()), Ok)?;
+        let last = self.last();
         records.retain(|record| record.link.seq <= last.seq);
         if codec::end_of(&records) != last {
             return Err(JournalError::damaged(self.folder().path(), "its files were changed while it was open"));
@@ -77,8 +81,9 @@ impl Store {
         Ok(records)
     }
 
-    fn fold(&self, records: &[Record]) -> Result<Option<Roll>, JournalError> {
-        let Replay { roll, unknown_settings, .. } = reader::replay(self.folder(), records)?;
+    fn fold(&self, records: Vec<Record>) -> Result<Option<Roll>, JournalError> {
+        let Replay { roll, unknown_settings, .. } = reader::replay(self.folder(), &records)?;
+        self.0.just_read.replace(roll.as_ref().filter(|roll| !roll.status().is_final()).map(|_| records));
         self.0.unknown_settings.replace(unknown_settings);
         Ok(roll)
     }
@@ -94,7 +99,7 @@ impl Store {
         }
         folder.remember_shared_url(&shared.url)?;
         self.0.shared.replace(Some(Rc::new(shared)));
-        self.fold(&records)
+        self.fold(records)
     }
 
     /// Fetches what other processes have appended to the shared journal. Returns the latest roll, if there was anything.
@@ -107,7 +112,7 @@ impl Store {
         }
         let mut records = self.latest_records()?;
         self.take_in(&mut records, missing)?;
-        self.fold(&records)
+        self.fold(records)
     }
 
     /// Stores records of the shared journal, all at once, so that this copy always ends where an object does.
@@ -176,7 +181,10 @@ fn is_minor(entry: &Entry) -> bool {
 #[async_trait(?Send)]
 impl Journal for Store {
     async fn append(&mut self, entries: &[Entry]) -> Result<(), AppendError> {
-        let failed = |error: JournalError| AppendError::Failed(error.to_string());
+        let failed = |error: JournalError| match error {
+            JournalError::UnknownSettings(_) => AppendError::Refused(error.to_string()),
+            _ => AppendError::Failed(error.to_string()),
+        };
         let shared = self.0.shared.borrow().clone();
         for entries in entries.chunk_by(|_, next| !starts_a_roll(next)) {
             let records = self.prepare(entries).map_err(failed)?;

@@ -159,6 +159,9 @@ impl From<EffectError> for Outcome {
 pub enum AppendError {
     #[error("{0}")]
     Failed(String),
+    /// This version of noderoll must not write these entries, so trying again is of no use.
+    #[error("{0}")]
+    Refused(String),
     #[error("another process has appended to the shared journal")]
     Overtaken,
 }

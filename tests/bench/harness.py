@@ -1,6 +1,7 @@
 """A release build, a test bed for it, and the printing of figures."""
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -24,6 +25,12 @@ def built(*arguments: str) -> Path:
     return Path(re.findall(r'"executable":"([^"]+)"', done.stdout)[-1])
 
 
+@functools.cache
+def binary() -> Path:
+    """`NODEROLL` names another, to try a benchmark without a release build."""
+    return Path(os.environ.get("NODEROLL") or built("build"))
+
+
 def report(part: str, **figures: Any) -> None:
     rounded = {k: round(v, 3) if isinstance(v, float) else v for k, v in figures.items()}
     print(json.dumps({"part": part, **rounded}), flush=True)
@@ -31,10 +38,10 @@ def report(part: str, **figures: Any) -> None:
 
 @contextlib.contextmanager
 def release_bed() -> Iterator[Bed]:
-    binary, programs = built("build"), Path(os.environ["NODEROLL_TEST_SERVERS"])
+    program, programs = binary(), Path(os.environ["NODEROLL_TEST_SERVERS"])
     with (
         tempfile.TemporaryDirectory() as folder,
         contextlib.closing(ControlPlane(programs, Path(folder))) as servers,
-        contextlib.closing(Bed(servers, servers.grant(DOCS / "rbac.yaml"), binary)) as bed,
+        contextlib.closing(Bed(servers, servers.grant(DOCS / "rbac.yaml"), program)) as bed,
     ):
         yield bed
