@@ -47,7 +47,7 @@ def test_damage_is_reported_before_any_action_and_repaired(bed, damage):
     bed.noderoll("journal", "repair", CLUSTER)
     assert list(bed.noderoll.journal.glob("*/damaged-*/events/db")), "the damaged copy is kept"
     bed.noderoll("journal", "verify", CLUSTER)
-    bed.roll().expect(0)
+    bed.resume().expect(0)
     checks.assert_rolled(bed, before, workers)
 
 
