@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use super::support::{SAMPLE, Scratch, chained, frozen, second_roll};
 use crate::journal::codec::decode;
 use crate::journal::wire::{Body, FORMAT};
-use crate::journal::{JournalError, export_line, to_json};
+use crate::journal::{JournalError, disk, export_line, to_json};
 use crate::ports::Journal;
 use crate::roll::actor::Actor;
 use crate::roll::event::{Entry, Event, Legality};
@@ -101,18 +101,35 @@ fn everything_that_format_1_can_hold_is_read_and_is_written_again_with_all_its_f
     }
 }
 
+fn export(lines: &[String]) -> String {
+    lines.iter().map(|line| export_line(line, lines.len()) + "\n").collect()
+}
+
+fn status(scratch: &Scratch) -> Value {
+    let roll = scratch.open().unwrap().1.unwrap();
+    json!(Report::new(&roll, None, roll.last_event))
+}
+
+fn write_the_newest_sample() {
+    let (scratch, path) = (Scratch::holding(&SAMPLE), |name| frozen(&format!("{FORMAT}/{name}")));
+    fs::write(path("sample.jsonl"), export(&scratch.lines().unwrap())).unwrap();
+    fs::write(path("sample-status.json"), format!("{:#}\n", status(&scratch))).unwrap();
+    disk::remove(&scratch.file("lock")).and_then(|()| disk::remove(&path("sample"))).unwrap();
+    disk::copy_tree(scratch.folder.path(), &path("sample")).unwrap();
+}
+
 #[test]
 fn every_frozen_journal_opens_whole() {
+    if std::env::var_os("NODEROLL_UPDATE_SAMPLE").is_some() {
+        write_the_newest_sample();
+    }
     for format in 1..=FORMAT {
         let scratch = Scratch::copy_of(&frozen(&format!("{format}/sample")));
         let lines = scratch.lines().unwrap();
-        let exported: String = lines.iter().map(|line| export_line(line, lines.len()) + "\n").collect();
-        assert_eq!(exported, fs::read_to_string(frozen(&format!("{format}/sample.jsonl"))).unwrap());
+        assert_eq!(export(&lines), fs::read_to_string(frozen(&format!("{format}/sample.jsonl"))).unwrap());
         assert!(lines.iter().all(|line| decode(line).unwrap().unknown_settings.is_empty()));
 
-        let roll = scratch.open().unwrap().1.unwrap();
-        let report = serde_json::to_value(Report::new(&roll, None, roll.last_event)).unwrap();
-        let expected = read_json(&format!("{format}/sample-status.json"));
+        let (report, expected) = (status(&scratch), read_json(&format!("{format}/sample-status.json")));
         assert!(contains(&report, &expected), "format {format}: {report:#}");
     }
 }
