@@ -1,6 +1,7 @@
 """Takes each safety guard out in turn, and requires that a test notices. Run: tests/run guards
 
 One build of a copy of the tree holds every mutant; NODEROLL_MUTANT switches one on.
+With --check, it only requires that every edit still applies and compiles.
 """
 
 import os
@@ -14,6 +15,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 OPTIMISED = ("--config", "profile.dev.package.mutants.opt-level=2")
+# A golden trace changes with almost any edit, harmful or not, so those do not count.
+TESTS = ("sim::", "roll::", "--skip", "golden")
 SLOW = ("campaign", "crash_at_any_point", "wherever_the_process_dies")
 
 
@@ -62,21 +65,21 @@ GUARDS = [
     guard(
         "1: the bastion is back before the control plane",
         Returns("roll/health", "why_unhealthy", "None", when="role == Role::Bastion"),
-        Swaps("roll/decide/awaiting", "new.lifecycle == Lifecycle::InService", "true"),
+        Returns("roll/decide/phases/awaiting_replacement", "step", "transition(update, State::Validating)", when="update.replacement().is_some()"),
         regressions=("until_the_bastion_is_back", "test_bastion_before_control_plane and not validate"),
     ),
     guard(
         "1: the cluster validates between roles",
-        Returns("roll/decide/budget", "validates"),
+        Returns("roll/decide/gates/quorum", "require_valid_cluster"),
         regressions=("until_the_cluster_validates", "waits_for_the_cluster_to_validate"),
     ),
-    guard("1: roles go in order", Returns("roll/decide/schedule", "first_unfinished_role", "roll.groups.values().filter(|run| !run.finished).map(|run| run.role).max()")),
-    guard("2: serial roles never surge", Swaps("roll/decide/pending", "if busy { turn(\"its turn\") } else { Ok(Method::TerminateFirst) }", "Ok(Method::Surge)")),
-    guard("2: peers stay up during a drain", Returns("roll/decide/budget", "peers_are_up")),
-    guard("2: a replacement settles", Returns("roll/decide/replacement", "has_settled", "true")),
+    guard("1: roles go in order", Returns("roll/decide/queue", "first_unfinished_role", "roll.groups.values().filter(|group| !group.finished).map(|group| group.role).max()")),
+    guard("2: serial roles never surge", Returns("roll/decide/gates/slots", "require_slot", "Ok(Method::Surge)", when="group.role.is_serial()")),
+    guard("2: peers stay up during a drain", Returns("roll/decide/gates/quorum", "require_peers_up")),
+    guard("2: a replacement settles", Returns("roll/decide/gates/canary", "has_settled", "true")),
     guard("2: a member runs its static pods", Returns("roll/health", "missing_component", "None")),
-    guard("2: the old member is terminated", Swaps("roll/decide/presence", 'Presence::Departing("shutting down".to_owned())', "Presence::Gone")),
-    guard("2: workers survive a new member", Returns("roll/decide/validating", "workers_are_back")),
+    guard("2: the old member is terminated", Swaps("roll/decide/facts/presence", 'Presence::Departing("shutting down".to_owned())', "Presence::Gone")),
+    guard("2: workers survive a new member", Returns("roll/decide/gates/quorum", "require_workers_back")),
     guard(
         "3: validation covers the whole fleet",
         Swaps("roll/health", "group.desired.max(quorum.map_or(0, |member| member.size))", "if self.roll.is_some_and(|roll| !roll.groups.contains_key(&group.name)) { 0 } else { group.desired }"),
@@ -92,45 +95,59 @@ GUARDS = [
         Returns("roll/fleet", "from_iter", 'Self(entries.into_iter().fold(BTreeMap::new(), |mut all, entry: Instance| { let key = if all.contains_key(&entry.id) { format!("{}+", entry.id).into() } else { entry.id.clone() }; all.insert(key, entry); all }))'),
         regressions=("listed_twice", "listed_twice"),
     ),
-    guard("5: the attempt is journaled first", Swaps("runner/mod", "self.journal.append(&entries).await", "if entries.iter().any(|entry| matches!(entry.event, Event::Attempted { .. })) { Ok(()) } else { self.journal.append(&entries).await }")),
-    guard("5: look before repeating", Swaps("roll/decide/calls", "self.cloud_shows(attempt.at).map_err(|_| waiting())", "Ok(())")),
-    guard("5: a live read before a destructive step", Returns("roll/decide/context", "confirmed", "check(&self.health()?)")),
-    guard("5: a fresh AWS read before it too", Returns("roll/decide/context", "cloud_within")),
-    guard("5: unlisted is not gone", Swaps("roll/decide/presence", "context.cloud_shows(after(context.since(condition), READ_LAG * 2))", "Ok(())")),
-    guard("5: our own acts outrank a read", Returns("roll/state/mod", "is_leaving", "false")),
+    guard("5: the attempt is journaled first", Swaps("runner/mod", "self.journal.append(&entries)", "if entries.iter().any(|entry| matches!(entry.event, Event::Attempted { .. })) { async { Ok(()) }.boxed_local() } else { self.journal.append(&entries) }")),
+    guard("5: look before repeating", Swaps("roll/decide/engine/calls", "self.require_read_after(group, last.at).or_else(|_| not_yet(On::Aws))", "Ok(())")),
+    guard("5: a live read before a destructive step", Swaps("roll/health", "live.view.host(instance)", "self.cache.host(instance)")),
+    guard("5: a fresh AWS read before it too", Returns("roll/decide/engine/reads", "require_cloud_within")),
+    guard("5: unlisted is not gone", Swaps("roll/decide/facts/presence", "cx.require_read_after(&group.name, after(cx.since(condition), EC2_FOLLOWS))", "Ok(())")),
+    guard("5: our own acts outrank a read", Returns("roll/state/roll", "is_leaving", "false")),
     guard("5: reads from before a sleep are dropped", Returns("runner/monotonic", "has_slept", "false")),
-    guard("6: maxUnavailable", Returns("roll/decide/budget", "has_room")),
-    guard("6: maxSurge", Swaps("roll/decide/pending", "count(&|other| holds_surge(roll, other))", "0")),
-    guard("6: a node has its DaemonSets", Returns("roll/decide/replacement", "missing_daemon", "None")),
-    guard("6: unready nodes go a window at a time", Swaps("roll/decide/pending", "using(Method::Unavailable) < budget.window()", "true")),
-    guard("7: one canary", Returns("roll/decide/group", "is_proven", "true")),
-    guard("7: the replacement is healthy", Returns("roll/decide/replacement", "is_healthy")),
-    guard("7: success is never a count", Swaps("roll/decide/replacement", "wanted < start.baseline.desired", "false")),
-    guard("7: a stale replacement halts", Swaps("roll/decide/survey", "!run.touched || run.adopts_stale", "true")),
-    guard("7: a moved target halts", Swaps("roll/decide/survey", "run.accepted.as_ref() == Some(target)", "true")),
-    guard("7: a newer kubelet halts", Returns("roll/decide/replacement", "check_skew")),
-    guard("8: a node is drained", Returns("roll/decide/drain", "pods_to_evict", "Ok(Vec::new())")),
-    guard("8: an evicted pod has its grace", Returns("roll/decide/drain", "is_abandoned", "pod.stopping.is_some()")),
-    guard("8: volumes detach", Returns("roll/decide/drain", "volumes_are_detached")),
-    guard("8: do-not-disrupt", Swaps("roll/decide/drain", "pod.do_not_disrupt", "false")),
-    guard("8: a timeout is no permission", Swaps("roll/decide/terminating", "context.roll.rules(&update.group).on_drain_timeout", "OnDrainTimeout::Force")),
+    guard("6: maxUnavailable", Returns("roll/decide/gates/capacity", "require_room")),
+    guard("6: maxSurge", Returns("roll/decide/gates/slots", "holds_surge_slot", "false")),
+    guard("6: a node has its DaemonSets", Returns("roll/decide/gates/replacement", "missing_daemon", "None")),
+    guard("6: unready nodes go a few at a time", Swaps("roll/decide/gates/slots", "budget.slots()", "u32::MAX")),
+    guard("7: one canary", Returns("roll/state/roll", "is_proven", "true")),
+    guard("7: the replacement is healthy", Returns("roll/decide/gates/replacement", "require_healthy")),
+    guard("7: success is never a count", Swaps("roll/decide/gates/replacement", "to < from", "false")),
+    guard("7: a stale replacement halts", Swaps("roll/decide/replan/stale", "!progress.touched || progress.adopts_stale", "true")),
+    guard("7: a moved target halts", Swaps("roll/decide/replan/targets", "progress.accepted.as_ref() == Some(target)", "true")),
+    guard("7: a newer kubelet halts", Returns("roll/decide/gates/replacement", "require_no_version_skew")),
+    guard("8: a node is drained", Returns("roll/decide/drain/pods", "next_to_evict", "Ok(Vec::new())")),
+    guard("8: an evicted pod has its grace", Returns("roll/decide/drain/pods", "is_abandoned", "pod.stopping.is_some()")),
+    guard("8: volumes detach", Returns("roll/decide/drain/pods", "require_volumes_detached")),
+    guard("8: do-not-disrupt", Swaps("roll/decide/drain/pods", "pod.do_not_disrupt", "false")),
+    guard("8: a timeout is no permission", Swaps("roll/decide/phases/draining", "cx.roll.rules(&group.name).on_drain_timeout", "OnDrainTimeout::Force")),
     guard("8: the right cluster is drained", Returns("roll/health", "mismatch", "None")),
-    guard("9: Standby keeps a target", Returns("roll/decide/balancers", "keeps_a_target")),
-    guard("9: the last target waits", Returns("roll/decide/balancers", "stays_as_last")),
-    guard("9: out of the load balancer first", Returns("roll/decide/balancers", "leave", "Ok(None)")),
-    guard("9: AZRebalance is suspended", Returns("roll/decide/group_marks", "hold_rebalancing")),
-    guard("9: HealthCheck is suspended", Returns("roll/decide/group_marks", "suspend", when="process == Process::HealthCheck")),
-    guard("9: Launch is suspended to lower desired", Returns("roll/decide/group_marks", "suspend", when="process == Process::Launch")),
-    guard("9: a size comes from a current read", Returns("roll/decide/group_marks", "sizes_are_current")),
-    guard("10: node marks are removed", Returns("roll/decide/tidy", "is_wanted", "true")),
-    guard("10: group marks are removed", Returns("roll/decide/group_marks", "release", "Ok(Step::Idle)")),
+    guard("9: Standby keeps a target", Returns("roll/decide/gates/balancers", "require_other_targets")),
+    guard("9: the last target waits", Returns("roll/decide/gates/balancers", "require_none_coming")),
+    guard("9: out of the load balancer first", Returns("roll/decide/drain/balancers", "next_to_leave", "Ok(None)")),
+    guard("9: AZRebalance is suspended", Returns("roll/decide/marks/groups", "ensure_no_rebalancing")),
+    guard("9: HealthCheck is suspended", Returns("roll/decide/marks/groups", "ensure_suspended", when="process == Process::HealthCheck")),
+    guard("9: Launch is suspended to lower desired", Returns("roll/decide/marks/groups", "ensure_suspended", when="process == Process::Launch")),
+    guard("9: a size comes from a current read", Returns("roll/decide/gates/sizes", "require_current")),
+    guard("10: node marks are removed", Returns("roll/decide/marks/nodes", "is_wanted", "true")),
+    guard("10: group marks are removed", Returns("roll/decide/marks/groups", "ensure_released")),
     guard("10: others' node marks stay", Swaps("roll/marks", "self.present.insert(mark)", "{ self.present.insert(mark); true }")),
-    guard("10: others' suspensions stay", Swaps("roll/decide/group_marks", "is_suspended && !has_tag", "false")),
-    guard("10: our own node goes last", Returns("roll/decide/lane", "own_instance", "None")),
+    guard("10: others' suspensions stay", Swaps("roll/decide/marks/groups", "is_suspended && !has_tag", "false")),
+    guard("10: our own node goes last", Returns("roll/decide/engine/context", "own_instance", "None")),
+    guard("11: time is no proof", Returns("roll/decide/engine/lag", "require_read_as_of", when="self.has_come(time) && self.cloud()?.asked >= time")),
+    guard("11: a silent watch is no proof", Returns("roll/decide/engine/live", "require_current_cache")),
+    guard("11: an overtaken roll notices", Returns("roll/decide/replan/overtaken", "ensure_noticed")),
+    guard("11: a growth without its tag is not ended", Returns("roll/decide/surge/grow", "is_disowned", "false")),
+    guard("11: nor undone", Returns("roll/decide/surge/surplus", "ensure_still_ours", "Ok(true)")),
+    guard("11: a suspension without its tag stays", Returns("roll/decide/marks/groups", "resume_if_ours", "resume(cx, group, process)")),
+    guard("12: lost replacements are counted", Returns("roll/decide/gates/replacement", "require_few_losses")),
+    guard("12: put-backs are counted", Returns("roll/decide/gates/slots", "require_tries_left")),
+    guard("12: a pod that tolerates the cordon is evicted once", Swaps("roll/decide/drain/pods", "pod.tolerates_cordon", "false")),
+    guard("12: latecomers are counted", Swaps("roll/decide/drain/pods", "latecomers >= LATECOMERS_EVICTED", "false")),
+    guard("an approval holds every update", Returns("roll/decide/phases/queued", "ensure_approved")),
+    guard("so does a closed window", Returns("roll/decide/phases/queued", "ensure_window_open")),
+    guard("some halts need a person", Returns("roll/admit", "needs_person", "false")),
+    guard("a halt lets the group heal", Swaps("roll/decide/engine/driver", "self.roll.ledger.groups_that_cannot_heal().next().is_some()", "false")),
     guard("a runner that was held up sends nothing", Swaps("runner/mod", "self.clock.now().duration_since(now) > DECISION_LASTS", "false")),
     guard("nor does it finish sending", Returns("runner/act", "unless_held_up", "sending.await")),
     guard("nor start a late eviction", Swaps("runner/act", "Instant::now() < closes", "true")),
-    guard("a successor waits for the last word", Swaps("runner/mod", "self.journal.is_shared()", "false")),
+    guard("a successor waits out the fence's grace", Swaps("runner/mod", "self.clock.sleep(FENCE_GRACE).await", "()")),
     guard("pause waits for calls in flight", Swaps("runner/mod", "answer.is_ok() && !self.is_active()", "false")),
     guard("the Lease keeps a second roll out", Returns("runner/lease", "yield_to", "None")),
 ]  # fmt: skip
@@ -144,8 +161,7 @@ fn mutant(number: usize) -> bool {
 """
 
 
-def build(copy: Path) -> tuple[Path, Path]:
-    """Returns the test executable and the binary."""
+def mutate(copy: Path) -> None:
     for name in ("src", "migrations", "docs", "deploy"):
         shutil.copytree(ROOT / name, copy / name)
     for name in ("Cargo.toml", "Cargo.lock"):
@@ -162,20 +178,20 @@ def build(copy: Path) -> tuple[Path, Path]:
     main_file = copy / "src/main.rs"
     main_file.write_text(f"#![allow(warnings)]\n{main_file.read_text()}{SWITCH}")
 
-    def built(*arguments: str) -> Path:
-        target = Path(os.environ.get("CARGO_TARGET_DIR") or ROOT / "target").resolve()
-        flags = (
-            "--locked",
-            "--target-dir",
-            str(target),
-            "--message-format=json-render-diagnostics",
-        )
-        done = subprocess.run(
-            ["cargo", *arguments, *flags], cwd=copy, stdout=subprocess.PIPE, text=True, check=True
-        )
-        return Path(re.findall(r'"executable":"([^"]+)"', done.stdout)[-1])
 
-    return built("test", "--no-run", *OPTIMISED), built("build")
+def cargo(copy: Path, *arguments: str) -> str:
+    target = Path(os.environ.get("CARGO_TARGET_DIR") or ROOT / "target").resolve()
+    flags = ("--locked", "--target-dir", str(target), "--message-format=json-render-diagnostics")
+    done = subprocess.run(
+        ["cargo", *arguments, *flags], cwd=copy, stdout=subprocess.PIPE, text=True, check=False
+    )
+    if done.returncode != 0:
+        sys.exit(f"the mutants do not compile; mend their edits in {__file__}")
+    return done.stdout
+
+
+def built(copy: Path, *arguments: str) -> Path:
+    return Path(re.findall(r'"executable":"([^"]+)"', cargo(copy, *arguments))[-1])
 
 
 def fails(number: int | None, *command: str | Path, **variables: str) -> bool:
@@ -187,12 +203,18 @@ def fails(number: int | None, *command: str | Path, **variables: str) -> bool:
 
 def main(wanted: list[str]) -> int:
     with tempfile.TemporaryDirectory() as folder:
-        simulator, binary = build(Path(folder))
+        copy = Path(folder)
+        mutate(copy)
+        if wanted == ["--check"]:
+            cargo(copy, "check")
+            print(f"the edits of all {len(GUARDS)} guards apply")
+            return 0
+        simulator, binary = built(copy, "test", "--no-run", *OPTIMISED), built(copy, "build")
         # The test bed passes on no variable of its caller's.
-        wrapper = Path(folder) / "mutant"
+        wrapper = copy / "mutant"
         quick = [word for name in SLOW for word in ("--skip", name)]
-        if fails(None, simulator, "sim::"):
-            sys.exit("the simulator's tests fail with every guard in place")
+        if fails(None, simulator, *TESTS):
+            sys.exit("the tests fail with every guard in place")
         missed = 0
         for number, entry in enumerate(GUARDS):
             if wanted and not any(word in entry.name for word in wanted):
@@ -205,7 +227,7 @@ def main(wanted: list[str]) -> int:
                     number, *end_to_end, NODEROLL=str(wrapper)
                 )
             else:
-                noticed = fails(number, simulator, "sim::", *quick) or fails(
+                noticed = fails(number, simulator, *TESTS, *quick) or fails(
                     number, simulator, *SLOW
                 )
             print(f"{'noticed' if noticed else 'MISSED '}  {entry.name}", flush=True)

@@ -168,6 +168,9 @@ pub fn next_step(report: &Report) -> String {
     let mut page = Page::default();
     let (resume, abort) =
         (format!("`noderoll resume {}`", report.cluster), format!("`noderoll abort {}`", report.cluster));
+    if report.overtaken {
+ page.line("Another roll overtook this one: it replaced the remaining instances and removed the marks. Nothing was undone or replaced again.");
+}
     match (report.status, &report.halt) {
         (Status::Running | Status::Aborting, _) if report.runner.is_some() => {}
         (Status::Running, _) => {

@@ -7,8 +7,6 @@ use super::event::{Checkpoint, Ending, Event, Loss, Method, Withdrawal};
 pub use super::text::{list, printable, without_userinfo};
 use super::wait::Subject;
 
-pub const OVERTAKEN: &str = "another roll has overtaken this one: its instances are replaced and its marks are gone, so it changes nothing more";
-
 impl Display for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -34,7 +32,7 @@ impl Display for Event {
             Self::DrainBegan { instance, pods } => {
                 write!(f, "the drain of {instance} begins; pods to evict: {}", pods.len())
             }
-            Self::Overtaken => f.write_str(OVERTAKEN),
+            Self::Overtaken => f.write_str("another roll has overtaken this one: its instances and its tags are gone"),
             Self::DrainForced { instance } => {
                 write!(f, "{instance} did not drain in time and goes with its pods (--on-drain-timeout force)")
             }

@@ -8,7 +8,7 @@ use proptest::test_runner::RngSeed;
 
 use super::action::Call;
 use super::drift::{LaunchSource, Override, Target};
-use super::event::{Entry, Event, State};
+use super::event::{Entry, Event, Legality, State};
 use super::fleet::{Instance, Instances, Lifecycle, Role};
 use super::ids::InstanceId;
 use super::marks::{Mark, NodeMarks};
@@ -134,6 +134,16 @@ fn the_fold_refuses_a_second_termination() {
             Roll::replay(&SAMPLE[..known]).unwrap().unwrap().apply(&SAMPLE[first].event, SAMPLE[first].at).is_err()
         );
     }
+}
+
+#[test]
+fn an_eviction_needs_its_drain_on_record_except_in_format_1() {
+    let without_drains = |legality| {
+        let kept = SAMPLE.iter().filter(|entry| !matches!(entry.event, Event::DrainBegan { .. }));
+        Roll::replay(&kept.map(|entry| Entry { legality, ..entry.clone() }).collect::<Vec<_>>())
+    };
+    assert_eq!(without_drains(Legality::Current).unwrap_err().why, "the drain has not begun");
+    assert_eq!(without_drains(Legality::Format1).unwrap().unwrap().status(), Status::Completed);
 }
 
 #[test]

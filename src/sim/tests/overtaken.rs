@@ -1,8 +1,9 @@
-//! A roll that another journal's has finished. Its own journal describes a world that is gone, so it changes nothing.
+//! A journal that describes a world that is gone, because another roll or a person has been at work since.
 
 use super::faults::OtherJournal;
 use super::rolling::workers;
 use super::trial::{End, Trial, on, sleep};
+use crate::roll::fleet::Process;
 use crate::roll::state::Status;
 use crate::roll::strategy::SurgeBy;
 
@@ -27,6 +28,7 @@ fn overtaken(then: impl AsyncFn(&Trial)) {
                 trial.change_journal(first);
 
                 then(trial).await;
+                assert!(trial.roll().is_overtaken && trial.roll().outstanding().is_empty());
                 trial.assert_tidy().await;
                 let world = trial.world();
                 let alive: Vec<usize> =
@@ -47,5 +49,50 @@ fn aborting_it_terminates_nothing_and_changes_no_size() {
 
 #[test]
 fn resuming_it_terminates_nothing_and_changes_no_size() {
-    overtaken(async |trial| assert!(matches!(trial.run().await, End::Stopped(_))));
+    overtaken(async |trial| assert_eq!(trial.run().await, End::Stopped(Status::Completed)));
+}
+
+/// Kills a roll once it has grown a group of three, which has room to shrink.
+fn grown(then: impl AsyncFn(&Trial)) {
+    let mut blueprint = workers(3);
+    (blueprint.groups[0].leeway, blueprint.groups[0].zones) = (2, 2);
+    on(&blueprint, async |trial| {
+        trial.strategy().rules.surge_by = SurgeBy::Grow;
+        trial.kill_when(|world| world.machines.len() == 4).await;
+        sleep(30.0).await;
+        then(trial).await;
+    });
+}
+
+#[test]
+fn a_growth_that_another_roll_has_undone_is_not_taken_back_twice() {
+    for aborts in [false, true] {
+        grown(async |trial| {
+            let first = trial.change_journal(OtherJournal::default());
+            trial.kill_when(|_| trial.events().len() > 5).await;
+            trial.aborts().await;
+            trial.change_journal(first);
+            // The owner scales out, so that the group is as large as the first roll left it.
+            assert!(trial.resize(0, 1));
+            sleep(60.0).await;
+
+            if aborts {
+                trial.abort().await;
+            }
+            assert!(matches!(trial.run().await, End::Stopped(Status::Aborted | Status::Completed)));
+            assert_eq!(trial.world().groups[0].desired, 4);
+        });
+    }
+}
+
+#[test]
+fn a_process_that_someone_has_suspended_anew_stays_suspended() {
+    grown(async |trial| {
+        trial.world().groups[0].marks.suspended.clear();
+        trial.suspend_rebalancing(0);
+        trial.abort().await;
+        assert_eq!(trial.run().await, End::Stopped(Status::Aborted));
+        assert_eq!(trial.world().groups[0].suspended, [Process::AZRebalance].into());
+        assert!(trial.roll().left_behind[0].contains("AZRebalance stays suspended"));
+    });
 }

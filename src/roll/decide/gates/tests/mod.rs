@@ -1,0 +1,11 @@
+//! Each gate by itself, on a scene that the test lays out. The simulator's tests cover how they work together.
+
+mod approval;
+mod balancers;
+mod canary;
+mod capacity;
+mod quorum;
+mod replacement;
+mod scene;
+mod sizes;
+mod slots;
