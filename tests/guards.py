@@ -164,6 +164,8 @@ fn mutant(number: usize) -> bool {
 def mutate(copy: Path) -> None:
     for name in ("src", "migrations", "docs", "deploy"):
         shutil.copytree(ROOT / name, copy / name)
+    (copy / "tests").mkdir()
+    shutil.copy(ROOT / "tests/released-surface.txt", copy / "tests")
     for name in ("Cargo.toml", "Cargo.lock"):
         # Under another name, so that cargo never takes a mutant for the real build.
         text = (ROOT / name).read_text().replace('name = "noderoll"', 'name = "mutants"')

@@ -99,7 +99,10 @@ fn imports_within(folder: &Path) -> BTreeMap<String, BTreeSet<String>> {
             named.extend(names_after(&code, &format!("crate::{module}::")));
             if stem(part) == "mod" {
                 // Passing a name on is not using it.
-                let own: String = code.split_inclusive(';').filter(|item| !item.contains("pub use ")).collect();
+                let own: String = code
+                    .split_inclusive(';')
+                    .filter(|item| !["pub use ", "pub(crate) use "].iter().any(|word| item.contains(word)))
+                    .collect();
                 named.extend(names_after(&own, "self::"));
                 named.extend(names.iter().filter(|name| !names_after(&own, &format!("{name}::")).is_empty()).cloned());
             } else if file == *part || file == part.join("mod.rs") {

@@ -12,6 +12,7 @@ use super::failure::{Exit, Failure};
 use crate::aws::{Aws, AwsSource, CallCounts};
 use crate::config::AccessFlags;
 use crate::kubernetes::{KubeSource, Kubernetes};
+use crate::ports::Ports;
 use crate::ports::{Clock, Cluster};
 use crate::roll::cluster::ClusterView;
 use crate::roll::event::Access;
@@ -22,7 +23,6 @@ use crate::roll::plan::Plan;
 use crate::roll::preflight::{CloudFacts, ClusterFacts};
 use crate::roll::time::Timestamp;
 use crate::roll::world::{ApiStatus, CloudScope, CloudView, OwnHost, ReadError};
-use crate::runner::Ports;
 use crate::shell::NoShell;
 use crate::sim::Sim;
 

@@ -8,9 +8,9 @@ use crate::config::SettingsError;
 use crate::journal::JournalError;
 use crate::ports::AppendError;
 use crate::roll::admit::Refusal;
-use crate::roll::describe::printable;
 use crate::roll::selection::SelectionError;
 use crate::roll::state::Roll;
+use crate::roll::text::printable;
 use crate::runner::RunError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

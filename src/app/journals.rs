@@ -15,12 +15,12 @@ use crate::aws::{AwsSource, JournalObjects};
 use crate::config::journal_url;
 use crate::journal::{self, Folder, JournalError, Lock, SharedCopy, Store};
 use crate::ports::{AppendError, Journal};
-use crate::roll::describe::list;
 use crate::roll::estimate;
 use crate::roll::event::{Entry, Event};
 use crate::roll::ids::ClusterName;
 use crate::roll::report::Report;
 use crate::roll::state::Roll;
+use crate::roll::text::list;
 use crate::roll::time::Timestamp;
 use crate::sim::Demo;
 

@@ -8,15 +8,15 @@ use super::failure::{Exit, Failure};
 use crate::config::Settings;
 use crate::roll::actor::Actor;
 use crate::roll::admit::Resumption;
-use crate::roll::describe::list;
-use crate::roll::estimate::Pace;
 use crate::roll::event::Event;
 use crate::roll::fleet::Role;
 use crate::roll::ids::{GroupName, RollId};
+use crate::roll::pace::Pace;
 use crate::roll::plan::{self, Plan, Planner};
 use crate::roll::preflight::{ClusterFacts, Preflight};
 use crate::roll::state::Roll;
 use crate::roll::strategy::Strategy;
+use crate::roll::text::list;
 use crate::roll::time::Timestamp;
 use crate::roll::world::{CloudScope, CloudView, ReadError};
 

@@ -4,8 +4,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::roll::describe::list;
 use crate::roll::fleet::{GroupMarks, Process, RaisedMax, ReadBarrier, Role};
+use crate::roll::text::list;
 use crate::roll::time::Timestamp;
 
 pub const KOPS_CLUSTER: &str = "KubernetesCluster";
@@ -97,6 +97,16 @@ impl Tags<'_> {
 mod tests {
     use super::Membership::*;
     use super::*;
+
+    #[test]
+    fn a_read_barrier_is_read_to_the_nanosecond_and_a_mangled_one_is_none() {
+        let barrier = |value: &'static str| Tags([(READ_BARRIER, value)].into()).marks().barrier;
+        let at = Timestamp::new(1_900_000_000, 7).unwrap();
+        assert_eq!(barrier("roll-1:1900000000000000007"), Some(ReadBarrier { roll: "roll-1".into(), at }));
+        for mangled in ["", "roll-1", "roll-1:soon", "roll-1:99999999999999999999999999"] {
+            assert_eq!(barrier(mangled), None);
+        }
+    }
 
     #[test]
     fn groups_are_matched_exactly_and_an_unknown_role_is_never_a_worker() {

@@ -9,13 +9,13 @@ use super::render::{self, Page};
 use crate::app::connect::Connections;
 use crate::app::failure::{Exit, Failure};
 use crate::app::journals;
-use crate::roll::describe::printable;
 use crate::roll::event::{Access, Entry, Event};
 use crate::roll::fleet::ControlPlane;
 use crate::roll::health::{HealthChecker, KubeSnapshot, etcd_components, shortfall};
 use crate::roll::ids::ClusterName;
 use crate::roll::report::Report;
 use crate::roll::selection::Selection;
+use crate::roll::text::printable;
 use crate::roll::world::CloudScope;
 
 #[derive(Serialize, JsonSchema)]

@@ -12,8 +12,8 @@ use crate::app::failure::{Exit, Failure};
 use crate::app::journals::{self, Journals};
 use crate::app::process::operator;
 use crate::journal::{self, Folder, JournalError};
-use crate::roll::describe::printable;
 use crate::roll::ids::ClusterName;
+use crate::roll::text::printable;
 use crate::roll::time::Timestamp;
 
 #[derive(Serialize, JsonSchema)]

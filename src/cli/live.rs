@@ -7,9 +7,9 @@ use console::{Style, Term};
 
 use super::output::{Frame, draw, has_live_view, tell};
 use super::render::{progress, waited};
-use crate::roll::describe::printable;
 use crate::roll::event::State;
 use crate::roll::report::{Report, UpdateReport};
+use crate::roll::text::printable;
 
 const REFRESH: Duration = Duration::from_millis(200);
 const BAR_WIDTH: usize = 20;

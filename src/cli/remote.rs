@@ -17,10 +17,10 @@ use crate::app::signals::Signals;
 use crate::app::socket::{self, Accepted, Request, Response};
 use crate::journal::Folder;
 use crate::roll::admit::Command;
-use crate::roll::describe::list;
 use crate::roll::ids::ClusterName;
 use crate::roll::report::Report;
 use crate::roll::state::Status;
+use crate::roll::text::list;
 
 /// Following a roll outlasts a daemon that restarts, for this many polls.
 const POLLS_MISSED: u32 = 120;

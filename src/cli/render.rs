@@ -2,12 +2,12 @@
 
 use comfy_table::Table;
 
-use crate::roll::describe::printable;
 use crate::roll::fleet::ControlPlane;
 use crate::roll::ids::GroupName;
 use crate::roll::plan::Plan;
 use crate::roll::report::{Report, UpdateReport};
 use crate::roll::state::Status;
+use crate::roll::text::printable;
 use crate::roll::time::{Duration, format_duration};
 
 #[derive(Default)]
@@ -169,8 +169,8 @@ pub fn next_step(report: &Report) -> String {
     let (resume, abort) =
         (format!("`noderoll resume {}`", report.cluster), format!("`noderoll abort {}`", report.cluster));
     if report.overtaken {
- page.line("Another roll overtook this one: it replaced the remaining instances and removed the marks. Nothing was undone or replaced again.");
-}
+        page.line("Another roll overtook this one: it replaced the remaining instances and removed the marks. Nothing was undone or replaced again.");
+    }
     match (report.status, &report.halt) {
         (Status::Running | Status::Aborting, _) if report.runner.is_some() => {}
         (Status::Running, _) => {

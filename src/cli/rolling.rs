@@ -15,13 +15,13 @@ use crate::app::signals::Signals;
 use crate::config::{AccessFlags, Settings};
 use crate::journal::{Folder, Store};
 use crate::roll::admit::{Admission, Command, Refusal, Resumption, admit};
-use crate::roll::describe::printable;
 use crate::roll::estimate;
 use crate::roll::event::Event;
 use crate::roll::ids::ClusterName;
 use crate::roll::report::Report;
 use crate::roll::state::Roll;
 use crate::roll::strategy::Strategy;
+use crate::roll::text::printable;
 use crate::roll::time::Timestamp;
 use crate::sim::{DEMO_CLUSTER, Demo};
 

@@ -7,8 +7,8 @@ use super::file_flags::FileFlags;
 use crate::app::failure::Failure;
 use crate::aws::{AwsSource, read_state_store};
 use crate::config::{Flags, LARGEST_FILE, Settings, read_file};
-use crate::roll::describe::printable;
 use crate::roll::ids::ClusterName;
+use crate::roll::text::printable;
 
 type Files = Vec<(String, Vec<u8>)>;
 

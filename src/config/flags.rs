@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::layer::{Given, Layer};
 use super::values::{checks, path, server};
 use crate::roll::event::Access;
-use crate::roll::preflight::Check;
+use crate::roll::finding::Check;
 use crate::roll::selection::Selection;
 use crate::roll::settings::syntax::text;
 use crate::roll::settings::{Flag, settings};

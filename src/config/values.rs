@@ -5,10 +5,10 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use crate::roll::describe::list;
+use crate::roll::finding::Check;
 use crate::roll::ids::ClusterName;
-use crate::roll::preflight::Check;
 use crate::roll::settings::syntax::{Form, Syntax, print_each, text};
+use crate::roll::text::list;
 
 pub fn cluster_name(text: &str) -> Result<ClusterName, &'static str> {
     let advice =

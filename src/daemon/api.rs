@@ -21,7 +21,7 @@ use crate::app::failure::{Exit, Failure};
 use crate::app::page::page;
 use crate::app::socket::{Request, Response};
 use crate::roll::admit::Command;
-use crate::roll::describe::printable;
+use crate::roll::text::printable;
 
 const LARGEST_BODY: usize = 64 << 10;
 const BODY_PATIENCE: Duration = Duration::from_secs(10);

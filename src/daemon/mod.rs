@@ -45,8 +45,8 @@ use crate::app::journals::Journals;
 use crate::app::signals::{self, STOP_PATIENCE, Signals};
 use crate::config::daemon::{self, ClusterSettings, DaemonSettings};
 use crate::config::read_file;
-use crate::roll::describe::list;
 use crate::roll::ids::ClusterName;
+use crate::roll::text::list;
 
 const SHORTEST_TOKEN: usize = 16;
 

@@ -11,9 +11,9 @@ use tokio::sync::mpsc;
 use crate::app::failure::Failure;
 use crate::app::http;
 use crate::config::daemon::Webhook;
-use crate::roll::describe::printable;
 use crate::roll::event::{Entry, Event};
 use crate::roll::ids::{ClusterName, RollId};
+use crate::roll::text::printable;
 use crate::roll::time::Timestamp;
 
 const QUEUED: usize = 64;
@@ -43,7 +43,7 @@ impl Notice {
     pub fn of(cluster: &ClusterName, Entry { at, roll, event, .. }: &Entry) -> Option<Self> {
         let (kind, message) = match event {
             Event::RollStarted(_) => (Kind::Started, event.to_string()),
-            Event::Paused { .. } | Event::Held { .. } => (Kind::Held, event.to_string()),
+            Event::Paused { .. } | Event::PausedForApproval { .. } => (Kind::Held, event.to_string()),
             Event::Halted(halt) => (Kind::Halted, format!("{event}. {}", halt.cause.remedy())),
             Event::Completed => (Kind::Completed, event.to_string()),
             Event::Aborted => (Kind::Aborted, event.to_string()),

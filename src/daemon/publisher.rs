@@ -10,11 +10,11 @@ use super::context::ClusterContext;
 use super::notices::Notice;
 use crate::journal::Store;
 use crate::ports::{AppendError, Journal};
-use crate::roll::describe::printable;
 use crate::roll::event::{Entry, Event, State};
 use crate::roll::halt::Halt;
 use crate::roll::ids::NodeName;
 use crate::roll::state::Roll;
+use crate::roll::text::printable;
 use crate::roll::wait::Subject;
 use crate::roll::world::OwnHost;
 use crate::runner::RunnerCommand;
@@ -72,7 +72,7 @@ fn node_event(roll: &Roll, event: &Event) -> Option<NodeEvent> {
         Event::UpdateBegan { instance, .. } => (instance, "ReplacementBegan"),
         Event::Transition { instance, to: State::Terminating, .. } => (instance, "Draining"),
         Event::Transition { instance, to: State::Done, .. } => (instance, "Replaced"),
-        Event::Withdrawn { instance, .. } => (instance, "PutBack"),
+        Event::UndoBegan { instance, .. } => (instance, "PutBack"),
         Event::Halted(Halt { subject: Subject::Update(instance), .. }) => (instance, HALTED),
         _ => return None,
     };

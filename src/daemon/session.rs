@@ -57,7 +57,7 @@ pub async fn run(
     };
     let holder = Holder { roll: id.clone(), runner: runner_name() };
     let runner = Runner::new(&connections.ports, &mut journal, &context.board, holder, connections.own_host.clone());
-    context.board.borrow_mut().hold = None;
+    context.board.borrow_mut().pause_wanted = None;
     let roll = async {
         runner.take_lease().await?;
         context.is_rolling.set(true);
@@ -115,7 +115,7 @@ pub async fn run(
 fn hold_outside_windows(context: &ClusterContext) {
     let (now, mut board) = (context.now(), context.board.borrow_mut());
     let is_bound = board.roll.as_ref().is_some_and(|roll| roll.set_going_by == Actor::Daemon);
-    board.hold = (is_bound && context.cluster().next_opening(now) > now).then_some(Actor::WindowEnd);
+    board.pause_wanted = (is_bound && context.cluster().next_opening(now) > now).then_some(Actor::WindowEnd);
 }
 
 /// Passes a pause or an abort to the runner, and answers once it is durable. The runner's fold refuses one

@@ -8,8 +8,8 @@ use std::fmt;
 
 use crate::ports::{LEASE_DURATION, Lease};
 use crate::roll::actor::Actor;
-use crate::roll::describe::printable;
 use crate::roll::state::Roll;
+use crate::roll::text::printable;
 
 /// Why the daemon leaves a running roll alone.
 #[derive(Debug, PartialEq)]

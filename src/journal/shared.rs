@@ -18,7 +18,7 @@ use super::error::JournalError;
 use super::folder::{self, ARCHIVED, Folder};
 use super::roll_files::{self, name};
 use crate::ports::{AppendError, EffectError, Objects};
-use crate::roll::describe::printable;
+use crate::roll::text::printable;
 
 /// Sorts before every append's name, so that a listing of appends never meets the shortcuts.
 const SHORTCUTS: &str = ".rolls/";

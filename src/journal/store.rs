@@ -19,9 +19,9 @@ use super::shared::SharedCopy;
 use super::wal::{self, Wal};
 use super::{disk, reader, roll_files};
 use crate::ports::{AppendError, Journal};
-use crate::roll::describe::list;
 use crate::roll::event::{Entry, Event};
 use crate::roll::state::Roll;
+use crate::roll::text::list;
 
 /// Clones share one open journal, which stays locked until the last is dropped.
 #[derive(Clone)]
@@ -175,7 +175,7 @@ impl Store {
 
 /// Losing one of these unnoticed would be no worse than a crash just before it.
 fn is_minor(entry: &Entry) -> bool {
-    matches!(entry.event, Event::Settled { .. } | Event::WaitBegan { .. } | Event::WaitEnded { .. })
+    matches!(entry.event, Event::CallEnded { .. } | Event::WaitBegan { .. } | Event::WaitEnded { .. })
 }
 
 #[async_trait(?Send)]

@@ -16,7 +16,7 @@ use secrecy::ExposeSecret;
 
 use super::errors::{Failure, ILLEGAL_TOKEN};
 use crate::ports::with_causes;
-use crate::roll::describe::list;
+use crate::roll::text::list;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 

@@ -7,12 +7,12 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::roll::action::{CloudAction, Command, Eviction, Outcome};
+use crate::roll::action::{CloudAction, Eviction, Outcome, ScriptRun};
 use crate::roll::cluster::{ClusterView, NodeRef, PodRef};
-use crate::roll::describe::without_userinfo;
 use crate::roll::event::Entry;
 use crate::roll::ids::RollId;
 use crate::roll::marks::{Mark, NodeMarks};
+use crate::roll::text::without_userinfo;
 use crate::roll::time::{Duration, Timestamp};
 use crate::roll::world::{ApiStatus, CloudScope, CloudView, Inspection, InspectionScope, ReadError};
 
@@ -69,7 +69,7 @@ pub trait Leases {
 #[async_trait(?Send)]
 pub trait Shell {
     /// Ends within the command's timeout, and kills it if dropped. An error quotes none of its output.
-    async fn run(&self, roll: &RollId, command: &Command) -> Result<(), String>;
+    async fn run(&self, roll: &RollId, command: &ScriptRun) -> Result<(), String>;
 }
 
 #[async_trait(?Send)]

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::cluster::{NodeRef, PodRef};
@@ -12,19 +11,16 @@ use super::ids::{GroupName, InstanceId, NodeName};
 use super::marks::Mark;
 use super::time::Duration;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(untagged)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     Cloud(CloudAction),
     Cluster(ClusterAction),
-    Command(Command),
+    RunScript(ScriptRun),
 }
 
-/// One run of a user's command.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(tag = "kind", rename = "command")]
-pub struct Command {
-    #[serde(rename = "occasion")]
+/// One run of a user's hook or validation command.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ScriptRun {
     pub point: HookPoint,
     pub script: Script,
     pub timeout: Duration,
@@ -34,7 +30,8 @@ pub struct Command {
     pub replacement: Option<InstanceId>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+/// It is serialised as it stands only by the demo, whose simulated cluster is a file of the calls made to it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum CloudAction {
     /// Without decrement, so the group launches a replacement.
@@ -108,7 +105,7 @@ pub enum CloudAction {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Via {
     Group,
@@ -120,17 +117,16 @@ pub enum Via {
     Ec2,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(tag = "kind", rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum ClusterAction {
     Mark { instance: InstanceId, node: NodeRef, marks: BTreeSet<Mark> },
     Unmark { instance: InstanceId, node: NodeRef, marks: BTreeSet<Mark> },
     Evict { instance: InstanceId, pods: Vec<PodRef> },
 }
 
-/// Names a line of attempts. At most one attempt of each is ever in flight.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
+/// What the attempts at one action have in common, so that a retry finds the attempt before it in the ledger. At most
+/// one attempt of each call is ever in flight.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Call {
     EnterStandby(InstanceId),
     ExitStandby(InstanceId),
@@ -140,13 +136,13 @@ pub enum Call {
     RaiseDesired(InstanceId),
     ForgetGrowth(InstanceId),
     LowerDesired(InstanceId),
-    /// Adding and removing share a line, so that they cannot overtake each other.
+    /// Adding and removing are one call, so that they cannot overtake each other.
     Marks(InstanceId),
     Evict(InstanceId),
     Process(GroupName, Process),
     Max(GroupName),
     Barrier(GroupName),
-    Command(InstanceId, HookPoint),
+    RunScript(InstanceId, HookPoint),
 }
 
 impl Call {
@@ -174,7 +170,7 @@ impl Call {
             Self::LowerDesired,
             Self::Evict,
         ];
-        let commands = HookPoint::ALL.map(|point| Self::Command(instance.clone(), point));
+        let commands = HookPoint::ALL.map(|point| Self::RunScript(instance.clone(), point));
         calls.map(|call| call(instance.clone())).into_iter().chain(commands)
     }
 }
@@ -198,7 +194,7 @@ impl Action {
                 | SetBarrier { group, .. }
                 | RemoveBarrier { group },
             ) => Some(group),
-            Self::Cloud(Deregister { .. } | Register { .. }) | Self::Cluster(_) | Self::Command(_) => None,
+            Self::Cloud(Deregister { .. } | Register { .. }) | Self::Cluster(_) | Self::RunScript(_) => None,
         }
     }
 
@@ -212,7 +208,7 @@ impl Action {
             Self::Cloud(Terminate { instance, .. }) => Call::Terminate(instance.clone()),
             Self::Cloud(RaiseDesired { instance, .. }) => Call::RaiseDesired(instance.clone()),
             Self::Cloud(ForgetGrowth { instance, .. }) => Call::ForgetGrowth(instance.clone()),
-            Self::Command(command) => Call::Command(command.instance.clone(), command.point),
+            Self::RunScript(command) => Call::RunScript(command.instance.clone(), command.point),
             Self::Cloud(LowerDesired { instance, .. }) => Call::LowerDesired(instance.clone()),
             Self::Cloud(Suspend { group, process, .. } | Resume { group, process, .. }) => {
                 Call::Process(group.clone(), *process)
@@ -237,8 +233,7 @@ impl From<ClusterAction> for Action {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(tag = "result", rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
     Acknowledged,
     /// No reply said so, but a later read shows the effect.
@@ -258,8 +253,7 @@ pub enum Outcome {
 }
 
 /// The API server's answer to one eviction.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(tag = "result", rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Eviction {
     /// Accepted, or the pod was already gone.
     Accepted,

@@ -2,9 +2,9 @@
 
 use std::fmt::{self, Display};
 
-use super::action::{Action, Call, CloudAction, ClusterAction, Command, Eviction, Outcome, Via};
-use super::event::{Checkpoint, Ending, Event, Loss, Method, Withdrawal};
-pub use super::text::{list, printable, without_userinfo};
+use super::action::{Action, Call, CloudAction, ClusterAction, Eviction, Outcome, ScriptRun, Via};
+use super::event::{Checkpoint, Ending, Event, Loss, Method, UndoReason};
+use super::text::list;
 use super::wait::Subject;
 
 impl Display for Event {
@@ -36,10 +36,10 @@ impl Display for Event {
             Self::DrainForced { instance } => {
                 write!(f, "{instance} did not drain in time and goes with its pods (--on-drain-timeout force)")
             }
-            Self::Withdrawn { instance, why } => write!(f, "{instance} is being put back: {why}"),
-            Self::Restored { instance } => write!(f, "{instance} is put back"),
+            Self::UndoBegan { instance, why } => write!(f, "{instance} is being put back: {why}"),
+            Self::PutBack { instance } => write!(f, "{instance} is put back"),
             Self::Attempted { action } => action.fmt(f),
-            Self::Settled { call, outcome, evictions } => {
+            Self::CallEnded { call, outcome, evictions } => {
                 write!(f, "{call}: {outcome}")?;
                 let blocked = evictions.values().filter(|eviction| **eviction != Eviction::Accepted).count();
                 if blocked > 0 { write!(f, ", but {blocked} of {} pods stay for now", evictions.len()) } else { Ok(()) }
@@ -58,7 +58,7 @@ impl Display for Event {
             Self::WaitEnded { subject, kind } => write!(f, "{subject} has dropped its {kind:?} deadline"),
             Self::Interrupted => f.write_str("a signal stopped the runner"),
             Self::Paused { by } => write!(f, "{by} paused the roll"),
-            Self::Held { checkpoints } => write!(f, "holding for approval at {}", list(checkpoints)),
+            Self::PausedForApproval { checkpoints } => write!(f, "holding for approval at {}", list(checkpoints)),
             Self::Halted(halt) => write!(f, "halted: {}", halt.message),
             Self::Resumed { by, .. } => write!(f, "{by} took the roll up"),
             Self::AbortRequested { by, .. } => write!(f, "{by} asked to abort the roll"),
@@ -91,11 +91,14 @@ impl Display for Action {
             Self::Cloud(Terminate { instance, .. }) => write!(f, "terminate {instance}"),
             Self::Cloud(RaiseDesired { group, to, .. }) => write!(f, "raise the desired capacity of {group} to {to}"),
             Self::Cloud(ForgetGrowth { group, instance }) => write!(f, "remove the tag for {instance} from {group}"),
-            Self::Command(Command { point, script, instance, .. }) => {
+            Self::RunScript(ScriptRun { point, script, instance, .. }) => {
                 write!(f, "run {point} {script} for {instance}")
             }
             Self::Cloud(LowerDesired { group, to, .. }) => write!(f, "lower the desired capacity of {group} to {to}"),
             Self::Cloud(Suspend { group, process, .. }) => write!(f, "suspend {process} in {group}"),
+            Self::Cloud(Resume { group, process, resumed: true }) => {
+                write!(f, "remove the tag for {process} from {group}")
+            }
             Self::Cloud(Resume { group, process, .. }) => write!(f, "resume {process} in {group}"),
             Self::Cloud(RaiseMax { group, max, .. }) => write!(f, "raise the maximum size of {group} to {}", max.to),
             Self::Cloud(RestoreMax { group, .. }) => write!(f, "restore the maximum size of {group}"),
@@ -120,7 +123,7 @@ impl Display for Call {
             Self::Terminate(id) => write!(f, "the termination of {id}"),
             Self::RaiseDesired(id) => write!(f, "the raising of desired capacity for {id}"),
             Self::ForgetGrowth(id) => write!(f, "the removal of the tag for {id}"),
-            Self::Command(id, point) => write!(f, "the {point} command for {id}"),
+            Self::RunScript(id, point) => write!(f, "the {point} command for {id}"),
             Self::LowerDesired(id) => write!(f, "the lowering of desired capacity for {id}"),
             Self::Marks(id) => write!(f, "the change to the node of {id}"),
             Self::Evict(id) => write!(f, "the evictions from {id}"),
@@ -180,7 +183,7 @@ impl Display for Ending {
     }
 }
 
-impl Display for Withdrawal {
+impl Display for UndoReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Abort => "the roll is being aborted",

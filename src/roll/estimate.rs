@@ -7,7 +7,7 @@ use super::cluster::ClusterView;
 use super::event::{Ending, State};
 use super::fleet::{Group, Instance, Role};
 use super::ids::GroupName;
-pub use super::pace::{Pace, Source};
+use super::pace::{Pace, Source};
 use super::state::{Roll, Update};
 use super::strategy::{Budget, Rules, Strategy, SurgeBy};
 use super::time::{Duration, Timestamp};

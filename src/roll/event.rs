@@ -1,4 +1,6 @@
-//! What the journal records. Its stored form is declared in `journal/wire`: see migrations/README.md.
+//! The events of a roll. A roll's whole state is the fold of them, so whatever must survive a crash is an event.
+//!
+//! How they are stored is declared apart, in `journal/wire`: see migrations/README.md.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -21,13 +23,11 @@ use super::time::Timestamp;
 use super::wait::{Subject, WaitKind};
 
 /// An event, with when it happened and to which roll.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
     pub at: Timestamp,
     pub roll: RollId,
-    #[serde(flatten)]
     pub event: Event,
-    #[serde(skip)]
     pub legality: Legality,
 }
 
@@ -46,8 +46,7 @@ pub enum Legality {
     Current,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(tag = "event", rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Event {
     RollStarted(Box<RollSpec>),
     /// A Node was found to be one of the fleet's instances, so this is the right cluster.
@@ -61,7 +60,7 @@ pub enum Event {
         group: GroupName,
         reason: Reason,
     },
-    /// The update takes a slot of the window.
+    /// The update takes one of its group's surge or unavailable slots.
     UpdateBegan {
         instance: InstanceId,
         method: Method,
@@ -71,7 +70,6 @@ pub enum Event {
         instance: InstanceId,
         from: State,
         to: State,
-        #[serde(default, skip_serializing_if = "Option::is_none")]
         ending: Option<Ending>,
     },
     ReplacementClaimed {
@@ -92,11 +90,12 @@ pub enum Event {
         instance: InstanceId,
     },
     /// Everything done to the instance is to be undone.
-    Withdrawn {
+    UndoBegan {
         instance: InstanceId,
-        why: Withdrawal,
+        why: UndoReason,
     },
-    Restored {
+    /// The undo is finished, and the instance serves as before.
+    PutBack {
         instance: InstanceId,
     },
 
@@ -104,10 +103,10 @@ pub enum Event {
     Attempted {
         action: Action,
     },
-    Settled {
+    /// A reply, a timeout or a later read has said what came of an attempt.
+    CallEnded {
         call: Call,
         outcome: Outcome,
-        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
         evictions: BTreeMap<Uid, Eviction>,
     },
 
@@ -154,23 +153,20 @@ pub enum Event {
     /// A signal stopped the runner.
     Interrupted,
     Paused {
-        #[schemars(with = "String")]
         by: Actor,
     },
-    /// `--pause-after` holds for approval.
-    Held {
+    /// The roll has reached points that `--pause-after` names.
+    PausedForApproval {
         checkpoints: BTreeSet<Checkpoint>,
     },
     Halted(Halt),
     /// A runner takes the roll up. `targets` are those the operator accepts by resuming.
     Resumed {
-        #[schemars(with = "String")]
         by: Actor,
         strategy: Strategy,
         targets: BTreeMap<GroupName, Target>,
     },
     AbortRequested {
-        #[schemars(with = "String")]
         by: Actor,
         strategy: Strategy,
     },
@@ -180,7 +176,6 @@ pub enum Event {
     Completed,
     /// `lost` is the number of events dropped, where that is known.
     JournalRepaired {
-        #[schemars(with = "String")]
         by: Actor,
         lost: Option<u64>,
     },
@@ -198,11 +193,9 @@ impl Event {
 }
 
 /// What is fixed when a roll starts.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[schemars(rename = "Charter")]
+#[derive(Clone, Debug, PartialEq)]
 pub struct RollSpec {
     pub cluster: ClusterName,
-    #[schemars(with = "String")]
     pub by: Actor,
     pub access: Access,
     pub selection: Selection,
@@ -226,7 +219,7 @@ pub struct Access {
     pub api_server: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct PlannedGroup {
     pub arn: String,
     pub short_name: String,
@@ -234,11 +227,10 @@ pub struct PlannedGroup {
     pub target: Target,
     pub instances: BTreeSet<InstanceId>,
     /// The instances of its warm pool that are to go.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub stale_warm: BTreeSet<InstanceId>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Membership {
     pub role: Role,
     pub size: u32,
@@ -300,12 +292,11 @@ impl Method {
 }
 
 /// What the old instance had, and so what its replacement is expected to have.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Baseline {
     /// The group's desired capacity, less what the roll has added.
     pub desired: u32,
     /// The units of desired capacity that it filled. Absent in journal format 1.
-    #[serde(default)]
     pub weight: Option<u32>,
     /// The load balancers in which it was healthy.
     pub serving: BTreeSet<Balancer>,
@@ -314,7 +305,6 @@ pub struct Baseline {
     /// The system-node-critical DaemonSets on its node.
     pub daemons: BTreeSet<String>,
     /// For a control-plane member, the workers that were Ready.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub ready_workers: BTreeSet<InstanceId>,
 }
 
@@ -328,8 +318,7 @@ pub enum Ending {
     LeftGroup,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Loss {
     Died,
     /// The target moved past it.
@@ -338,7 +327,7 @@ pub enum Loss {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Withdrawal {
+pub enum UndoReason {
     Abort,
     NoLongerStale,
     /// Its drain timed out, and it goes to the end of the queue.
@@ -351,8 +340,7 @@ pub enum Withdrawal {
     Died,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Checkpoint {
     Instance(InstanceId),
     Canary(GroupName),

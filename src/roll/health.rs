@@ -1,4 +1,7 @@
-//! When a node is healthy, and when the cluster validates. Both are judged on the whole fleet.
+//! When a node is healthy, and when the cluster validates.
+//!
+//! Both are judged on the whole fleet, whatever the roll has selected: a sick control-plane member in a group that is
+//! not being rolled still counts against the quorum.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -31,7 +31,6 @@ impl fmt::Display for Hook {
 /// Why a command runs. A hook that fails halts the roll; a validation is tried until its deadline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-#[schemars(rename = "Occasion")]
 pub enum HookPoint {
     ValidateBefore,
     ValidateAfter,

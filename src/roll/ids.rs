@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Ordered as its text is. Deciding is mostly looking names up, and the first bytes, kept as a
-/// number, settle nearly every comparison.
+/// number, decide nearly every comparison.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(from = "String", into = "Arc<str>")]
 struct Text([u64; 2], Arc<str>);

@@ -22,7 +22,7 @@ pub enum ReadError {
     Denied(String),
 }
 
-/// A read, which is no newer than the moment it was asked for.
+/// A read and its times. Only `asked` may be compared with an act, since the reply can show any moment after it.
 #[derive(Clone, Debug)]
 pub struct Timed<T> {
     pub asked: Timestamp,
@@ -36,6 +36,7 @@ impl<T> Timed<T> {
     }
 }
 
+/// Everything that the decider may know besides the roll itself.
 pub struct World<'a> {
     /// The last read that succeeded whole.
     pub cloud: Option<&'a Timed<CloudView>>,
@@ -51,7 +52,7 @@ pub struct World<'a> {
     /// The machine this process runs on.
     pub own_host: &'a OwnHost,
     /// Why no further update is to begin. The roll pauses once those in flight are done.
-    pub hold: Option<&'a Actor>,
+    pub pause_wanted: Option<&'a Actor>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -187,6 +188,7 @@ pub struct Inspection {
     pub unready: Option<String>,
 }
 
+/// What the decider asks the runner to read next.
 #[derive(Debug, Default)]
 pub struct Needs {
     pub scope: CloudScope,

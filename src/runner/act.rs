@@ -35,7 +35,7 @@ pub async fn unless_held_up(call: Call, sending: impl Future<Output = Event>, mu
 pub fn held_up(call: Call, may_be_sent: bool) -> Event {
     let cause = "the runner was held up".to_owned();
     let outcome = if may_be_sent { Outcome::Unknown { cause } } else { Outcome::NotApplied { cause } };
-    Event::Settled { call, outcome, evictions: BTreeMap::new() }
+    Event::CallEnded { call, outcome, evictions: BTreeMap::new() }
 }
 
 pub fn send(ports: &Ports, roll: RollId, action: Action) -> impl Future<Output = Event> + use<> {
@@ -44,7 +44,7 @@ pub fn send(ports: &Ports, roll: RollId, action: Action) -> impl Future<Output =
         let mut evictions = BTreeMap::new();
         let result = match (&action, cluster) {
             (Action::Cloud(action), _) => cloud.act(&roll, action).await,
-            (Action::Command(command), _) => shell.run(&roll, command).await.map_err(EffectError::Refused),
+            (Action::RunScript(command), _) => shell.run(&roll, command).await.map_err(EffectError::Refused),
             (Action::Cluster(_), None) => {
                 Err(EffectError::Refused("this runner has no access to Kubernetes".to_owned()))
             }
@@ -58,7 +58,7 @@ pub fn send(ports: &Ports, roll: RollId, action: Action) -> impl Future<Output =
                 ClusterAction::Evict { pods, .. } => evict(&*cluster, pods, &mut evictions).await,
             },
         };
-        Event::Settled {
+        Event::CallEnded {
             call: action.call(),
             outcome: result.map_or_else(Outcome::from, |()| Outcome::Acknowledged),
             evictions,

@@ -3,16 +3,16 @@
 use tracing::{debug, info, warn};
 
 use crate::roll::action::{Action, ClusterAction, Outcome};
-use crate::roll::describe::printable;
 use crate::roll::event::{Entry, Event};
 use crate::roll::marks::Mark;
+use crate::roll::text::printable;
 
 pub fn entry(entry: &Entry) {
     let (roll, event) = (&*entry.roll, &entry.event);
     let text = || printable(&event.to_string());
     match event {
         Event::Transition { instance, from, to, .. } => info!(roll, instance = &**instance, %from, %to, "{}", text()),
-        Event::Settled { outcome: Outcome::Acknowledged, .. }
+        Event::CallEnded { outcome: Outcome::Acknowledged, .. }
         | Event::WaitEnded { .. }
         | Event::DrainBegan { .. }
         | Event::ClusterIdentified { .. } => debug!(roll, "{}", text()),
@@ -21,8 +21,8 @@ pub fn entry(entry: &Entry) {
         } if !marks.contains(&Mark::Cordon) => {
             debug!(roll, "{}", text());
         }
-        Event::Settled { outcome: Outcome::Observed, .. } => info!(roll, "{}", text()),
-        Event::Settled { .. }
+        Event::CallEnded { outcome: Outcome::Observed, .. } => info!(roll, "{}", text()),
+        Event::CallEnded { .. }
         | Event::ReplacementLost { .. }
         | Event::DrainForced { .. }
         | Event::LeftBehind { .. }

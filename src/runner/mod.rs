@@ -22,8 +22,7 @@ pub use self::error::RunError;
 pub use self::lease::{Leaseholder, Standing};
 pub use self::monotonic::MonotonicClock;
 use self::observer::{Observer, Reading};
-pub use crate::ports::Ports;
-use crate::ports::{Holder, Journal};
+use crate::ports::{Holder, Journal, Ports};
 use crate::roll::action::Call;
 use crate::roll::actor::Actor;
 use crate::roll::decide::{Decision, Memory, Waiting, decide};
@@ -48,7 +47,7 @@ pub struct Board {
     pub roll: Option<Roll>,
     pub waits: BTreeMap<Subject, Waiting>,
     /// Set from outside: why no further update is to begin.
-    pub hold: Option<Actor>,
+    pub pause_wanted: Option<Actor>,
 }
 
 impl Board {
@@ -76,9 +75,10 @@ pub struct Runner<'a> {
     reads: FuturesUnordered<LocalBoxFuture<'static, Reading>>,
     calls: FuturesUnordered<LocalBoxFuture<'static, Event>>,
     /// Stopping waits for calls, but kills the user's commands.
-    commands: FuturesUnordered<LocalBoxFuture<'static, Event>>,
-    /// Replies that are yet to be journaled.
-    settled: Vec<Event>,
+    scripts: FuturesUnordered<LocalBoxFuture<'static, Event>>,
+    /// What came of calls, yet to be journaled.
+    outcomes: Vec<Event>,
+    /// Operators who are told once the roll has stopped.
     replies: Vec<oneshot::Sender<Result<(), String>>>,
     interrupted: bool,
 }
@@ -106,8 +106,8 @@ impl<'a> Runner<'a> {
             memory: Memory::default(),
             reads: FuturesUnordered::new(),
             calls: FuturesUnordered::new(),
-            commands: FuturesUnordered::new(),
-            settled: Vec::new(),
+            scripts: FuturesUnordered::new(),
+            outcomes: Vec::new(),
             replies: Vec::new(),
             interrupted: false,
         }
@@ -133,14 +133,14 @@ impl<'a> Runner<'a> {
         }
     }
 
-    /// Records `opening`, and rolls until the roll stops or an `Interrupted` order comes.
+    /// Records `opening`, and rolls until the roll stops or an `Interrupted` command comes.
     pub async fn run(
         mut self,
         opening: Vec<Event>,
-        orders: &mut mpsc::UnboundedReceiver<RunnerCommand>,
+        commands: &mut mpsc::UnboundedReceiver<RunnerCommand>,
     ) -> Result<(), RunError> {
-        let result = self.roll_on(opening, orders).await;
-        (self.reads, self.calls, self.commands) = Default::default();
+        let result = self.roll_on(opening, commands).await;
+        (self.reads, self.calls, self.scripts) = Default::default();
         if let Some(lease) = &self.lease {
             lease.release().await;
         }
@@ -153,23 +153,23 @@ impl<'a> Runner<'a> {
     async fn roll_on(
         &mut self,
         opening: Vec<Event>,
-        orders: &mut mpsc::UnboundedReceiver<RunnerCommand>,
+        commands: &mut mpsc::UnboundedReceiver<RunnerCommand>,
     ) -> Result<(), RunError> {
         self.commit(opening).await?;
         loop {
-            while let Ok(order) = orders.try_recv() {
-                self.obey(order).await?;
+            while let Ok(command) = commands.try_recv() {
+                self.obey(command).await?;
             }
             if self.interrupted {
                 return Ok(());
             }
             let ticked = self.clock.now();
             let wake_at = self.tick(ticked).await?;
-            if !self.is_active() && self.calls.is_empty() && self.settled.is_empty() {
+            if !self.is_active() && self.calls.is_empty() && self.outcomes.is_empty() {
                 return Ok(());
             }
-            if let Some(order) = self.rest(ticked, wake_at, orders).await? {
-                self.obey(order).await?;
+            if let Some(command) = self.rest(ticked, wake_at, commands).await? {
+                self.obey(command).await?;
             }
             self.take_replies()?;
         }
@@ -180,7 +180,7 @@ impl<'a> Runner<'a> {
         &mut self,
         ticked: Timestamp,
         mut wake_at: Timestamp,
-        orders: &mut mpsc::UnboundedReceiver<RunnerCommand>,
+        commands: &mut mpsc::UnboundedReceiver<RunnerCommand>,
     ) -> Result<Option<RunnerCommand>, RunError> {
         let mut watching = self.ports.cluster.as_ref();
         loop {
@@ -188,9 +188,9 @@ impl<'a> Runner<'a> {
             let beat_at = beat_at.unwrap_or(Timestamp::MAX);
             tokio::select! {
                 biased;
-                Some(order) = orders.recv() => return Ok(Some(order)),
-                Some(reply) = self.calls.next() => self.settled.push(reply),
-                Some(reply) = self.commands.next() => self.settled.push(reply),
+                Some(command) = commands.recv() => return Ok(Some(command)),
+                Some(reply) = self.calls.next() => self.outcomes.push(reply),
+                Some(reply) = self.scripts.next() => self.outcomes.push(reply),
                 Some(reading) = self.reads.next() => {
                     if !self.observer.absorb(reading).map_err(RunError::Displaced)? {
                         continue;
@@ -210,10 +210,10 @@ impl<'a> Runner<'a> {
         }
     }
 
-    /// Those that have come by now, so that they share a tick.
+    /// Takes every reply that has come by now, so that they share a tick.
     fn take_replies(&mut self) -> Result<(), RunError> {
         while let Some(Some(reply)) = self.calls.next().now_or_never() {
-            self.settled.push(reply);
+            self.outcomes.push(reply);
         }
         while let Some(Some(reading)) = self.reads.next().now_or_never() {
             self.observer.absorb(reading).map_err(RunError::Displaced)?;
@@ -241,7 +241,7 @@ impl<'a> Runner<'a> {
         for action in actions {
             let (call, sending) = (action.call(), act::send(self.ports, self.roll.clone(), action));
             match call {
-                Call::Command(..) => self.commands.push(sending.boxed_local()),
+                Call::RunScript(..) => self.scripts.push(sending.boxed_local()),
                 _ => self.calls.push(act::unless_held_up(call, sending, Instant::now()).boxed_local()),
             }
         }
@@ -259,17 +259,17 @@ impl<'a> Runner<'a> {
             self.observer.forget(now);
             self.memory = Memory::default();
         }
-        let Board { roll: Some(roll), waits, hold } = &mut *self.board.borrow_mut() else {
+        let Board { roll: Some(roll), waits, pause_wanted } = &mut *self.board.borrow_mut() else {
             return Ok((Decision::default(), now));
         };
-        self.settled.iter().try_for_each(|event| roll.apply(event, now))?;
+        self.outcomes.iter().try_for_each(|event| roll.apply(event, now))?;
         let mut decision = Decision::default();
         if roll.status().is_active() {
-            let world = self.observer.world(hold.as_ref(), now);
+            let world = self.observer.world(pause_wanted.as_ref(), now);
             decision = tracing::trace_span!("decide").in_scope(|| decide(roll, &world, &mut self.memory, now))?;
             *waits = std::mem::take(&mut decision.waits);
         }
-        decision.events.splice(..0, self.settled.drain(..));
+        decision.events.splice(..0, self.outcomes.drain(..));
         Ok((decision, roll.last_event))
     }
 
@@ -280,19 +280,19 @@ impl<'a> Runner<'a> {
         self.observer.forget(self.clock.now());
         let board = self.board.borrow();
         let in_flight = board.roll.iter().flat_map(|roll| roll.ledger.in_flight());
-        let cut_off = in_flight.filter(|call| unsent.contains(call) || !matches!(call, Call::Command(..)));
-        self.settled.extend(cut_off.map(|call| act::held_up(call.clone(), !unsent.contains(call))));
+        let cut_off = in_flight.filter(|call| unsent.contains(call) || !matches!(call, Call::RunScript(..)));
+        self.outcomes.extend(cut_off.map(|call| act::held_up(call.clone(), !unsent.contains(call))));
     }
 
-    async fn obey(&mut self, order: RunnerCommand) -> Result<(), RunError> {
-        let settled = std::mem::take(&mut self.settled);
-        self.commit(settled).await?;
-        self.interrupted |= order.event == Event::Interrupted;
-        let answer = match self.commit(vec![order.event]).await {
+    async fn obey(&mut self, command: RunnerCommand) -> Result<(), RunError> {
+        let outcomes = std::mem::take(&mut self.outcomes);
+        self.commit(outcomes).await?;
+        self.interrupted |= command.event == Event::Interrupted;
+        let answer = match self.commit(vec![command.event]).await {
             Err(RunError::Illegal(refusal)) => Err(refusal.why.to_owned()),
             result => Ok(result?),
         };
-        match order.reply {
+        match command.reply {
             Some(reply) if answer.is_ok() && !self.is_active() => self.replies.push(reply),
             Some(reply) => drop(reply.send(answer)),
             None => {}

@@ -114,7 +114,7 @@ impl Observer {
         }
     }
 
-    pub fn world<'a>(&'a self, hold: Option<&'a Actor>, now: Timestamp) -> World<'a> {
+    pub fn world<'a>(&'a self, pause_wanted: Option<&'a Actor>, now: Timestamp) -> World<'a> {
         let cluster = match (&self.cluster, &self.api) {
             (Some((cluster, _)), Ok(api)) if now.duration_since(api.asked) <= HEARTBEAT_LASTS => {
                 cluster.cache().map(|view| (view, &api.value))
@@ -130,7 +130,7 @@ impl Observer {
             cache_sync: self.cache_sync.as_ref(),
             slow_append: self.slow_append.as_ref(),
             own_host: &self.own_host,
-            hold,
+            pause_wanted,
         }
     }
 

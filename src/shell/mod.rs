@@ -13,11 +13,11 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
 use crate::ports::Shell;
-use crate::roll::action::Command;
-use crate::roll::describe::printable;
+use crate::roll::action::ScriptRun;
 use crate::roll::hooks::Script;
 use crate::roll::ids::{ClusterName, RollId};
 use crate::roll::strategy::Strategy;
+use crate::roll::text::printable;
 use crate::roll::time::format_duration;
 
 const LONGEST_LINE: u64 = 2048;
@@ -33,7 +33,7 @@ pub struct NoShell;
 
 #[async_trait(?Send)]
 impl Shell for NoShell {
-    async fn run(&self, _: &RollId, _: &Command) -> Result<(), String> {
+    async fn run(&self, _: &RollId, _: &ScriptRun) -> Result<(), String> {
         Err("this process runs no commands".to_owned())
     }
 }
@@ -73,7 +73,7 @@ impl Sh {
 
 #[async_trait(?Send)]
 impl Shell for Sh {
-    async fn run(&self, roll: &RollId, command: &Command) -> Result<(), String> {
+    async fn run(&self, roll: &RollId, command: &ScriptRun) -> Result<(), String> {
         let (hook, node) = (command.point.to_string(), command.node.as_deref().unwrap_or_default());
         let values = [
             ("NODEROLL_CLUSTER", &*self.cluster),

@@ -61,9 +61,11 @@ impl World {
                 group.suspended.insert(*process);
                 Ok(())
             }),
-            CloudAction::Resume { group, process, .. } => self.change_group(group, |group| {
+            CloudAction::Resume { group, process, resumed } => self.change_group(group, |group| {
                 group.marks.suspended.remove(process);
-                group.suspended.remove(process);
+                if !resumed {
+                    group.suspended.remove(process);
+                }
                 Ok(())
             }),
             CloudAction::RaiseMax { group, max, .. } => self.change_group(group, |group| {

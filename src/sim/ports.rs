@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::feed::Watch;
 use super::world::{Effect, World};
 use crate::ports::{Clock, Cloud, Cluster, EffectError, Holder, Lease, Leases, MarkChange, Shell};
-use crate::roll::action::{CloudAction, Command, Eviction};
+use crate::roll::action::{CloudAction, Eviction, ScriptRun};
 use crate::roll::cluster::{ClusterView, NodeRef, PodRef};
 use crate::roll::ids::RollId;
 use crate::roll::time::{Duration, Timestamp, after};
@@ -30,7 +30,7 @@ pub enum Service {
 pub trait Network {
     async fn deliver(&self, sim: &Sim, effect: Effect) -> Result<Eviction, EffectError>;
 
-    async fn run(&self, _sim: &Sim, _command: &Command) -> Result<(), String> {
+    async fn run(&self, _sim: &Sim, _command: &ScriptRun) -> Result<(), String> {
         Ok(())
     }
 
@@ -125,7 +125,7 @@ impl Clock for Sim {
 
 #[async_trait(?Send)]
 impl Shell for Sim {
-    async fn run(&self, _: &RollId, command: &Command) -> Result<(), String> {
+    async fn run(&self, _: &RollId, command: &ScriptRun) -> Result<(), String> {
         self.network.run(self, command).await
     }
 }

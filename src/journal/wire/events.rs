@@ -15,7 +15,7 @@ use crate::roll::selection::Selection;
 use crate::roll::strategy::Strategy;
 use crate::roll::time::{Duration, Timestamp};
 use crate::roll::wait::WaitKind;
-use crate::roll::{action, actor, cluster, drift, estimate, event, fleet, halt, hooks, marks, wait};
+use crate::roll::{action, actor, cluster, drift, event, fleet, halt, hooks, marks, pace, wait};
 
 // Events.
 stored! {
@@ -36,10 +36,13 @@ stored! {
         ReplacementLost { instance: String, replacement: String, why: Loss },
         DrainBegan { instance: String, pods: Vec<String> },
         DrainForced { instance: String },
-        Withdrawn { instance: String, why: Withdrawal },
-        Restored { instance: String },
+        #[serde(rename = "withdrawn")]
+        UndoBegan { instance: String, why: UndoReason },
+        #[serde(rename = "restored")]
+        PutBack { instance: String },
         Attempted { action: Action },
-        Settled {
+        #[serde(rename = "settled")]
+        CallEnded {
             call: Call,
             outcome: Outcome,
             #[serde(default, skip_serializing_if = "Map::is_empty")]
@@ -56,7 +59,8 @@ stored! {
         WaitEnded { subject: Subject, kind: Word<WaitKind> },
         Interrupted,
         Paused { #[serde(flatten)] by: By },
-        Held { checkpoints: Vec<Checkpoint> },
+        #[serde(rename = "held")]
+        PausedForApproval { checkpoints: Vec<Checkpoint> },
         Halted(halt: Halt),
         Resumed { #[serde(flatten)] by: By, strategy: Settings<Strategy>, targets: Map<Target> },
         AbortRequested { #[serde(flatten)] by: By, strategy: Settings<Strategy> },
@@ -91,7 +95,7 @@ stored! {
     enum Loss = event::Loss { Died, Stale }
 
     #[serde(rename_all = "snake_case")]
-    enum Withdrawal = event::Withdrawal { Abort, NoLongerStale, Skipped, NoRoom, TakenBack, Died }
+    enum UndoReason = event::UndoReason { Abort, NoLongerStale, Skipped, NoRoom, TakenBack, Died }
 
     #[serde(rename_all = "snake_case")]
     enum Checkpoint = event::Checkpoint {
@@ -172,12 +176,12 @@ stored! {
 
     struct Membership = event::Membership { role: Role, size: u32 }
 
-    struct Pace = estimate::Pace {
+    struct Pace = pace::Pace {
         boot: Duration, drain: Duration, deregistration: Duration, shutdown: Duration, source: PaceSource,
     }
 
     #[serde(rename_all = "snake_case")]
-    enum PaceSource = estimate::Source { EarlierRolls, Nodes, Defaults }
+    enum PaceSource = pace::Source { EarlierRolls, Nodes, Defaults }
 
     struct Carryover = carryover::Carryover { aborted: Map<Target>, upgrades: Vec<EndedUpgrade> }
 
@@ -245,7 +249,7 @@ stored! {
 // Actions, and what came of them.
 stored! {
     #[serde(untagged)]
-    enum Action = action::Action { Cloud(action: CloudAction), Cluster(action: ClusterAction), Command(command: Command) }
+    enum Action = action::Action { Cloud(action: CloudAction), Cluster(action: ClusterAction), RunScript(run: ScriptRun) }
 
     #[serde(tag = "kind", rename_all = "snake_case")]
     enum CloudAction = action::CloudAction {
@@ -276,7 +280,7 @@ stored! {
     }
 
     #[serde(tag = "kind", rename = "command")]
-    struct Command = action::Command {
+    struct ScriptRun = action::ScriptRun {
         #[serde(rename = "occasion")]
         point: HookPoint,
         script: String,
@@ -308,7 +312,8 @@ stored! {
         Process(group: String, process: Process),
         Max(group: String),
         Barrier(group: String),
-        Command(instance: String, point: HookPoint),
+        #[serde(rename = "command")]
+        RunScript(instance: String, point: HookPoint),
     }
 
     #[serde(tag = "result", rename_all = "snake_case")]

@@ -16,7 +16,18 @@
 //! | `engine/` | Steps, deadlines, retries, and how new a read must be |
 //!
 //! A function's name says what it may do: `is_*` only looks, `require_*` may wait or halt, and `ensure_*` may also act.
-//! `Ok` always means "that holds, go on". `engine/step.rs` has the details.
+//! `Ok` means "that holds, go on". To act is to return `Err`: `record`, `attempt`, `transition` and `finish` end the step
+//! with an event, which is folded in, and the step then runs again from the top. `engine/step.rs` has the details.
+//!
+//! | Word | Means |
+//! |---|---|
+//! | target | The launch template version that a group would launch now. An instance on another is *stale* |
+//! | serial | Of bastions and the control plane: one at a time, and terminated before its replacement is launched |
+//! | surge | To launch the replacement first. `Method` lists the ways in which an update can go |
+//! | set aside | In Standby or detached, so that the group launches another |
+//! | mark | Something temporary that the roll must remove: a taint, a cordon, a tag, a suspended process |
+//! | shield | The mark that keeps the cluster autoscaler from removing a node |
+//! | put back | To undo an update, so that its instance serves as before and is queued again |
 
 mod drain;
 mod engine;
@@ -34,7 +45,7 @@ use self::engine::{Context, Decided, Driver, Ensured, record};
 pub use self::engine::{Decision, Memory, Waiting};
 use self::gates::slots;
 use self::phases::{awaiting_replacement, draining, queued, shutting_down, surging, undoing, validating};
-use crate::roll::event::{Event, Withdrawal};
+use crate::roll::event::{Event, UndoReason};
 use crate::roll::fleet::Role;
 use crate::roll::ids::{GroupName, InstanceId};
 use crate::roll::state::{Phase, Roll, Status, Update};
@@ -45,7 +56,7 @@ use crate::roll::world::World;
 /// One tick. The events that it returns are already folded into `roll`.
 pub fn decide(roll: &mut Roll, world: &World<'_>, memory: &mut Memory, now: Timestamp) -> Decided<Decision> {
     let mut driver = Driver::new(roll, world, std::mem::take(memory), now);
-    if driver.run(&Subject::Roll, replan::identity::ensure_access)? && replan::look_back(&mut driver)? {
+    if driver.run(&Subject::Roll, replan::identity::ensure_access)? && replan::check_overtaken_once(&mut driver)? {
         match driver.roll().status() {
             Status::Running => advance(&mut driver)?,
             Status::Aborting => abort(&mut driver)?,
@@ -53,6 +64,7 @@ pub fn decide(roll: &mut Roll, world: &World<'_>, memory: &mut Memory, now: Time
         }
     }
     stop::advance(&mut driver)?;
+    // A step that must rule out a lagging read of AWS has asked for a tag, and waits for a read that shows it.
     marks::write_barriers(&mut driver)?;
     let decision;
     (decision, *memory) = driver.finish()?;
@@ -77,9 +89,9 @@ fn step(cx: &Context<'_>, update: &Update) -> Ensured {
 /// The same while the roll is being aborted. An instance that is already terminated is left to its group.
 fn step_back(cx: &Context<'_>, update: &Update) -> Ensured {
     match &update.phase {
-        Phase::Queued => queued::abort(cx, update),
+        Phase::Queued => queued::adopt_for_undo(cx, update),
         Phase::Surging { .. } | Phase::Draining { .. } => {
-            undoing::begin(cx, cx.group(&update.group)?, update, Withdrawal::Abort)
+            undoing::begin_unless_too_late(cx, cx.group(&update.group)?, update, UndoReason::Abort)
         }
         Phase::Undoing { step, .. } => undoing::step(cx, update, *step),
         Phase::ShuttingDown { .. }
@@ -129,9 +141,9 @@ fn advance_queue(driver: &mut Driver<'_>, groups: &[GroupName], role: Role) -> D
         let in_flight: Vec<_> = driver.roll().in_flight(name).map(|update| update.instance.clone()).collect();
         in_flight.iter().try_for_each(|id| driver.run_update(id, step).map(drop))?;
     }
-    // Looking at every queued instance is most of a tick's cost, so a full and healthy queue gets a rest.
+    // Looking at every queued instance is most of a tick's cost, so a full and healthy queue is idle for a while.
     let (now, Some(first)) = (driver.now(), groups.first()) else { return Ok(()) };
-    if role.is_serial() || !slots::are_all_taken(driver.roll(), first) || !driver.memory().is_resting(first, now) {
+    if role.is_serial() || !slots::are_all_taken(driver.roll(), first) || !driver.memory().is_idle(first, now) {
         driver.memory().idle_queues.remove(first);
         if begin_queued(driver, groups, role)? {
             driver.memory().idle_queues.insert(first.clone(), now);
@@ -148,33 +160,35 @@ fn begin_queued(driver: &mut Driver<'_>, groups: &[GroupName], role: Role) -> De
     let open = groups.iter().flat_map(|name| driver.roll().open_updates(name));
     let queued: Vec<InstanceId> =
         open.filter(|update| update.is_queued()).map(|update| update.instance.clone()).collect();
-    let mut waiting = Vec::new();
+    // These have nothing to react to, and lack only a slot.
+    let mut ready = Vec::new();
     for id in &queued {
         if driver.run_update(id, step)? {
-            waiting.push(id.clone());
+            ready.push(id.clone());
         }
     }
     if queue::first_unfinished_role(driver.roll()) != Some(role) {
         return Ok(false);
     }
-    let are_all_waiting = waiting.len() == queued.len();
-    let candidates = queue::in_order(&driver.context(), waiting, role);
+    let are_all_ready = ready.len() == queued.len();
+    let candidates = queue::in_order(&driver.context(), ready, role);
     for candidate in &candidates {
         driver.run_update(&candidate.instance, |cx, update| {
+            // The driver asks again after each event, so an update that takes its slot goes on in the same tick.
             step(cx, update)?;
-            if update.is_queued() { queued::begin(cx, cx.group(&update.group)?, update) } else { Ok(()) }
+            if update.is_queued() { queued::take_slot(cx, cx.group(&update.group)?, update) } else { Ok(()) }
         })?;
         if driver.roll().updates.get(&candidate.instance).is_none_or(|update| update.run().is_none()) {
             break;
         }
     }
-    Ok(are_all_waiting && candidates.iter().all(|candidate| candidate.is_available))
+    Ok(are_all_ready && candidates.iter().all(|candidate| candidate.is_available))
 }
 
 /// Puts back every instance that is not terminated, in all groups at once, and removes every mark.
 fn abort(driver: &mut Driver<'_>) -> Decided {
-    // An abort that has given up on reading AWS can undo nothing more.
-    if !driver.roll().given_up.contains_key(&Subject::Roll) {
+    let has_given_up = |driver: &Driver<'_>| driver.roll().given_up.contains_key(&Subject::Roll);
+    if !has_given_up(driver) {
         let open: Vec<InstanceId> =
             driver.roll().groups.values().flat_map(|group| group.open.iter().cloned()).collect();
         let mut is_undone = true;
@@ -182,15 +196,20 @@ fn abort(driver: &mut Driver<'_>) -> Decided {
             is_undone &= driver.run_update(id, step_back)?;
         }
         // The sweep comes second, because undoing an update frees its marks.
-        if !marks::sweep(driver, None)? || !is_undone || !driver.run(&Subject::Roll, |cx| end(cx, Event::Aborted))? {
-            return Ok(());
+        if marks::sweep(driver, None)? && is_undone {
+            driver.run(&Subject::Roll, |cx| end(cx, Event::Aborted))?;
         }
     }
-    driver.record(Event::Aborted)
+    // An abort that has given up on reading AWS can undo nothing more, and ends without that last read.
+    if has_given_up(driver) && driver.roll().status() == Status::Aborting {
+        driver.record(Event::Aborted)?;
+    }
+    Ok(())
 }
 
 /// Ends the roll, on a fresh read: the last chance to see a moved target, or marks that this journal does not know.
 fn end(cx: &Context<'_>, ending: Event) -> Ensured {
+    // A roll that has never reached Kubernetes has not seen the marks on its nodes, so it waits for that too.
     if cx.roll.identity.is_none() {
         cx.health()?;
     }

@@ -4,11 +4,8 @@
 //! a group does not replace a dead instance. So the driver holds the stop back, and those are resumed first. A resumed
 //! roll suspends them again.
 
-use super::drain::balancers;
 use super::engine::{Context, Decided, Driver, Ensured};
-use super::facts::presence::present;
-use super::marks::groups;
-use crate::roll::action::Call;
+use super::marks::{balancers, groups, write_barriers};
 use crate::roll::event::Event;
 use crate::roll::fleet::Process;
 use crate::roll::ids::GroupName;
@@ -26,6 +23,8 @@ pub fn advance(driver: &mut Driver<'_>) -> Decided {
     for name in &names {
         driver.run(&Subject::GroupMarks(name.clone()), |cx| ensure_can_heal(cx, name))?;
     }
+    // The driver runs nothing once the stop is put back, and a repeated call may be waiting for a barrier.
+    write_barriers(driver)?;
     // A second stop means that AWS has refused one of these calls.
     let has_failed = driver.memory().pending_stop.take().is_some() || driver.context().has_come(after(since, PATIENCE));
     if !names.is_empty() && !has_failed {
@@ -41,16 +40,7 @@ pub fn advance(driver: &mut Driver<'_>) -> Decided {
 
 fn ensure_can_heal(cx: &Context<'_>, name: &GroupName) -> Ensured {
     let (ledger, group) = (&cx.roll.ledger, cx.group(name)?);
-    // With its health checks back, the group would terminate an instance that is out of its load balancers.
-    let instances =
-        cx.roll.in_flight(name).flat_map(|update| [&update.instance].into_iter().chain(update.replacement()));
-    for id in instances.filter(|id| ledger.deregistered.contains_key(id)) {
-        cx.require_reply(&Call::Deregister(id.clone()))?;
-        cx.require_reply(&Call::Terminate(id.clone()))?;
-        if present(cx, group, id)?.is_some() {
-            balancers::ensure_registered(cx, id)?;
-        }
-    }
+    cx.roll.in_flight(name).try_for_each(|update| balancers::ensure_both_registered(cx, update))?;
     let suspended = Process::HEALING.into_iter().find(|process| ledger.has_suspended(name, *process));
     suspended.map_or(Ok(()), |process| groups::resume(cx, group, process))
 }

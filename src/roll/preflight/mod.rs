@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 pub use self::facts::{CloudFacts, ClusterFacts, PodFacts, Preflight};
 use self::facts::{Findings, Stale};
-pub use super::finding::Check;
+use super::finding::Check;
 use super::plan::{Plan, SkippedGroup};
 
 impl<'a> Preflight<'a> {

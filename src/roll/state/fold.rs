@@ -11,7 +11,7 @@ use super::update::Update;
 use crate::roll::action::{Action, Call, ClusterAction};
 use crate::roll::actor::Actor;
 use crate::roll::drift::{Reason, Target};
-use crate::roll::event::{Ending, Entry, Event, Legality, Loss, State, Withdrawal};
+use crate::roll::event::{Ending, Entry, Event, Legality, Loss, State, UndoReason};
 use crate::roll::halt::{Cause, Halt};
 use crate::roll::hooks::HookPoint;
 use crate::roll::ids::{GroupName, InstanceId};
@@ -92,12 +92,12 @@ impl Roll {
     fn fold(&mut self, event: &Event, at: Timestamp) -> Folded {
         match event {
             // A reply may arrive after the roll has stopped.
-            Event::Settled { call, outcome, evictions } => {
-                self.ledger.settle(call, outcome, evictions, at)?;
+            Event::CallEnded { call, outcome, evictions } => {
+                self.ledger.end_call(call, outcome, evictions, at)?;
                 if self.ledger.succeeded(call) {
                     self.succeed(call);
                 }
-                if let Call::Command(instance, _) = call {
+                if let Call::RunScript(instance, _) = call {
                     self.end_wait(&Subject::Update(instance.clone()), WaitKind::Command);
                 }
                 Ok(())
@@ -154,7 +154,7 @@ impl Roll {
                 self.identity = Some(uid.clone());
                 self.etcd.extend(etcd.iter().cloned());
             }
-            Event::Attempted { action } => self.ledger.open(action, at)?,
+            Event::Attempted { action } => self.ledger.begin_call(action, at)?,
             Event::NodeMarksInherited { instance, node, marks } => self.ledger.inherit(instance, node, marks),
             Event::GroupMarksInherited { group, marks } => {
                 let held = self.ledger.groups.entry(group.clone()).or_default();
@@ -184,7 +184,7 @@ impl Roll {
                 self.deadlines.entry(subject.clone()).or_default().insert(*kind, deadline);
             }
             Event::WaitEnded { subject, kind } => self.end_wait(subject, *kind),
-            Event::Held { checkpoints } => {
+            Event::PausedForApproval { checkpoints } => {
                 running?;
                 self.checkpoints.extend(checkpoints.iter().cloned());
                 self.phase = RollPhase::Paused { by: Actor::Approval(list(checkpoints)), halt: None };
@@ -256,19 +256,19 @@ impl Roll {
                 self.end_waits(instance);
             }
             Event::DrainForced { instance } => self.drain_mut(instance)?.is_forced = true,
-            Event::Withdrawn { instance, why } => {
+            Event::UndoBegan { instance, why } => {
                 let terminate = Call::Terminate(instance.clone());
                 require(!self.ledger.succeeded(&terminate), "the instance has been terminated")?;
                 let (update, _) = self.update_mut(instance)?;
                 update.phase = update.phase.after_undo_began(*why).ok_or("there is nothing to undo")?;
-                update.tries.skips = update.tries.skips.saturating_add((*why == Withdrawal::Skipped).into());
-                if matches!(why, Withdrawal::NoRoom | Withdrawal::TakenBack | Withdrawal::Died) {
+                update.tries.skips = update.tries.skips.saturating_add((*why == UndoReason::Skipped).into());
+                if matches!(why, UndoReason::NoRoom | UndoReason::TakenBack | UndoReason::Died) {
                     update.tries.put_backs = update.tries.put_backs.saturating_add(1);
                 }
                 self.ledger.forget(&terminate);
                 self.end_waits(instance);
             }
-            Event::Restored { instance } => self.requeue(instance, at)?,
+            Event::PutBack { instance } => self.requeue(instance, at)?,
             _ => return Err("a roll starts only once"),
         }
         Ok(())
@@ -339,7 +339,7 @@ impl Roll {
         // A validation says how the cluster was when it ran, and there is no telling how long ago that was.
         for instance in self.groups.values().flat_map(|group| &group.begun) {
             for point in [HookPoint::ValidateBefore, HookPoint::ValidateAfter] {
-                self.ledger.forget(&Call::Command(instance.clone(), point));
+                self.ledger.forget(&Call::RunScript(instance.clone(), point));
             }
         }
         // A command that the crash cut short gets its whole timeout again.

@@ -1,4 +1,7 @@
-//! Every action attempted, what came of it, and the marks that it may have left.
+//! The ledger: each call's latest attempt, what came of it, and the marks that it may have left.
+//!
+//! A crash or a lost reply can hide whether a call took effect. So a mark is entered when it is attempted, and leaves
+//! only when its undo succeeds: the ledger may list a mark that is not there, and never misses one that is.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +13,6 @@ use crate::roll::marks::Mark;
 use crate::roll::text::list;
 use crate::roll::time::Timestamp;
 
-/// A mark is entered when it is attempted, and leaves only when its undo succeeds.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Ledger {
     attempts: BTreeMap<Call, Attempt>,
@@ -33,7 +35,7 @@ pub struct Ledger {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Attempt {
     pub action: Action,
-    /// When it was sent, and later when it was settled.
+    /// When it was sent, and later when its outcome was known.
     pub at: Timestamp,
     /// Absent while it is in flight.
     pub outcome: Option<Outcome>,
@@ -111,7 +113,7 @@ impl Ledger {
         self.nodes.get(instance).is_some_and(|marked| marked.node == *node && marked.confirmed.is_superset(marks))
     }
 
-    pub(super) fn open(&mut self, action: &Action, at: Timestamp) -> Result<(), &'static str> {
+    pub(super) fn begin_call(&mut self, action: &Action, at: Timestamp) -> Result<(), &'static str> {
         let call = action.call();
         let earlier = self.attempts.get(&call);
         if self.in_flight.contains(&call) {
@@ -129,7 +131,7 @@ impl Ledger {
         Ok(())
     }
 
-    pub(super) fn settle(
+    pub(super) fn end_call(
         &mut self,
         call: &Call,
         outcome: &Outcome,
@@ -138,7 +140,7 @@ impl Ledger {
     ) -> Result<(), &'static str> {
         let attempt = self.attempts.get_mut(call).ok_or("no such call was attempted")?;
         if attempt.outcome.is_some() && (*outcome != Outcome::Observed || attempt.succeeded()) {
-            return Err("that call is already settled");
+            return Err("that call has already ended");
         }
         self.in_flight.remove(call);
         attempt.at = at;
@@ -166,7 +168,7 @@ impl Ledger {
     pub(super) fn doubt_calls_in_flight(&mut self, at: Timestamp) {
         let outcome = Outcome::Unknown { cause: "the runner stopped before the reply".to_owned() };
         for call in self.in_flight.clone() {
-            let _ = self.settle(&call, &outcome, &BTreeMap::new(), at);
+            let _ = self.end_call(&call, &outcome, &BTreeMap::new(), at);
         }
         // The clock may have jumped since, so reads are given their time to catch up again.
         self.attempts.values_mut().filter(|attempt| attempt.in_doubt).for_each(|attempt| attempt.at = at);
@@ -206,7 +208,7 @@ impl Ledger {
         );
     }
 
-    /// Lets a settled call be made afresh.
+    /// Lets a call that has ended be made afresh.
     pub(super) fn forget(&mut self, call: &Call) {
         if !self.in_flight.contains(call) {
             self.attempts.remove(call);

@@ -6,7 +6,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::roll::event::{Baseline, Ending, Method, State, Withdrawal};
+use crate::roll::event::{Baseline, Ending, Method, State, UndoReason};
 use crate::roll::ids::InstanceId;
 use crate::roll::time::Timestamp;
 
@@ -22,7 +22,7 @@ pub enum Phase {
     /// It has a slot, and gets a healthy replacement first. Without surge it passes through at once.
     Surging { run: Run },
     /// Whatever was done for it is being put back, after which it is queued again.
-    Undoing { run: Run, why: Withdrawal, step: UndoStep },
+    Undoing { run: Run, why: UndoReason, step: UndoStep },
     /// The node is cordoned, leaves its load balancers and is emptied. Then the instance is terminated.
     Draining { run: Run, drain: Drain },
     /// AWS has accepted the termination, or the instance was already going by itself.
@@ -129,7 +129,7 @@ impl Phase {
     }
 
     /// The phase in which an undo begins, unless there is nothing to undo or it is too late.
-    pub(super) fn after_undo_began(&self, why: Withdrawal) -> Option<Self> {
+    pub(super) fn after_undo_began(&self, why: UndoReason) -> Option<Self> {
         let (run, step) = match self.clone() {
             Self::Surging { run } => (run, UndoStep::PutBack),
             Self::Draining { run, .. } => (run, UndoStep::StopDraining),

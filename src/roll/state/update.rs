@@ -4,7 +4,7 @@ use super::ledger::Ledger;
 use super::phase::{Phase, Run};
 use crate::roll::action::Call;
 use crate::roll::drift::Reason;
-use crate::roll::event::{Ending, Method, State, Withdrawal};
+use crate::roll::event::{Ending, Method, State, UndoReason};
 use crate::roll::fleet::Balancer;
 use crate::roll::ids::{GroupName, InstanceId};
 use crate::roll::text::list;
@@ -104,7 +104,7 @@ impl Update {
         let id = || self.instance.clone();
         match self.method() {
             _ if self.sets_aside() => ledger.succeeded(&Call::ExitStandby(id())),
-            _ if matches!(self.phase, Phase::Undoing { why: Withdrawal::TakenBack, .. }) => false,
+            _ if matches!(self.phase, Phase::Undoing { why: UndoReason::TakenBack, .. }) => false,
             Some(Method::Grow) => ledger.succeeded(&Call::RaiseDesired(id())),
             method => method == Some(Method::InheritedGrowth),
         }
@@ -130,7 +130,11 @@ impl Update {
         {
             marks.push(format!("instance {id}: in Standby"));
         }
-        marks.extend(ledger.deregistered.get(id).map(|balancers| format!("instance {id}: out of {}", list(balancers))));
+        for id in [id].into_iter().chain(self.replacement()) {
+            marks.extend(
+                ledger.deregistered.get(id).map(|balancers| format!("instance {id}: out of {}", list(balancers))),
+            );
+        }
         marks
     }
 }

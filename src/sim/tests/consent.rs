@@ -56,9 +56,9 @@ fn an_instance_in_standby_waits_for_the_window_to_open() {
     blueprint.groups[0].up_to_date = 1;
     on(&blueprint, async |trial| {
         put_in_standby(trial, 1).await;
-        trial.hold.replace(Some(Actor::WindowEnd));
+        trial.pause_wanted.replace(Some(Actor::WindowEnd));
         pauses_with(trial, 0).await;
-        trial.hold.take();
+        trial.pause_wanted.take();
         trial.completes().await;
     });
 }

@@ -16,7 +16,7 @@ fn trace(trial: &Trial) -> String {
     let is_routine = |event: &Event| {
         matches!(
             event,
-            Event::Settled { outcome: Outcome::Acknowledged, .. } | Event::WaitBegan { .. } | Event::WaitEnded { .. }
+            Event::CallEnded { outcome: Outcome::Acknowledged, .. } | Event::WaitBegan { .. } | Event::WaitEnded { .. }
         )
     };
     let mut text: String =

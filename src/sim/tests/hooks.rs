@@ -18,7 +18,7 @@ fn with_every_command(trial: &Trial) {
     trial.strategy().validation_command = Some(Script::new("check"));
 }
 
-fn occasions(trial: &Trial) -> Vec<HookPoint> {
+fn hook_points(trial: &Trial) -> Vec<HookPoint> {
     trial.network.commands.borrow().iter().map(|(_, command)| command.point).collect()
 }
 
@@ -29,7 +29,7 @@ fn commands_run_in_order_at_their_points_and_their_text_is_not_journaled() {
         trial.strategy().rules.post_drain_delay = Duration::from_secs(40);
         let seen = Cell::new(0);
         let watch = trial.until(|world| {
-            for (_, command) in &trial.network.commands.borrow()[seen.replace(occasions(trial).len())..] {
+            for (_, command) in &trial.network.commands.borrow()[seen.replace(hook_points(trial).len())..] {
                 let index = world.find_machine(&command.instance).unwrap();
                 let (machine, has_pods) =
                     (&world.machines[index], world.pods_on(index).any(|pod| pod.workload.is_some()));
@@ -47,10 +47,10 @@ fn commands_run_in_order_at_their_points_and_their_text_is_not_journaled() {
             false
         });
         completes_watched(trial, watch).await;
-        assert_eq!(occasions(trial), HookPoint::ALL.repeat(2));
+        assert_eq!(hook_points(trial), HookPoint::ALL.repeat(2));
         let commands = trial.network.commands.borrow();
         assert!(commands[3].0.duration_since(commands[2].0) >= Duration::from_secs(43));
-        assert!(!(serde_json::to_string(&trial.events()).unwrap() + &trial.story()).contains("s3cret"));
+        assert!(!(format!("{:?}", trial.events()) + &trial.story()).contains("s3cret"));
     });
 }
 
@@ -65,7 +65,7 @@ fn a_failed_hook_halts_and_runs_again_on_resume() {
             trial.network.failing.set(None);
             trial.completes().await;
             // Before the cordon, the validation runs again too.
-            assert_eq!(occasions(trial).len(), if hook == Hook::BeforeDrain { 14 } else { 13 });
+            assert_eq!(hook_points(trial).len(), if hook == Hook::BeforeDrain { 14 } else { 13 });
         });
     }
 }
@@ -76,13 +76,13 @@ fn a_hook_that_a_crash_or_a_pause_cut_short_runs_again() {
         on(&workers(1), async |trial| {
             trial.strategy().rules.hooks = [(Hook::AfterDrain, Script::new("x"))].into();
             let end = trial.run_with(async {
-                trial.until(|_| !occasions(trial).is_empty()).await;
+                trial.until(|_| !hook_points(trial).is_empty()).await;
                 if crashes { trial.network.kill() } else { trial.pause().await }
             });
             assert_ne!(end.await, End::Stopped(Status::Completed));
             sleep(7200.0).await;
             trial.completes().await;
-            assert_eq!(occasions(trial).len(), 2);
+            assert_eq!(hook_points(trial).len(), 2);
         });
     }
 }
@@ -94,7 +94,7 @@ fn a_validation_command_is_retried_and_nothing_goes_on_without_it() {
             trial.strategy().validation_command = Some(Script::new("check"));
             trial.network.failing.set(Some(point));
             assert!(trial.halts(Cause::ValidationTimeout).await.message.contains(&point.to_string()));
-            assert!(trial.lost_originals().len() == lost && occasions(trial).len() > 50);
+            assert!(trial.lost_originals().len() == lost && hook_points(trial).len() > 50);
             trial.network.failing.set(None);
             trial.completes().await;
         });

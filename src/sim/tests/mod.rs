@@ -28,5 +28,6 @@ mod takeover;
 mod time;
 mod trial;
 mod trouble;
+mod undo;
 
 pub use self::trial::{plain_cluster, sample_journal};

@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use super::referee::Referee;
 use super::time::sleep;
 use crate::ports::EffectError;
-use crate::roll::action::{Action, Command, Eviction};
+use crate::roll::action::{Action, Eviction, ScriptRun};
 use crate::roll::event::{Entry, Event};
 use crate::roll::hooks::HookPoint;
 use crate::roll::time::{Duration, Timestamp};
@@ -32,6 +32,10 @@ pub struct Weather {
     /// The reply to every such effect is lost.
     pub loses_reply_to: Option<fn(&Effect) -> bool>,
     pub lost_requests: f64,
+    /// Every such request is lost before its effect.
+    pub loses_request_to: Option<fn(&Effect) -> bool>,
+    /// Every such request is refused, as for a missing permission.
+    pub refuses: Option<fn(&Effect) -> bool>,
     pub repeats_entries: bool,
     pub cloud_error: Option<ReadError>,
     pub cluster_error: Option<ReadError>,
@@ -64,10 +68,12 @@ pub struct FaultyNetwork {
     /// How often each fault has fired.
     pub tally: RefCell<BTreeMap<&'static str, u64>>,
     /// Each run of a user's command that began.
-    pub commands: RefCell<Vec<(Timestamp, Command)>>,
+    pub commands: RefCell<Vec<(Timestamp, ScriptRun)>>,
     /// Commands of this kind fail.
     pub failing: Cell<Option<HookPoint>>,
     pub cloud_reads: Cell<i64>,
+    /// The latest request that `loses_request_to` picked, for a test to deliver late.
+    pub last_lost: RefCell<Option<Effect>>,
     dead: Cell<bool>,
     died: Notify,
     rng: RefCell<fastrand::Rng>,
@@ -88,6 +94,7 @@ impl FaultyNetwork {
             commands: RefCell::default(),
             failing: Cell::new(None),
             cloud_reads: Cell::new(0),
+            last_lost: RefCell::default(),
             dead: Cell::new(false),
             died: Notify::new(),
             rng: RefCell::new(fastrand::Rng::with_seed(!seed)),
@@ -146,6 +153,12 @@ impl Network for FaultyNetwork {
         if !self.passes_crash_point() || self.fires("request lost before its effect", weather.lost_requests) {
             return silence();
         }
+        if weather.loses_request_to.is_some_and(|picks| picks(&effect)) {
+            self.last_lost.replace(Some(effect));
+            return silence();
+        } else if weather.refuses.is_some_and(|picks| picks(&effect)) {
+            return Err(EffectError::Refused("AccessDenied".into()));
+        }
         let reply = self.referee.borrow_mut().judge(&mut sim.world(), &effect, &self.journal.borrow());
         let is_picked = weather.loses_reply_to.is_some_and(|picks| picks(&effect));
         if !self.passes_crash_point() || is_picked || self.fires("reply lost after the effect", weather.lost_replies) {
@@ -155,8 +168,8 @@ impl Network for FaultyNetwork {
         reply
     }
 
-    async fn run(&self, sim: &Sim, command: &Command) -> Result<(), String> {
-        let attempt = Event::Attempted { action: Action::Command(command.clone()) };
+    async fn run(&self, sim: &Sim, command: &ScriptRun) -> Result<(), String> {
+        let attempt = Event::Attempted { action: Action::RunScript(command.clone()) };
         assert!(self.journal.borrow().iter().any(|entry| entry.event == attempt), "{command:?} is not in the journal");
         self.commands.borrow_mut().push((sim.world().now, command.clone()));
         self.passes_crash_point();

@@ -4,8 +4,9 @@ use std::cell::{Cell, RefCell};
 
 use super::rolling::{completes_watched, completes_with, is_draining, workers};
 use super::trial::{End, Trial, on, sleep};
-use crate::roll::estimate::{Source, time_left};
+use crate::roll::estimate::time_left;
 use crate::roll::fleet::{Lifecycle, Role};
+use crate::roll::pace::Source;
 use crate::roll::state::Status;
 use crate::roll::strategy::{Amount, Rules};
 use crate::roll::time::Duration;

@@ -10,6 +10,7 @@ use std::rc::Rc;
 
 use crate::journal::tests::{Bucket, Scratch, frozen};
 use crate::journal::{Store, entry_of};
+use crate::ports::Ports;
 use crate::ports::{Cloud, Holder};
 use crate::roll::action::{Action, ClusterAction, Eviction, Outcome};
 use crate::roll::admit::Resumption;
@@ -21,7 +22,7 @@ use crate::roll::state::{Roll, Status};
 use crate::roll::strategy::Strategy;
 use crate::roll::time::{Duration, Timestamp, after};
 use crate::roll::world::{CloudScope, OwnHost};
-use crate::runner::{Board, Ports, Runner};
+use crate::runner::{Board, Runner};
 use crate::sim::blueprint::{Blueprint, Member};
 use crate::sim::world::{Effect, World};
 use crate::sim::{Meter, Sim};
@@ -86,7 +87,7 @@ impl Rebuilt {
             self.advance(*at);
             match event {
                 Event::Attempted { action } => _ = in_flight.insert(action.call(), action),
-                Event::Settled { call, outcome, evictions } => {
+                Event::CallEnded { call, outcome, evictions } => {
                     in_flight
                         .remove(call)
                         .filter(|_| *outcome == Outcome::Acknowledged)

@@ -80,7 +80,7 @@ fn each_pod_moves_once() {
         let answers = trial
             .events()
             .into_iter()
-            .filter_map(|event| if let Event::Settled { evictions, .. } = event { Some(evictions) } else { None });
+            .filter_map(|event| if let Event::CallEnded { evictions, .. } = event { Some(evictions) } else { None });
         assert_eq!(answers.flatten().filter(|(_, answer)| *answer == Eviction::Accepted).count(), 8);
     });
 }

@@ -87,7 +87,7 @@ fn a_slow_round_leaves_its_late_evictions_to_another_record() {
         for entry in trial.network.journal.borrow().iter() {
             match &entry.event {
                 Event::Attempted { action } => _ = began.insert(action.call(), entry.at),
-                Event::Settled { call: call @ Call::Evict(_), .. } => {
+                Event::CallEnded { call: call @ Call::Evict(_), .. } => {
                     longest = longest.max(entry.at.duration_since(began[call]).as_secs());
                 }
                 _ => {}

@@ -12,6 +12,7 @@ use super::journal::MemoryJournal;
 use super::network::FaultyNetwork;
 use super::referee::Referee;
 pub use super::time::sleep;
+use crate::ports::Ports;
 use crate::ports::{AppendError, Clock, Cloud, Cluster, Holder};
 use crate::roll::actor::Actor;
 use crate::roll::admit::{Admission, Command, admit, awaits_person};
@@ -26,7 +27,7 @@ use crate::roll::state::{Roll, Status};
 use crate::roll::strategy::Strategy;
 use crate::roll::time::{Duration, Timestamp};
 use crate::roll::world::{CloudScope, OwnHost};
-use crate::runner::{Board, Ports, RunError, Runner, RunnerCommand};
+use crate::runner::{Board, RunError, Runner, RunnerCommand};
 use crate::sim::Meter;
 use crate::sim::blueprint::Blueprint;
 use crate::sim::ports::Sim;
@@ -50,11 +51,11 @@ pub struct Trial {
     pub network: Rc<FaultyNetwork>,
     pub selection: RefCell<Selection>,
     pub own_host: RefCell<OwnHost>,
-    /// What each process starts with as `Board::hold`.
-    pub hold: RefCell<Option<Actor>>,
+    /// What each process starts with as `Board::pause_wanted`.
+    pub pause_wanted: RefCell<Option<Actor>>,
     /// That of the latest process.
     board: RefCell<Rc<RefCell<Board>>>,
-    orders: RefCell<Option<mpsc::UnboundedSender<RunnerCommand>>>,
+    commands: RefCell<Option<mpsc::UnboundedSender<RunnerCommand>>>,
     processes: Cell<u32>,
     /// The next process is a `resume`, whatever the roll's status.
     pub says_resume: Cell<bool>,
@@ -75,9 +76,9 @@ pub fn on_printing<T>(prints_journal: bool, blueprint: &Blueprint, test: impl As
             network,
             selection: RefCell::default(),
             own_host: RefCell::default(),
-            hold: RefCell::default(),
+            pause_wanted: RefCell::default(),
             board: RefCell::default(),
-            orders: RefCell::default(),
+            commands: RefCell::default(),
             processes: Cell::new(0),
             says_resume: Cell::new(false),
             earlier_stories: RefCell::default(),
@@ -179,14 +180,14 @@ impl Trial {
     pub async fn run(&self) -> End {
         self.network.revive();
         self.processes.set(self.processes.get() + 1);
-        let (orders, mut inbox) = mpsc::unbounded_channel();
+        let (commands, mut inbox) = mpsc::unbounded_channel();
         let end = tokio::select! {
             biased;
             () = self.network.death() => End::Killed,
-            end = self.process(orders, &mut inbox) => if self.network.is_dead() { End::Killed } else { end },
+            end = self.process(commands, &mut inbox) => if self.network.is_dead() { End::Killed } else { end },
         };
         drop(inbox);
-        self.orders.borrow_mut().take_if(|orders| orders.is_closed());
+        self.commands.borrow_mut().take_if(|commands| commands.is_closed());
         end
     }
 
@@ -198,16 +199,16 @@ impl Trial {
             () = self.network.frozen.notified() => {}
             end = &mut process => return Ok(end),
         }
-        self.orders.take();
+        self.commands.take();
         Err(process)
     }
 
     async fn process(
         &self,
-        orders: mpsc::UnboundedSender<RunnerCommand>,
+        commands: mpsc::UnboundedSender<RunnerCommand>,
         inbox: &mut mpsc::UnboundedReceiver<RunnerCommand>,
     ) -> End {
-        self.orders.replace(Some(orders));
+        self.commands.replace(Some(commands));
         let (latest, strategy, process) = (self.latest(), self.strategy().clone(), self.processes.get());
         let mut journal =
             MemoryJournal { sim: &self.sim, network: &self.network, known: self.network.journal.borrow().len() };
@@ -230,7 +231,11 @@ impl Trial {
         self.network.referee.borrow_mut().paused = false;
         let cluster = (!strategy.cloud_only).then(|| self.sim.clone() as Rc<dyn Cluster>);
         let ports = Ports { cloud: self.sim.clone(), cluster, shell: self.sim.clone(), clock: self.sim.clone() };
-        let board = Rc::new(RefCell::new(Board { roll: latest, hold: self.hold.borrow().clone(), ..Board::default() }));
+        let board = Rc::new(RefCell::new(Board {
+            roll: latest,
+            pause_wanted: self.pause_wanted.borrow().clone(),
+            ..Board::default()
+        }));
         self.board.replace(board.clone());
         let own_host = self.own_host.borrow().clone();
         let runner = Runner::new(
@@ -289,11 +294,11 @@ impl Trial {
     }
 
     /// As `pause` and `abort` do: through the runner, or on the journal if there is none.
-    pub async fn order(&self, event: Event) {
+    pub async fn command(&self, event: Event) {
         loop {
-            let Some(orders) = self.orders.borrow().clone() else { break };
+            let Some(commands) = self.commands.borrow().clone() else { break };
             let (reply, answer) = oneshot::channel();
-            let _ = orders.send(RunnerCommand { event: event.clone(), reply: Some(reply) });
+            let _ = commands.send(RunnerCommand { event: event.clone(), reply: Some(reply) });
             if let Ok(answer) = answer.await {
                 let is_paused = self.latest().is_some_and(|roll| roll.status() == Status::Paused);
                 self.network.referee.borrow_mut().paused = answer.is_ok() && is_paused;
@@ -319,12 +324,12 @@ impl Trial {
     }
 
     pub async fn pause(&self) {
-        self.order(Event::Paused { by: "tester".into() }).await;
+        self.command(Event::Paused { by: "tester".into() }).await;
     }
 
     pub async fn abort(&self) {
         let strategy = self.strategy().clone();
-        self.order(Event::AbortRequested { by: "tester".into(), strategy }).await;
+        self.command(Event::AbortRequested { by: "tester".into(), strategy }).await;
     }
 
     pub async fn completes(&self) {

@@ -1,4 +1,4 @@
-//! Leaving load balancers before the first eviction, and joining them again.
+//! Leaving load balancers before the first eviction.
 //!
 //! With `externalTrafficPolicy: Local`, a node that is still a target after its pod has gone drops traffic. So the
 //! drain waits until every load balancer that can spare the node has finished with it.
@@ -109,10 +109,4 @@ fn listed_balancers<'a>(
         }
     }
     Ok((leaving, to_deregister))
-}
-
-/// Undoes the instance's deregistration, if there was one. Registering twice does no harm.
-pub fn ensure_registered(cx: &Context<'_>, id: &InstanceId) -> Ensured {
-    let Some(balancers) = cx.roll.ledger.deregistered.get(id) else { return Ok(()) };
-    cx.send(CloudAction::Register { instance: id.clone(), balancers: balancers.clone() })
 }

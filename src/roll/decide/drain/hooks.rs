@@ -3,7 +3,7 @@
 //! A hook that fails halts the roll. A validation that fails is tried again until its deadline. One whose result a
 //! crash lost runs again, so each runs at least once.
 
-use crate::roll::action::{Action, Call, Command, Outcome};
+use crate::roll::action::{Action, Call, Outcome, ScriptRun};
 use crate::roll::decide::engine::{Context, Ensured, On, attempt, halt, wait_longer};
 use crate::roll::halt::Cause;
 use crate::roll::hooks::{Hook, HookPoint, Script};
@@ -25,7 +25,7 @@ pub fn ensure_validated(cx: &Context<'_>, update: &Update, point: HookPoint) -> 
 
 fn ensure_succeeded(cx: &Context<'_>, update: &Update, point: HookPoint, script: Option<&Script>) -> Ensured {
     let Some(script) = script else { return Ok(()) };
-    let (call, timeout) = (Call::Command(update.instance.clone(), point), cx.roll.strategy.hook_timeout);
+    let (call, timeout) = (Call::RunScript(update.instance.clone(), point), cx.roll.strategy.hook_timeout);
     let is_hook = matches!(point, HookPoint::Hook(_));
     match cx.roll.ledger.attempt(&call) {
         Some(last) if last.succeeded() => return Ok(()),
@@ -48,7 +48,7 @@ fn ensure_succeeded(cx: &Context<'_>, update: &Update, point: HookPoint, script:
         }
         _ => {}
     }
-    attempt(Action::Command(Command {
+    attempt(Action::RunScript(ScriptRun {
         point,
         script: script.clone(),
         timeout,

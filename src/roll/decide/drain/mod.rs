@@ -1,7 +1,7 @@
 //! Taking an instance out of service and terminating it: for an update's old instance, and for the surplus of a surge
 //! that is undone. Whether it may go is the caller's question.
 
-pub mod balancers;
+mod balancers;
 pub mod hooks;
 mod pods;
 mod removal;

@@ -35,7 +35,9 @@ pub(super) fn ensure_listed(
     if cx.roll.ledger.drains.contains_key(instance) || health.kube.is_none_or(|kube| kube.live.is_none()) {
         return Ok(());
     }
-    let pods: BTreeSet<_> = to_leave(cx, instance, host).map(|pod| pod.id.uid.clone()).collect();
+    // A drain that began under journal format 1 has evicted pods without a list, and they were no latecomers.
+    let evicted = cx.roll.ledger.evictions.get(instance).into_iter().flat_map(BTreeMap::keys);
+    let pods: BTreeSet<_> = to_leave(cx, instance, host).map(|pod| &pod.id.uid).chain(evicted).cloned().collect();
     if pods.is_empty() { Ok(()) } else { record(Event::DrainBegan { instance: instance.clone(), pods }) }
 }
 

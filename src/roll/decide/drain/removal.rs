@@ -92,7 +92,7 @@ fn ensure_post_drain_steps(cx: &Context<'_>, update: &Update) -> Ensured {
     hooks::ensure_run(cx, update, Hook::BeforeTerminate)
 }
 
-/// For an instance that a read shows going: settles a termination whose reply was lost.
+/// For an instance that a read shows going: records as observed a termination whose reply was lost.
 ///
 /// The instance may also have died of something else, and then the decrement that the termination carried never
 /// happened. The roll cannot tell that from an autoscaler's raise, so it only reports it.

@@ -34,7 +34,7 @@ impl Context<'_> {
             Outcome::Refused { cause } if last.refusals >= REFUSALS_BEFORE_HALT => {
                 return halt(Cause::Refused, format!("{call} was refused: {cause}"));
             }
-            // Callers send only what the read shows to be still needed, so a read from after the attempt settles it.
+            // Callers send only what the read shows to be still needed, so a read from after the attempt is enough.
             Outcome::Unknown { .. } | Outcome::Refused { .. }
                 if call.succeeds_once()
                     && let Some(group) = last.action.group() =>
@@ -77,11 +77,17 @@ impl Context<'_> {
         }
     }
 
+    /// For a call that is about to be undone. One that timed out could still land after its undo, so it gets its time.
+    pub fn require_landed(&self, group: &GroupName, call: &Call) -> Gate {
+        self.require_reply(call)?;
+        if self.roll.ledger.is_in_doubt(call) { self.require_read_after_call(group, call) } else { Ok(()) }
+    }
+
     /// For when a read shows the call's effect: records that, unless a reply already did.
     pub fn ensure_observed(&self, call: Call) -> Ensured {
         self.require_reply(&call)?;
         if self.roll.ledger.is_in_doubt(&call) {
-            return record(Event::Settled { call, outcome: Outcome::Observed, evictions: Default::default() });
+            return record(Event::CallEnded { call, outcome: Outcome::Observed, evictions: Default::default() });
         }
         Ok(())
     }

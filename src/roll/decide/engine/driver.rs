@@ -138,7 +138,7 @@ impl<'a> Driver<'a> {
 
     /// A roll does not stop by itself while it keeps a group from replacing dead instances. See `stop.rs`.
     fn record_or_hold_back(&mut self, event: Event) -> Decided {
-        let stops = matches!(event, Event::Halted(_) | Event::Held { .. } | Event::Paused { .. });
+        let stops = matches!(event, Event::Halted(_) | Event::PausedForApproval { .. } | Event::Paused { .. });
         if stops && self.roll.ledger.groups_that_cannot_heal().next().is_some() {
             self.memory().pending_stop = Some((event, self.now));
             return Ok(());

@@ -42,7 +42,7 @@ impl Context<'_> {
     /// Opens on a read that shows whatever had been set going by `time`.
     ///
     /// The barrier comes a little later. That lets a request that timed out land first, lets the pages that no barrier
-    /// covers (launch templates, EC2, load balancers) catch up, and spares the write where a read settles the matter.
+    /// covers (launch templates, EC2, load balancers) catch up, and spares the write where a read already shows the effect.
     pub fn require_read_after(&self, name: &GroupName, time: Timestamp) -> Gate {
         self.require_read_as_of(name, after(time, USUAL_LAG))
     }

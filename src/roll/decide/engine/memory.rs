@@ -10,7 +10,7 @@ use crate::roll::ids::GroupName;
 use crate::roll::time::{Duration, Timestamp, after};
 
 /// How often a queue whose slots are all taken is looked at, for an instance that has broken or gone.
-const IDLE_QUEUE_RESTS: Duration = Duration::from_secs(10);
+const IDLE_QUEUE_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Default)]
 pub struct Memory {
@@ -26,7 +26,7 @@ pub struct Memory {
     /// When each queue was last found to be only waiting for a slot.
     pub idle_queues: BTreeMap<GroupName, Timestamp>,
     /// The roll has been compared with the world for signs that another roll has finished it.
-    pub has_looked_back: bool,
+    pub is_compared_with_world: bool,
     /// A halt or a pause that is held back until `stop.rs` has done its work, and since when.
     pub pending_stop: Option<(Event, Timestamp)>,
     /// The role that was being rolled at the last tick, and whether its stale nodes were being tainted.
@@ -54,7 +54,7 @@ impl Memory {
         self.tainting && self.to_sweep.is_clean(group)
     }
 
-    pub fn is_resting(&self, queue: &GroupName, now: Timestamp) -> bool {
-        self.idle_queues.get(queue).is_some_and(|since| now < after(*since, IDLE_QUEUE_RESTS))
+    pub fn is_idle(&self, queue: &GroupName, now: Timestamp) -> bool {
+        self.idle_queues.get(queue).is_some_and(|since| now < after(*since, IDLE_QUEUE_INTERVAL))
     }
 }

@@ -37,6 +37,10 @@ impl<'a> Context<'a> {
         self.part(self.cloud()?.value.details.get(group))
     }
 
+    pub fn require_detail_read(&self, group: &GroupName) -> Gate {
+        self.detail(group).map(drop)
+    }
+
     pub fn warm_pool(&self, group: &GroupName) -> Gate<&'a Vec<Instance>> {
         self.scratch.borrow_mut().needs.scope.warm_pools.insert(group.clone());
         self.part(self.cloud()?.value.warm_pools.get(group))

@@ -16,15 +16,16 @@ use crate::roll::wait::WaitKind;
 /// is exempt from that: it is the instance whose own change is about to be repeated.
 pub fn require_current(cx: &Context<'_>, group: &GroupName, caller: Option<&InstanceId>) -> Gate {
     let (roll, ledger) = (cx.roll, &cx.roll.ledger);
-    let has_change_in_doubt = |update: &Update| {
-        let (id, surplus) = (&update.instance, update.replacement());
-        let own = [Call::RaiseDesired, Call::LowerDesired, Call::Terminate].map(|call| call(id.clone()));
-        let is_caller = caller.is_some_and(|caller| caller == id || Some(caller) == surplus);
-        !is_caller
-            && !roll.has_given_up_on(update)
-            && own.into_iter().chain(surplus.cloned().map(Call::Terminate)).any(|call| ledger.is_doubtful_resize(&call))
+    let has_change_in_doubt = |update: &&Update| {
+        let own = [Call::RaiseDesired, Call::LowerDesired, Call::Terminate].map(|call| call(update.instance.clone()));
+        let mut calls = own.into_iter().chain(update.replacement().cloned().map(Call::Terminate));
+        !roll.has_given_up_on(update) && calls.any(|call| ledger.is_doubtful_resize(&call))
     };
-    if roll.in_flight(group).any(has_change_in_doubt) {
+    let is_caller = |update: &Update| {
+        caller.is_some_and(|caller| *caller == update.instance || Some(caller) == update.replacement())
+    };
+    // An abort that gave up can leave several in doubt. Only the first is exempt, or each would wait for the other.
+    if roll.in_flight(group).find(has_change_in_doubt).is_some_and(|first| !is_caller(first)) {
         return wait_turn("the outcome of another change of the group's size");
     }
     if ledger.is_resizing(group) {

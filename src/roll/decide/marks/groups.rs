@@ -3,6 +3,7 @@
 //! Each change is two calls to AWS, a tag and the change itself, and a lost reply can fall between them. So a repeat
 //! first looks at how far the last attempt got.
 
+use super::balancers;
 use crate::roll::action::{Call, CloudAction};
 use crate::roll::decide::engine::{Context, Ensured};
 use crate::roll::decide::facts::desired;
@@ -59,6 +60,8 @@ pub fn ensure_room(cx: &Context<'_>, group: &Group, caller: &InstanceId, wanted:
 /// Undoes whatever the group no longer needs.
 pub(super) fn ensure_released(cx: &Context<'_>, name: &GroupName) -> Ensured {
     let roll = cx.roll;
+    let mut given_up = roll.in_flight(name).filter(|update| roll.has_given_up_on(update));
+    given_up.try_for_each(|update| balancers::ensure_both_registered(cx, update))?;
     let Some(marks) = roll.ledger.groups.get(name) else { return Ok(()) };
     if let Some(&process) = marks.suspended.iter().find(|process| !is_suspension_wanted(cx, name, **process)) {
         return resume_if_ours(cx, cx.group(name)?, process);
@@ -168,7 +171,7 @@ pub fn resume(cx: &Context<'_>, group: &Group, process: Process) -> Ensured {
         Some(CloudAction::Resume { .. }) => {
             cx.require_read_if_in_doubt(name, &call)? && !group.suspended.contains(&process)
         }
-        _ => false,
+        _ => cx.require_landed(name, &call).map(|()| false)?,
     };
     if resumed && !group.marks.suspended.contains(&process) {
         cx.ensure_observed(call)?;

@@ -4,6 +4,7 @@
 //! still wanted, and removes the rest. So an abort, a crash or a skipped node needs no cleaning code of its own.
 
 mod adopt;
+pub mod balancers;
 mod barrier;
 pub mod groups;
 pub mod nodes;

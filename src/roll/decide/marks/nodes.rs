@@ -102,6 +102,17 @@ fn is_wanted(cx: &Context<'_>, id: &InstanceId, mark: Mark) -> bool {
             mark == Mark::ScaleDownShield
                 && (!roll.has_given_up_on(update) || old().is_some_and(|old| old.lifecycle == Lifecycle::Standby))
         }
+        // An abort has yet to take that surge over, and only the shield tells it to.
+        (None, Some(update)) if update.is_queued() => {
+            mark == Mark::ScaleDownShield && update.tries.last_put_back.is_none() && is_shielded_in_standby(cx, update)
+        }
         (None, _) => false,
     }
+}
+
+/// For a queued update: whether its instance is in a Standby that an earlier roll began.
+pub fn is_shielded_in_standby(cx: &Context<'_>, update: &Update) -> bool {
+    let old = cx.group(&update.group).ok().and_then(|group| group.instances.get(&update.instance));
+    cx.roll.ledger.may_have_marked(&update.instance, Mark::ScaleDownShield)
+        && old.is_some_and(|old| matches!(old.lifecycle, Lifecycle::EnteringStandby | Lifecycle::Standby))
 }

@@ -50,7 +50,13 @@ pub fn sweep(driver: &mut Driver<'_>, role: Option<Role>) -> Decided<bool> {
         updates.flat_map(|update| [&update.instance].into_iter().chain(update.replacement())).cloned().collect()
     };
     done &= sweep_nodes(driver, others, tainted)?;
-    let marked: Vec<GroupName> = driver.roll().ledger.groups.keys().cloned().collect();
+    let roll = driver.roll();
+    // An update that an abort has given up on may have left an instance out of its load balancers.
+    let given_up = roll.given_up.keys().filter_map(|subject| match subject {
+        Subject::Update(id) => Some(&roll.updates.get(id)?.group),
+        _ => None,
+    });
+    let marked: BTreeSet<GroupName> = roll.ledger.groups.keys().chain(given_up).cloned().collect();
     for name in marked {
         done &= driver.run(&Subject::GroupMarks(name.clone()), |cx| groups::ensure_released(cx, &name))?;
     }

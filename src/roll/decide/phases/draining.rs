@@ -1,7 +1,8 @@
 //! Draining: the node is cordoned, leaves its load balancers and is emptied, and the instance is terminated.
 //!
 //! `Removal` knows the order of those acts. This phase decides whether the next may be sent, and asks that again
-//! before each one, because a replacement or a peer can fail in mid-drain.
+//! before each one, because a replacement or a peer can fail in mid-drain. The phase ends when AWS accepts the
+//! termination.
 
 use super::live::check_live;
 use super::{claim, shutting_down, undoing};
@@ -11,7 +12,7 @@ use crate::roll::decide::engine::{Block, Condition, Context, Ensured, LiveScope,
 use crate::roll::decide::facts::presence::present;
 use crate::roll::decide::gates::{capacity, quorum, replacement};
 use crate::roll::decide::marks::{groups, nodes};
-use crate::roll::event::{Event, Withdrawal};
+use crate::roll::event::{Event, UndoReason};
 use crate::roll::fleet::{Group, Instance, Lifecycle};
 use crate::roll::health::HealthChecker;
 use crate::roll::hooks::{Hook, HookPoint};
@@ -36,6 +37,7 @@ pub fn step(cx: &Context<'_>, group: &Group, update: &Update, run: &Run) -> Ensu
     let removal = Removal { group, instance: old, via: termination(group, run, old), update: Some(update) };
     let next_act = |health: &HealthChecker<'_>| {
         if !run.method.sets_aside() {
+            // Waiting cannot help: the dead member is replaced only once this update lets its health checks resume.
             capacity::require_no_dead_member(cx, health, group, &old.id)
                 .or_else(|block| give_way(cx, group, update, block))?;
         }
@@ -106,7 +108,7 @@ fn wait_for_pods(cx: &Context<'_>, group: &Group, update: &Update, wait: Step) -
         match cx.roll.rules(&group.name).on_drain_timeout {
             // The driver turns any overdue wait into a halt.
             OnDrainTimeout::Halt => {}
-            OnDrainTimeout::Skip => undoing::begin(cx, group, update, Withdrawal::Skipped)?,
+            OnDrainTimeout::Skip => undoing::begin_unless_too_late(cx, group, update, UndoReason::Skipped)?,
             OnDrainTimeout::Force => return record(Event::DrainForced { instance: update.instance.clone() }),
         }
     }
@@ -127,7 +129,8 @@ fn wait_or_give_way(cx: &Context<'_>, group: &Group, update: &Update, block: Blo
     give_way(cx, group, update, block)
 }
 
+/// Puts the instance back, which frees its slot.
 fn give_way(cx: &Context<'_>, group: &Group, update: &Update, block: Block) -> Ensured {
-    undoing::begin(cx, group, update, Withdrawal::NoRoom)?;
+    undoing::begin_unless_too_late(cx, group, update, UndoReason::NoRoom)?;
     Err(block.into())
 }

@@ -6,8 +6,11 @@
 //!    +------ Undoing <----+
 //! ```
 //!
+//! The journal's five states are coarser. Pending covers Queued and Surging, and Terminating covers Draining and
+//! ShuttingDown. The fold works out the phase from the events: see `state/phase.rs`.
+//!
 //! Each `step` is a list of requirements joined by `?`, read from the top on every tick. The first that does not hold
-//! decides what happens: a wait, a halt, a call or an event. When all hold, the last line moves the update on.
+//! decides what happens: a wait, a halt, a call or an event. When all hold, the last line takes the next step.
 
 pub mod awaiting_replacement;
 mod claim;

@@ -5,13 +5,14 @@ use crate::roll::decide::engine::{Context, Ensured, Gate, finish, record, wait_t
 use crate::roll::decide::facts::presence::{Presence, presence};
 use crate::roll::decide::facts::{baseline, desired};
 use crate::roll::decide::gates::{approval, balancers, capacity, quorum, slots};
+use crate::roll::decide::marks::nodes;
 use crate::roll::decide::replan::{stale, warm_pool};
 use crate::roll::event::{Ending, Event, Method};
 use crate::roll::fleet::{Group, Instance, Lifecycle};
 use crate::roll::marks::Mark;
 use crate::roll::state::Update;
 
-/// Notices what others have done to the instance meanwhile. An update that this finds nothing for waits for `begin`.
+/// Notices what others have done to the instance meanwhile. An update that this finds nothing for waits for `take_slot`.
 pub fn step(cx: &Context<'_>, group: &Group, update: &Update) -> Ensured {
     if stale::is_no_longer_stale(cx.roll, group, update) {
         return finish(update, Ending::NoLongerStale);
@@ -19,10 +20,11 @@ pub fn step(cx: &Context<'_>, group: &Group, update: &Update) -> Ensured {
     let inherits_growth = desired::has_inherited_growth(cx.roll, group, update);
     let old = match presence(cx, group, &update.instance)? {
         Presence::Present(old) => old,
-        _ if inherits_growth => return start(cx, group, update, Method::InheritedGrowth),
-        Presence::Departing(_) | Presence::Gone => return start(cx, group, update, Method::Vanished),
+        _ if inherits_growth => return record_began(cx, group, update, Method::InheritedGrowth),
+        Presence::Departing(_) | Presence::Gone => return record_began(cx, group, update, Method::Vanished),
         Presence::Elsewhere => return finish(update, Ending::LeftGroup),
     };
+    // One whose drain was skipped belongs at the end of the queue, even if someone else's Standby keeps it set aside.
     let method = if old.lifecycle.is_set_aside() && !group.role.is_serial() && update.tries.skips == 0 {
         method_for_set_aside(cx, group, update, old)?
     } else if inherits_growth {
@@ -36,11 +38,11 @@ pub fn step(cx: &Context<'_>, group: &Group, update: &Update) -> Ensured {
     approval::require_alone(cx.roll, group)?;
     approval::require_canary_alone(cx.roll, &group.name)?;
     ensure_approved(cx)?;
-    start(cx, group, update, method)
+    record_began(cx, group, update, method)
 }
 
-/// Takes a slot for the update at the head of the queue.
-pub fn begin(cx: &Context<'_>, group: &Group, update: &Update) -> Ensured {
+/// Takes a slot for the update at the head of the queue. The slot decides whether it surges; a serial role never does.
+pub fn take_slot(cx: &Context<'_>, group: &Group, update: &Update) -> Ensured {
     let Some(old) = group.instances.get(&update.instance) else { return Ok(()) };
     ensure_window_open(cx, group, old)?;
     slots::require_tries_left(update)?;
@@ -48,11 +50,12 @@ pub fn begin(cx: &Context<'_>, group: &Group, update: &Update) -> Ensured {
     let method = slots::require_slot(cx, group, old)?;
     ensure_approved(cx)?;
     slots::require_processes(group)?;
-    cx.detail(&group.name)?;
+    cx.require_detail_read(&group.name)?;
     warm_pool::ensure_current(cx, group)?;
     if method.replaces_first() {
-        // A surge disrupts nothing yet, so the cache is enough. The live check comes before the drain.
+        // A surge evicts nothing yet, so the cache is enough. The live check comes before the drain.
         quorum::require_valid_cluster(cx, &cx.health()?, group.role, None)?;
+        // Standby does take the instance out of its group's load balancers at once.
         if method == Method::Surge {
             balancers::require_other_targets(cx, group, &old.id)?;
         }
@@ -62,26 +65,23 @@ pub fn begin(cx: &Context<'_>, group: &Group, update: &Update) -> Ensured {
             Ok(capacity::require_spare(cx, health, group, update, old)?)
         })?;
     }
-    start(cx, group, update, method)
+    record_began(cx, group, update, method)
 }
 
 /// A surge that a roll with a lost journal began is this roll's to undo. So it begins, and is then undone like any other.
-pub fn abort(cx: &Context<'_>, update: &Update) -> Ensured {
+pub fn adopt_for_undo(cx: &Context<'_>, update: &Update) -> Ensured {
     let Ok(group) = cx.group(&update.group) else { return Ok(()) };
-    let is_shielded = cx.roll.ledger.may_have_marked(&update.instance, Mark::ScaleDownShield);
     let method = match group.instances.get(&update.instance) {
-        Some(old) if is_shielded && old.lifecycle == Lifecycle::Standby => {
-            method_for_set_aside(cx, group, update, old)?
-        }
+        Some(old) if nodes::is_shielded_in_standby(cx, update) => method_for_set_aside(cx, group, update, old)?,
         _ if desired::has_inherited_growth(cx.roll, group, update) => Method::InheritedGrowth,
         _ => return Ok(()),
     };
-    start(cx, group, update, method)
+    record_began(cx, group, update, method)
 }
 
 /// Once the daemon's maintenance window has closed, the updates in flight finish and then the roll pauses.
 fn ensure_window_open(cx: &Context<'_>, group: &Group, old: &Instance) -> Ensured {
-    let Some(by) = cx.world.hold else { return Ok(()) };
+    let Some(by) = cx.world.pause_wanted else { return Ok(()) };
     if cx.roll.groups.values().all(|group| group.begun.is_empty()) {
         return record(Event::Paused { by: by.clone() });
     }
@@ -92,7 +92,7 @@ fn ensure_window_open(cx: &Context<'_>, group: &Group, old: &Instance) -> Ensure
 
 fn ensure_approved(cx: &Context<'_>) -> Ensured {
     let checkpoints = approval::due_checkpoints(cx.roll);
-    if checkpoints.is_empty() { Ok(()) } else { record(Event::Held { checkpoints }) }
+    if checkpoints.is_empty() { Ok(()) } else { record(Event::PausedForApproval { checkpoints }) }
 }
 
 /// Right after an undo, a lagging read still shows the Standby or the deregistration that it ended.
@@ -108,7 +108,7 @@ fn method_for_set_aside(cx: &Context<'_>, group: &Group, update: &Update, old: &
     Ok(if is_shielded && old.lifecycle != Lifecycle::Detached { Method::InheritedSurge } else { Method::SetAside })
 }
 
-fn start(cx: &Context<'_>, group: &Group, update: &Update, method: Method) -> Ensured {
+fn record_began(cx: &Context<'_>, group: &Group, update: &Update, method: Method) -> Ensured {
     let baseline = baseline::of(cx, group, &update.instance)?;
     record(Event::UpdateBegan { instance: update.instance.clone(), method, baseline })
 }

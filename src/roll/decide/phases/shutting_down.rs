@@ -23,8 +23,9 @@ pub fn step(cx: &Context<'_>, group: &Group, update: &Update) -> Ensured {
     ensure_termination_observed(cx, group, &update.instance)?;
     let Some(shown) = shown else { return transition(update, State::AwaitingReplacement) };
     // The group launches without waiting for the old instance, so the replacement may be there to claim already.
+    // Its waits and halts belong to the next phase. The other arms only say how closely to watch this shutdown.
     let on = match claim::ensure_current(cx, group, update) {
-        Err(claim @ Step::Record(_)) => return Err(claim),
+        Err(event @ Step::Record(_)) => return Err(event),
         _ if cx.roll.is_winding_down(update) && has_other_work(cx.roll, group) => On::OwnWork,
         Ok(new) if !update.replaces_first() && cx.roll.rules(&group.name).hooks.is_empty() => {
             On::Boot(group.role, new.map(|new| new.id.clone()))

@@ -1,6 +1,7 @@
 //! Surging: the group launches the replacement while the old node still runs its pods.
 //!
 //! The old node is drained only once the new one is healthy, so an image that does not boot costs no capacity.
+//! An update without surge passes straight through.
 
 use super::live::check_live;
 use super::{claim, undoing};
@@ -17,7 +18,7 @@ pub fn step(cx: &Context<'_>, group: &Group, update: &Update, run: &Run) -> Ensu
     let old = match presence(cx, group, &update.instance)? {
         Presence::Present(old) if run.method.replaces_first() => old,
         Presence::Elsewhere => return finish(update, Ending::LeftGroup),
-        // It terminates first, or it is already going.
+        // There is no replacement to wait for: the update does not surge, or the instance is already going.
         _ => return transition(update, State::Terminating),
     };
     if run.method.grows() {
@@ -30,7 +31,7 @@ pub fn step(cx: &Context<'_>, group: &Group, update: &Update, run: &Run) -> Ensu
     check_live(cx, group, update, |health| {
         match new {
             Some(new) => claim::ensure_proved(cx, health, group, run, new)?,
-            None => canary::require_proof_or_solitude(cx.roll, group)?,
+            None => canary::require_proven_or_alone(cx.roll, group)?,
         }
         Ok(capacity::require_spare(cx, health, group, update, old)?)
     })?;

@@ -4,12 +4,13 @@
 //! someone else interferes with a surge. It is possible until AWS has accepted the termination.
 
 use crate::roll::action::Call;
-use crate::roll::decide::drain::{balancers, ensure_termination_observed};
+use crate::roll::decide::drain::ensure_termination_observed;
 use crate::roll::decide::engine::{Context, Ensured, record, transition, wait_turn};
 use crate::roll::decide::facts::presence::present;
+use crate::roll::decide::marks::balancers;
 use crate::roll::decide::replan::stale;
 use crate::roll::decide::surge::{grow, standby, surplus};
-use crate::roll::event::{Event, Method, State, Withdrawal};
+use crate::roll::event::{Event, Method, State, UndoReason};
 use crate::roll::fleet::{Group, Instance};
 use crate::roll::marks::Mark;
 use crate::roll::state::{UndoStep, Update};
@@ -17,17 +18,18 @@ use crate::roll::wait::Subject;
 
 pub fn step(cx: &Context<'_>, update: &Update, step: UndoStep) -> Ensured {
     let (roll, ledger, id) = (cx.roll, &cx.roll.ledger, &update.instance);
+    // An update that was draining leaves Terminating first. Evictions have stopped already, with the change of phase.
     if step == UndoStep::StopDraining {
         return transition(update, State::Pending);
     }
     // A call in flight could land after its own undo. The user's commands change nothing that is ours to undo.
-    Call::all_for(id).filter(|call| !matches!(call, Call::Command(..))).try_for_each(|call| cx.require_reply(&call))?;
+    Call::all_for(id)
+        .filter(|call| !matches!(call, Call::RunScript(..)))
+        .try_for_each(|call| cx.require_reply(&call))?;
     let group = cx.group(&update.group)?;
     grow::ensure_raise_known(cx, group, id)?;
-    if ledger.deregistered.contains_key(id) && present(cx, group, id)?.is_some() {
-        balancers::ensure_registered(cx, id)?;
-    }
-    // Leaving Standby raises desired capacity, so such an undo takes the second branch and later the first.
+    balancers::ensure_registered(cx, group, id)?;
+    // Leaving Standby raises desired capacity, so once that is done, a later pass comes here to remove the surplus.
     if update.has_raised_desired(ledger) {
         surplus::ensure_removed(cx, group, update)?;
     } else if let Some(old) = present(cx, group, id)? {
@@ -44,11 +46,11 @@ pub fn step(cx: &Context<'_>, update: &Update, step: UndoStep) -> Ensured {
     if can_be_uncordoned && ledger.may_have_marked(id, Mark::Cordon) {
         return wait_turn("its node to be uncordoned");
     }
-    record(Event::Restored { instance: id.clone() })
+    record(Event::PutBack { instance: id.clone() })
 }
 
-/// Moves a surging or draining update into this phase. It returns `Ok` if it is too late for that.
-pub fn begin(cx: &Context<'_>, group: &Group, update: &Update, why: Withdrawal) -> Ensured {
+/// Moves a surging or draining update into this phase. `Ok` means that the instance is already being terminated.
+pub fn begin_unless_too_late(cx: &Context<'_>, group: &Group, update: &Update, why: UndoReason) -> Ensured {
     let (id, terminate) = (&update.instance, Call::Terminate(update.instance.clone()));
     if update.method() == Some(Method::Vanished) || cx.roll.ledger.succeeded(&terminate) {
         return Ok(());
@@ -60,25 +62,25 @@ pub fn begin(cx: &Context<'_>, group: &Group, update: &Update, why: Withdrawal) 
         }
         cx.require_read_after_call(&group.name, &terminate)?;
     }
-    record(Event::Withdrawn { instance: id.clone(), why })
+    record(Event::UndoBegan { instance: id.clone(), why })
 }
 
 /// Begins an undo if the instance no longer needs replacing, or if its growth cannot be ended as planned.
 pub fn ensure_still_wanted(cx: &Context<'_>, group: &Group, update: &Update) -> Ensured {
     if stale::is_no_longer_stale(cx.roll, group, update) {
-        begin(cx, group, update, Withdrawal::NoLongerStale)?;
+        begin_unless_too_late(cx, group, update, UndoReason::NoLongerStale)?;
     }
     let Some(why) = grow::why_void(cx, group, update)? else { return Ok(()) };
-    if why == Withdrawal::TakenBack {
+    if why == UndoReason::TakenBack {
         grow::ensure_doubt_noted(cx, group, &update.instance)?;
     }
-    begin(cx, group, update, why)
+    begin_unless_too_late(cx, group, update, why)
 }
 
 /// Begins an undo if someone else has taken the instance out of Standby. Its surge then starts over.
 pub fn ensure_not_taken_back(cx: &Context<'_>, group: &Group, update: &Update, old: &Instance) -> Ensured {
     if standby::is_taken_back(cx, group, update, old) {
-        begin(cx, group, update, Withdrawal::TakenBack)
+        begin_unless_too_late(cx, group, update, UndoReason::TakenBack)
     } else {
         Ok(())
     }

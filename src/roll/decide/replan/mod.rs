@@ -13,11 +13,11 @@ use crate::roll::ids::GroupName;
 use crate::roll::wait::Subject;
 
 /// Once in each process, before anything else is done: checks whether another roll has finished this one's work.
-pub fn look_back(driver: &mut Driver<'_>) -> Decided<bool> {
-    if !driver.memory().has_looked_back {
-        driver.memory().has_looked_back = driver.run(&Subject::Roll, overtaken::ensure_noticed)?;
+pub fn check_overtaken_once(driver: &mut Driver<'_>) -> Decided<bool> {
+    if !driver.memory().is_compared_with_world {
+        driver.memory().is_compared_with_world = driver.run(&Subject::Roll, overtaken::ensure_noticed)?;
     }
-    Ok(driver.memory().has_looked_back)
+    Ok(driver.memory().is_compared_with_world)
 }
 
 /// Compares groups with their plans: those `at_work` on every new read, any whose target has moved, and the rest in

@@ -9,7 +9,7 @@ use crate::roll::decide::facts::desired;
 use crate::roll::decide::facts::presence::present;
 use crate::roll::decide::gates::sizes;
 use crate::roll::decide::marks::{groups, nodes};
-use crate::roll::event::Withdrawal;
+use crate::roll::event::UndoReason;
 use crate::roll::fleet::{Group, Instance};
 use crate::roll::ids::InstanceId;
 use crate::roll::state::Update;
@@ -44,21 +44,26 @@ pub fn ensure_raise_known(cx: &Context<'_>, group: &Group, id: &InstanceId) -> E
 }
 
 /// Why the growth can no longer end with a decrementing termination, if it cannot.
-pub fn why_void(cx: &Context<'_>, group: &Group, update: &Update) -> Gate<Option<Withdrawal>> {
+pub fn why_void(cx: &Context<'_>, group: &Group, update: &Update) -> Gate<Option<UndoReason>> {
     let (id, ledger) = (&update.instance, &cx.roll.ledger);
-    if !update.grows() || ledger.may_have_applied(&Call::Terminate(id.clone())) {
+    let terminate = Call::Terminate(id.clone());
+    if !update.grows() {
         return Ok(None);
+    } else if ledger.may_have_applied(&terminate) {
+        // The decrement may have happened, which explains a missing instance or a smaller group, but no missing tag.
+        let is_void = ledger.is_in_doubt(&terminate) && is_disowned(cx, group, id) && present(cx, group, id)?.is_some();
+        return Ok(is_void.then_some(UndoReason::TakenBack));
     }
     if present(cx, group, id)?.is_none() {
-        return Ok(Some(Withdrawal::Died));
+        return Ok(Some(UndoReason::Died));
     }
     if update.has_raised_desired(ledger) && is_disowned(cx, group, id) {
-        return Ok(Some(Withdrawal::TakenBack));
+        return Ok(Some(UndoReason::TakenBack));
     }
     // Someone has shrunk the group so far that it would refuse the decrement.
     if update.has_raised_desired(ledger) && group.desired < group.min.saturating_add(desired::own_growth(cx, group)) {
         cx.require_lasting(&group.name, Condition::SurgeUndone(id.clone()))?;
-        return Ok(Some(Withdrawal::TakenBack));
+        return Ok(Some(UndoReason::TakenBack));
     }
     Ok(None)
 }

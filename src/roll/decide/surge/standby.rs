@@ -58,15 +58,15 @@ pub fn ensure_left(cx: &Context<'_>, group: &Group, update: &Update, old: &Insta
         return wait_longer(WaitKind::Balancer, On::Aws, "Standby to be reached, so that it can be left", delay);
     }
     // One instance at a time, so that every change of size is one step from a read that shows the last.
-    let is_ahead = |other: &Update| {
-        other.instance != *id
-            && roll.ledger.attempt(&Call::ExitStandby(other.instance.clone())).is_some()
-            && !roll.has_given_up_on(other)
-    };
+    // After an earlier abort, several may have tried and failed. The first of those then goes, unless one has got further.
+    let exit_of = |other: &Update| roll.ledger.attempt(&Call::ExitStandby(other.instance.clone()));
+    let have_tried = roll.in_flight(name).filter(|other| exit_of(other).is_some() && !roll.has_given_up_on(other));
+    let has_failed = |other: &&Update| exit_of(other).is_some_and(|exit| exit.outcome.is_some() && !exit.succeeded());
+    let is_behind = have_tried.min_by_key(has_failed).is_some_and(|first| first.instance != *id);
     // AWS takes no instance out of Standby while Launch is suspended, as the undo of another surge may have it.
     let is_launch_suspended = roll.ledger.has_suspended(name, Process::Launch)
         && !roll.given_up.contains_key(&Subject::GroupMarks(name.clone()));
-    if is_launch_suspended || roll.in_flight(name).any(is_ahead) {
+    if is_launch_suspended || is_behind {
         return wait_turn("another instance to be put back");
     }
     cx.require_sendable(&exit)?;

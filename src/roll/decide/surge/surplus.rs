@@ -10,7 +10,7 @@ use crate::roll::decide::engine::{Context, Ensured, Gate, LiveScope, On, Step, a
 use crate::roll::decide::facts::desired;
 use crate::roll::decide::facts::presence::present;
 use crate::roll::decide::gates::{capacity, sizes};
-use crate::roll::decide::marks::groups;
+use crate::roll::decide::marks::{balancers, groups};
 use crate::roll::event::{Event, Loss, Method};
 use crate::roll::fleet::{Group, Instance, Lifecycle, Process};
 use crate::roll::health::{HealthChecker, shortfall};
@@ -24,7 +24,7 @@ pub fn ensure_removed(cx: &Context<'_>, group: &Group, update: &Update) -> Ensur
     let (ledger, instance) = (&cx.roll.ledger, update.instance.clone());
     let calls = [Some(Call::LowerDesired(instance.clone())), update.replacement().cloned().map(Call::Terminate)];
     if !calls.iter().flatten().any(|call| ledger.may_have_applied(call)) && !ensure_still_ours(cx, group, update)? {
-        return update.replacement().map_or(Ok(()), |surplus| drain::balancers::ensure_registered(cx, surplus));
+        return update.replacement().map_or(Ok(()), |surplus| balancers::ensure_registered(cx, group, surplus));
     }
     let Some(surplus) = update.replacement() else {
         if ledger.attempt(&Call::LowerDesired(instance.clone())).is_none()
@@ -63,12 +63,20 @@ fn ensure_still_ours(cx: &Context<'_>, group: &Group, update: &Update) -> Ensure
         ))?;
         return Ok(false);
     }
+    // Leaving Standby puts no tag on the group, and a person who reads that it is too large may correct that by hand.
+    let exit = cx.roll.ledger.attempt(&Call::ExitStandby(id.clone()));
+    if is_back_to_size && exit.is_some_and(|exit| exit.at < cx.watching_since()) {
+        cx.ensure_left_behind(format!(
+            "group {name} grew when {id} left Standby, and someone else has lowered its desired capacity since"
+        ))?;
+        return Ok(false);
+    }
     Ok(true)
 }
 
 /// Ends the undo with the group's size as it is, and says so.
 pub fn leave_behind(update: &Update, what: String) -> Ensured {
-    Err(Step::Record(vec![Event::LeftBehind { what }, Event::Restored { instance: update.instance.clone() }]))
+    Err(Step::Record(vec![Event::LeftBehind { what }, Event::PutBack { instance: update.instance.clone() }]))
 }
 
 /// The instance that the surge launched, for an update that had not claimed one yet.
@@ -81,16 +89,16 @@ fn find(cx: &Context<'_>, group: &Group, update: &Update) -> Gate<Option<Instanc
     if !matches!(update.method(), Some(Method::InheritedSurge | Method::InheritedGrowth)) {
         return Ok(None);
     }
-    // An earlier roll made this surge, so its replacement was there before ours began. It either never joined or
-    // still has that roll's shield. A group that is tagged as grown has one too many in any case.
+    // An earlier roll made this surge, so its replacement was there before ours began. One that never joined or
+    // still has that roll's shield is the likeliest. Any other will do only if the group has launched all that it may.
     let health = cx.health()?;
     let is_shielded = |instance: &Instance| {
         health.host(&instance.id).is_none_or(|host| host.node.marks.ours.contains(&Mark::ScaleDownShield))
     };
     let is_free = |id| !roll.updates.contains_key(id) && !roll.claims.contains_key(id) && !roll.is_leaving(id);
+    let is_full = desired::is_full(cx, group, None);
     let current = group.instances.iter().filter(|new| new.lifecycle.fills_desired() && group.target.is_run_by(new));
-    let candidates =
-        current.filter(|new| health.kube.is_some() && is_free(&new.id) && (is_shielded(new) || update.grows()));
+    let candidates = current.filter(|new| health.kube.is_some() && is_free(&new.id) && (is_shielded(new) || is_full));
     Ok(candidates.min_by_key(|new| !is_shielded(new)).map(|new| new.id.clone()))
 }
 
@@ -103,7 +111,7 @@ fn remove(cx: &Context<'_>, group: &Group, update: &Update, surplus: &Instance) 
     let (added, removed) = (added_by(group, update), surplus.weight);
     if group.desired < group.min.saturating_add(removed) || removed > added {
         sizes::require_current(cx, name, Some(id))?;
-        drain::balancers::ensure_registered(cx, extra)?;
+        balancers::ensure_registered(cx, group, extra)?;
         let why = if removed > added { "would end smaller than it was without it" } else { "is at its minimum size" };
         return leave_behind(update, format!("group {name} {why}, so {extra} stays"));
     } else if removed < added {
@@ -111,7 +119,7 @@ fn remove(cx: &Context<'_>, group: &Group, update: &Update, surplus: &Instance) 
             "group {name}: the surge for {id} added {added} to its desired capacity, and {extra} takes away {removed}"
         ))?;
     }
-    cx.detail(name)?;
+    cx.require_detail_read(name)?;
     let removal =
         Removal { group, instance: surplus, via: Via::GroupWithDecrement { from: group.desired }, update: None };
     let action = cx.check_live(&LiveScope { instance: extra, partner: Some(id), control_plane: true }, |health| {

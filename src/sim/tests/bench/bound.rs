@@ -23,7 +23,7 @@ pub fn bound(world: &World, strategy: &Strategy) -> f64 {
             let (boot, settle) = (world.machines[*new].boot.as_secs_f64(), strategy.settle.as_secs_f64());
             let first_boot = members[spec.size as usize..]
                 .iter()
-                .take(window(strategy, spec))
+                .take(batch_size(strategy, spec))
                 .map(|machine| world.machines[*machine].boot)
                 .min();
             let proven = *proven.get_or_insert(first_boot.unwrap().as_secs_f64() + settle);
@@ -35,17 +35,17 @@ pub fn bound(world: &World, strategy: &Strategy) -> f64 {
     let of_role = |role: Role| {
         let times: Vec<f64> =
             (0..world.groups.len()).filter(|group| world.groups[*group].spec.role == role).map(of_group).collect();
-        let lanes = if role.is_serial() { 1 } else { strategy.parallel_groups };
-        times.iter().copied().fold(times.iter().sum::<f64>() / f64::from(lanes), f64::max)
+        let at_once = if role.is_serial() { 1 } else { strategy.parallel_groups };
+        times.iter().copied().fold(times.iter().sum::<f64>() / f64::from(at_once), f64::max)
     };
     Role::ALL.into_iter().map(of_role).sum()
 }
 
-fn window(strategy: &Strategy, spec: &crate::sim::blueprint::GroupSpec) -> usize {
+fn batch_size(strategy: &Strategy, spec: &crate::sim::blueprint::GroupSpec) -> usize {
     strategy.rules.budget(spec.role, spec.size).slots() as usize
 }
 
-/// Replaces a window of instances at a time and waits for all of it. It polls every 30 s, retries
+/// Replaces a batch of instances at a time and waits for all of it. It polls every 30 s, retries
 /// evictions every 5 s, and sleeps 5 s after a drain and 15 s after a termination.
 pub async fn roll_in_batches(sim: &Sim, strategy: &Strategy) {
     for role in Role::ALL {
@@ -84,7 +84,7 @@ async fn roll_group(sim: &Sim, index: usize, strategy: &Strategy) {
         }
     };
     old.iter().for_each(|machine| mark(machine, Mark::SoftTaint));
-    for batch in old.chunks(window(strategy, &spec)) {
+    for batch in old.chunks(batch_size(strategy, &spec)) {
         if !spec.role.is_serial() {
             batch.iter().for_each(|machine| {
                 _ = apply(Effect::Cloud(CloudAction::EnterStandby { group: group.into(), instance: id(machine) }))

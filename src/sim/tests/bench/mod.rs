@@ -15,6 +15,7 @@ use tracing_subscriber::layer::{Context, SubscriberExt};
 use tracing_subscriber::{Layer, Registry};
 
 use crate::journal::{Folder, Store};
+use crate::ports::Ports;
 use crate::ports::{AppendError, Clock, Cloud, Cluster, Holder, Journal};
 use crate::roll::admit::Resumption;
 use crate::roll::event::{Access, Entry, Event};
@@ -24,7 +25,7 @@ use crate::roll::selection::Selection;
 use crate::roll::state::Status;
 use crate::roll::strategy::Strategy;
 use crate::roll::world::{CloudScope, OwnHost};
-use crate::runner::{Board, Ports, Runner};
+use crate::runner::{Board, Runner};
 use crate::sim::blueprint::{Blueprint, GroupSpec, Timings, Workload};
 use crate::sim::world::World;
 use crate::sim::{Meter, Sim};

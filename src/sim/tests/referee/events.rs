@@ -33,7 +33,7 @@ pub fn open_attempt(journal: &[Entry], effect: &Effect) -> Option<(usize, Call)>
             Event::Attempted { action } if covers(action) => {
                 return Some((place, action.call())).filter(|(_, call)| !settled.contains(call));
             }
-            Event::Settled { call, .. } => _ = settled.insert(call),
+            Event::CallEnded { call, .. } => _ = settled.insert(call),
             _ => {}
         }
     }
@@ -54,8 +54,7 @@ pub fn latest_start(journal: &[Entry]) -> usize {
 }
 
 pub fn was_acknowledged(journal: &[Entry], wanted: &Call) -> bool {
-    let is_it =
-        |event: &Event| matches!(event, Event::Settled { call, outcome: Outcome::Acknowledged, .. } if call == wanted);
+    let is_it = |event: &Event| matches!(event, Event::CallEnded { call, outcome: Outcome::Acknowledged, .. } if call == wanted);
     journal.iter().any(|entry| is_it(&entry.event))
 }
 
@@ -67,7 +66,7 @@ pub fn claims(journal: &[Entry]) -> BTreeMap<&InstanceId, &InstanceId> {
             Event::ReplacementClaimed { instance, replacement } if seen.insert(instance) => {
                 claims.entry(replacement).or_insert(instance);
             }
-            Event::ReplacementLost { instance, .. } | Event::Restored { instance } => _ = seen.insert(instance),
+            Event::ReplacementLost { instance, .. } | Event::PutBack { instance } => _ = seen.insert(instance),
             _ => {}
         }
     }
@@ -82,8 +81,8 @@ pub fn surplus_of<'a>(journal: &'a [Entry], id: &InstanceId) -> Option<&'a Insta
 
 pub fn is_being_put_back(journal: &[Entry], id: &InstanceId) -> bool {
     let latest = latest_roll(journal).find_map(|(_, entry)| match &entry.event {
-        Event::Withdrawn { instance, .. } if instance == id => Some(true),
-        Event::Restored { instance } if instance == id => Some(false),
+        Event::UndoBegan { instance, .. } if instance == id => Some(true),
+        Event::PutBack { instance } if instance == id => Some(false),
         _ => None,
     });
     latest == Some(true)
@@ -120,12 +119,12 @@ pub fn has_unconfirmed_raise(journal: &[Entry]) -> bool {
             Event::Attempted { action } if let Call::RaiseDesired(id) = action.call() => {
                 *unanswered.entry(id).or_default() += 1;
             }
-            Event::Settled { call: Call::RaiseDesired(id), outcome, .. } => match outcome {
+            Event::CallEnded { call: Call::RaiseDesired(id), outcome, .. } => match outcome {
                 Outcome::Acknowledged | Outcome::Observed => _ = unanswered.remove(id),
                 Outcome::Unknown { .. } => {}
                 _ => _ = unanswered.entry(id.clone()).and_modify(|count| *count -= 1),
             },
-            Event::Restored { instance } => _ = unanswered.remove(instance),
+            Event::PutBack { instance } => _ = unanswered.remove(instance),
             _ => {}
         }
     }

@@ -62,7 +62,7 @@ impl Referee {
         for entry in entries {
             match &entry.event {
                 Event::Attempted { action } => _ = self.decided.insert(action.call(), world.now),
-                Event::Settled { call, outcome: Outcome::Observed, .. } => self.note_observed(world, journal, call),
+                Event::CallEnded { call, outcome: Outcome::Observed, .. } => self.note_observed(world, journal, call),
                 Event::LeftBehind { what } => self.note_left_behind(world, what),
                 _ => {}
             }

@@ -15,8 +15,14 @@ fn replace(scene: &mut Scene, id: &str) {
     use State::*;
     scene.begin_draining(id, Method::TerminateFirst);
     scene.record(Event::ReplacementClaimed { instance: id.into(), replacement: format!("after {id}").into() });
-    let steps = [(Terminating, AwaitingReplacement, None), (AwaitingReplacement, Validating, None), (Validating, Done, Some(Ending::Replaced))];
-    steps.into_iter().for_each(|(from, to, ending)| scene.record(Event::Transition { instance: id.into(), from, to, ending }));
+    let steps = [
+        (Terminating, AwaitingReplacement, None),
+        (AwaitingReplacement, Validating, None),
+        (Validating, Done, Some(Ending::Replaced)),
+    ];
+    steps
+        .into_iter()
+        .for_each(|(from, to, ending)| scene.record(Event::Transition { instance: id.into(), from, to, ending }));
 }
 
 #[test]

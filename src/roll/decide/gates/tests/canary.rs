@@ -29,7 +29,7 @@ fn once_the_target_is_proven_only_members_settle() {
 #[test]
 fn without_a_proof_no_second_instance_drains() {
     let mut scene = Scene::new();
-    let may_go = |at: &Asked<'_>| require_proof_or_solitude(at.cx.roll, at.group);
+    let may_go = |at: &Asked<'_>| require_proven_or_alone(at.cx.roll, at.group);
     assert_eq!(scene.ask("worker-0", may_go), OPEN);
     scene.begin_draining("worker-1", Method::Surge);
     assert_says(scene.ask("worker-0", may_go), "waits (Turn)", "the canary");

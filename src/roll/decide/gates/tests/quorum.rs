@@ -37,7 +37,8 @@ fn bastions_go_on_past_one_broken_member_that_is_queued_and_not_past_two() {
 #[test]
 fn one_worker_may_fail_after_a_new_member_and_two_may_not() {
     let mut scene = Scene::new();
-    let baseline = Baseline { ready_workers: ["worker-0", "worker-1", "worker-2"].map(Into::into).into(), ..Baseline::default() };
+    let baseline =
+        Baseline { ready_workers: ["worker-0", "worker-1", "worker-2"].map(Into::into).into(), ..Baseline::default() };
     scene.set_ready("worker-0", false);
     assert_eq!(scene.ask("master-0", |at| require_workers_back(&at.health, &baseline)), OPEN);
     scene.set_ready("worker-1", false);

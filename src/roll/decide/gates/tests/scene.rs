@@ -20,7 +20,9 @@ use crate::roll::selection::Selection;
 use crate::roll::state::{Roll, Run, Update};
 use crate::roll::strategy::Strategy;
 use crate::roll::time::{Duration, Timestamp, after};
-use crate::roll::world::{ApiStatus, CloudView, GroupDetail, Inspection, OwnHost, ReadError, TargetState, Timed, World};
+use crate::roll::world::{
+    ApiStatus, CloudView, GroupDetail, Inspection, OwnHost, ReadError, TargetState, Timed, World,
+};
 
 pub const OPEN: &str = "open";
 
@@ -68,7 +70,9 @@ fn group_of(id: &str) -> &str {
 impl Scene {
     pub fn new() -> Self {
         let (mut cloud, mut cluster, now) = (CloudView::default(), ClusterView::default(), Timestamp::UNIX_EPOCH);
-        for (name, role, size) in [("bastion", Role::Bastion, 1), ("master", Role::ControlPlane, 3), ("worker", Role::Node, 3)] {
+        for (name, role, size) in
+            [("bastion", Role::Bastion, 1), ("master", Role::ControlPlane, 3), ("worker", Role::Node, 3)]
+        {
             cloud.fleet.add(Group {
                 name: name.into(),
                 arn: String::new(),
@@ -94,7 +98,8 @@ impl Scene {
         let (selection, strategy, paces) = (&Selection::default(), &Strategy::default(), &BTreeMap::new());
         let planner = Planner { cluster: &"test".into(), cloud: &cloud, view: None, selection, strategy, paces, now };
         let identified = Event::ClusterIdentified { uid: "test".into(), etcd: BTreeSet::new() };
-        let events = planner.opening(&planner.plan(), "tester".into(), Access::default()).into_iter().chain([identified]);
+        let events =
+            planner.opening(&planner.plan(), "tester".into(), Access::default()).into_iter().chain([identified]);
         let entries: Vec<_> = events.map(|event| Entry::new(now, "roll".into(), event)).collect();
         let roll = Roll::replay(&entries).unwrap().unwrap();
         assert!(matches!(roll.updates[&"worker-0".into()].reason, Reason::Drift { .. }));
@@ -124,13 +129,14 @@ impl Scene {
             cache_sync: sync.as_ref(),
             slow_append: None,
             own_host: &OwnHost::default(),
-            hold: None,
+            pause_wanted: None,
         };
         let live = Inspection { covers: BTreeSet::new(), view: ClusterView::default(), unready: None };
         let driver = Driver::new(&mut self.roll, &world, std::mem::take(&mut self.memory), now);
         let cx = driver.context();
         let cached = cx.health().unwrap();
-        let health = HealthChecker { kube: cached.kube.map(|kube| KubeSnapshot { live: Some(&live), ..kube }), ..cached };
+        let health =
+            HealthChecker { kube: cached.kube.map(|kube| KubeSnapshot { live: Some(&live), ..kube }), ..cached };
         let group = cx.group(&group_of(id).into()).unwrap();
         let answer = question(&Asked { cx: &cx, health, group, instance: group.instances.get(&id.into()).unwrap() });
         self.memory = driver.finish().unwrap().1;
@@ -154,7 +160,12 @@ impl Scene {
 
     pub fn begin_draining(&mut self, id: &str, method: Method) {
         self.begin(id, method);
-        self.record(Event::Transition { instance: id.into(), from: State::Pending, to: State::Terminating, ending: None });
+        self.record(Event::Transition {
+            instance: id.into(),
+            from: State::Pending,
+            to: State::Terminating,
+            ending: None,
+        });
     }
 
     pub fn prove(&mut self, group: &str) {
@@ -164,7 +175,7 @@ impl Scene {
     pub fn call(&mut self, action: CloudAction, outcome: Outcome) {
         let action = Action::from(action);
         self.record(Event::Attempted { action: action.clone() });
-        self.record(Event::Settled { call: action.call(), outcome, evictions: BTreeMap::new() });
+        self.record(Event::CallEnded { call: action.call(), outcome, evictions: BTreeMap::new() });
     }
 
     /// The roll writes a read barrier now. Returns it, for the test to show when reads catch up.
@@ -246,7 +257,9 @@ fn add(cloud: &mut CloudView, cluster: &mut ClusterView, id: &str, version: i64)
         source: source(version),
         weight: 1,
     };
-    edit_group(cloud, group_of(id), |group| group.instances = group.instances.iter().cloned().chain([instance]).collect());
+    edit_group(cloud, group_of(id), |group| {
+        group.instances = group.instances.iter().cloned().chain([instance]).collect()
+    });
     match group_of(id) {
         "bastion" => return,
         "master" => ["kube-apiserver", "kube-controller-manager", "kube-scheduler"]

@@ -1,6 +1,6 @@
 use super::scene::{OPEN, Scene, assert_says};
 use crate::roll::decide::gates::slots::*;
-use crate::roll::event::{Event, Method, Withdrawal};
+use crate::roll::event::{Event, Method, UndoReason};
 use crate::roll::fleet::Process;
 use crate::roll::strategy::{Amount, SurgeBy};
 
@@ -60,8 +60,8 @@ fn the_fifth_put_back_halts() {
     for _ in 0..5 {
         assert_eq!(scene.ask("worker-0", |at| require_tries_left(at.update())), OPEN);
         scene.begin("worker-0", Method::TerminateFirst);
-        scene.record(Event::Withdrawn { instance: "worker-0".into(), why: Withdrawal::NoRoom });
-        scene.record(Event::Restored { instance: "worker-0".into() });
+        scene.record(Event::UndoBegan { instance: "worker-0".into(), why: UndoReason::NoRoom });
+        scene.record(Event::PutBack { instance: "worker-0".into() });
     }
     assert_says(scene.ask("worker-0", |at| require_tries_left(at.update())), "halts (PutBackTooOften)", "5 times");
 }
