@@ -198,11 +198,35 @@ def built(copy: Path, *arguments: str) -> Path:
     return Path(re.findall(r'"executable":"([^"]+)"', cargo(copy, *arguments))[-1])
 
 
-def fails(number: int | None, *command: str | Path, **variables: str) -> bool:
-    environment = os.environ | variables | {"NODEROLL_MUTANT": str(number), "RUST_BACKTRACE": "0"}
-    return subprocess.run(
-        command, env=environment, capture_output=True, check=False
-    ).returncode in (1, 101)
+def environment(number: int | None, **variables: str) -> dict[str, str]:
+    return os.environ | variables | {"NODEROLL_MUTANT": str(number), "RUST_BACKTRACE": "0"}
+
+
+def first_failure(number: int | None, simulator: Path, *filters: str) -> str | None:
+    """Names the first test that fails, and spares the time that the others would take."""
+    with subprocess.Popen(
+        [simulator, *filters], env=environment(number), stdout=subprocess.PIPE, text=True
+    ) as tests:
+        for line in tests.stdout or ():
+            if failed := re.fullmatch(r"test (\S+) \.\.\. FAILED\n", line):
+                tests.kill()
+                return failed[1]
+    if tests.returncode != 0:
+        sys.exit(f"the tests ended with {tests.returncode}, and none of them failed")
+    return None
+
+
+def fails_end_to_end(number: int, binary: Path, wrapper: Path, test: str) -> bool:
+    # The test bed passes on no variable of its caller's.
+    wrapper.write_text(f'#!/bin/sh\nNODEROLL_MUTANT={number} exec "{binary}" "$@"\n')
+    wrapper.chmod(0o700)
+    done = subprocess.run(
+        [ROOT / "tests/run", "e2e", "-x", "-k", test],
+        env=environment(number, NODEROLL=str(wrapper)),
+        capture_output=True,
+        check=False,
+    )
+    return done.returncode == 1
 
 
 def main(wanted: list[str]) -> int:
@@ -214,28 +238,25 @@ def main(wanted: list[str]) -> int:
             print(f"the edits of all {len(GUARDS)} guards apply")
             return 0
         simulator, binary = built(copy, "test", "--no-run", *OPTIMISED), built(copy, "build")
-        # The test bed passes on no variable of its caller's.
-        wrapper = copy / "mutant"
         quick = [word for name in SLOW for word in ("--skip", name)]
-        if fails(None, simulator, *TESTS):
-            sys.exit("the tests fail with every guard in place")
+        if failed := first_failure(None, simulator, *TESTS):
+            sys.exit(f"{failed} fails with every guard in place")
         missed = 0
         for number, entry in enumerate(GUARDS):
             if wanted and not any(word in entry.name for word in wanted):
                 continue
             if entry.regressions:
-                wrapper.write_text(f'#!/bin/sh\nNODEROLL_MUTANT={number} exec "{binary}" "$@"\n')
-                wrapper.chmod(0o700)
-                end_to_end = (ROOT / "tests/run", "e2e", "-x", "-k", entry.regressions[1])
-                noticed = fails(number, simulator, entry.regressions[0]) and fails(
-                    number, *end_to_end, NODEROLL=str(wrapper)
-                )
+                simulated, end_to_end = entry.regressions
+                failed = first_failure(number, simulator, simulated)
+                if failed and not fails_end_to_end(number, binary, copy / "mutant", end_to_end):
+                    failed = None
             else:
-                noticed = fails(number, simulator, *TESTS, *quick) or fails(
+                failed = first_failure(number, simulator, *TESTS, *quick) or first_failure(
                     number, simulator, *SLOW
                 )
-            print(f"{'noticed' if noticed else 'MISSED '}  {entry.name}", flush=True)
-            missed += not noticed
+            verdict = f"noticed  {entry.name}: {failed}" if failed else f"MISSED   {entry.name}"
+            print(verdict, flush=True)
+            missed += not failed
     print(f"{missed} missed")
     return int(missed > 0)
 
