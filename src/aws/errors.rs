@@ -169,7 +169,7 @@ mod tests {
             .retry_config(RetryConfig::disabled())
             .credentials_provider(credentials);
         let client = aws_sdk_autoscaling::Client::from_conf(config.build());
-        client.describe_auto_scaling_groups().send().await.named("the call").unwrap_err()
+        client.describe_auto_scaling_groups().send().await.named("autoscaling:DescribeAutoScalingGroups").unwrap_err()
     }
 
     /// Calls a server that reads the request, sends `reply` and hangs up.
