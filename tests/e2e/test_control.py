@@ -104,7 +104,7 @@ def test_abort_can_be_killed_after_each_write_and_run_again(bed):
 
     for _ in range(15):
         run = bed.noderoll.start("abort", CLUSTER)
-        bed.timeline.on(("write",), run.kill)
+        bed.kill_at_next_write(run)
         if run.wait() != -signal.SIGKILL:
             break
 

@@ -15,7 +15,7 @@ def test_a_whole_roll_survives_a_kill_between_each_write_and_its_reply(bed):
     kills = 0
     run = bed.roll()
     while True:
-        bed.timeline.on(("write",), run.kill)
+        bed.kill_at_next_write(run)
         if run.wait() != -signal.SIGKILL:
             break
         kills += 1

@@ -161,7 +161,7 @@ def test_no_node_is_taken_out_while_the_watches_are_silent(bed):
     with contextlib.closing(WatchForwarder(bed.kube)) as forwarder:
         run = bed.roll("--max-surge", "0", "--api-server", forwarder.url)
 
-        run.until("the first mark", lambda: any(r.verb == "patch" for r in bed.audit.writes()))
+        run.until("the roll to start", lambda: "started a roll" in run.stderr)
         run.until("status to blame the watch", lambda: "silent" in str(bed.status()), timeout=20)
         assert bed.timeline.of("cordoned", "evicted", "terminate") == []
 

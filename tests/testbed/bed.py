@@ -107,6 +107,10 @@ class Bed:
         run.until("the first eviction", lambda: self.timeline.of("evicted"))
         return run
 
+    def kill_at_next_write(self, run: Run) -> None:
+        """Spares the read barrier, since every new runner has to write or remove it again."""
+        self.timeline.on(("write",), run.kill, unless="noderoll.io/read-barrier")
+
     def resume(self, *flags: str) -> Run:
         return self.noderoll.start("resume", CLUSTER, *flags)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 Kind = Literal[
-    "write",  # An AWS call that changed something; `detail` is the action. Not yet answered.
+    "write",  # An AWS call that changed something, not yet answered; `detail` is action and tags.
     "refused",  # An AWS call that was invalid; `detail` is the action and the error.
     "launched",
     "in_service",
@@ -48,13 +48,22 @@ class Timeline:
         for listener in list(self._listeners):
             listener(event)
 
-    def on(self, kinds: tuple[Kind, ...], action: Callable[[], object], nth: int = 1) -> None:
-        """Calls `action` once, at the nth such event from now, before its AWS call is answered."""
+    def on(
+        self,
+        kinds: tuple[Kind, ...],
+        action: Callable[[], object],
+        nth: int = 1,
+        unless: str | None = None,
+    ) -> None:
+        """Calls `action` once, at the nth such event from now, before its AWS call is answered.
+
+        An event whose detail contains `unless` does not count.
+        """
         seen = 0
 
         def count(event: Event) -> None:
             nonlocal seen
-            if event.kind in kinds:
+            if event.kind in kinds and not (unless and unless in event.detail):
                 seen += 1
                 if seen == nth:
                     action()

@@ -86,7 +86,8 @@ class Endpoint:
             self._cloud.timeline.record("refused", detail=f"{call.action}: {error}")
             raise
         if not call.action.startswith("Describe"):
-            self._cloud.timeline.record("write", detail=call.action)
+            tags = [tag["Key"] for tag in call.request().get("Tags", [])]
+            self._cloud.timeline.record("write", detail=" ".join([call.action, *tags]))
         return result
 
 
