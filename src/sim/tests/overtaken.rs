@@ -1,11 +1,12 @@
 //! A journal that describes a world that is gone, because another roll or a person has been at work since.
 
 use super::faults::OtherJournal;
+use super::referee::is_cordoned;
 use super::rolling::workers;
 use super::trial::{End, Trial, on, sleep};
 use crate::roll::fleet::Process;
 use crate::roll::state::Status;
-use crate::roll::strategy::SurgeBy;
+use crate::roll::strategy::{PauseAfter, SurgeBy};
 
 /// Kills a roll in its first surge, lets another finish the job, and runs `then` with the first journal.
 fn overtaken(then: impl AsyncFn(&Trial)) {
@@ -83,6 +84,50 @@ fn a_growth_that_another_roll_has_undone_is_not_taken_back_twice() {
             assert_eq!(trial.world().groups[0].desired, 4);
         });
     }
+}
+
+#[test]
+fn a_process_that_was_resumed_meanwhile_is_suspended_again_before_the_next_surge() {
+    let mut blueprint = workers(3);
+    blueprint.groups[0].zones = 2;
+    on(&blueprint, async |trial| {
+        trial.strategy().pause_after.insert(PauseAfter::Canary);
+        assert_eq!(trial.run().await, End::Stopped(Status::Paused));
+        assert!(trial.world().groups[0].suspended.remove(&Process::AZRebalance));
+        trial.world().groups[0].marks.suspended.clear();
+        trial.world().reconcile(0);
+        sleep(30.0).await;
+        // The referee refuses a surge while the group may rebalance.
+        trial.completes().await;
+    });
+}
+
+#[test]
+fn an_abort_takes_over_the_cordon_of_another_roll_that_was_killed() {
+    grown(async |trial| {
+        let first = trial.change_journal(OtherJournal::default());
+        trial.kill_when(|world| (0..3).any(|machine| is_cordoned(world, machine))).await;
+        trial.change_journal(first);
+        sleep(30.0).await;
+        trial.abort().await;
+        assert_eq!(trial.run().await, End::Stopped(Status::Aborted));
+        assert!(trial.roll().given_up.is_empty());
+        assert!(!(0..3).any(|machine| is_cordoned(&trial.world(), machine)));
+        assert_eq!(trial.world().groups[0].desired, 3);
+    });
+}
+
+#[test]
+fn a_lost_growth_whose_instance_has_died_is_reported() {
+    grown(async |trial| {
+        trial.lose_events(0);
+        let grown_for = trial.world().groups[0].marks.grown.keys().next().cloned().unwrap();
+        let machine = trial.world().machines.iter().position(|machine| machine.id == grown_for).unwrap();
+        trial.relaunch(machine);
+        sleep(60.0).await;
+        assert_eq!(trial.run().await, End::Stopped(Status::Completed));
+        assert!(trial.roll().left_behind[0].contains("desired capacity may be too high"));
+    });
 }
 
 #[test]

@@ -67,8 +67,11 @@ fn a_call_from_a_runner_that_wakes_at_once_lands_before_its_successor_acts() {
     shared(async |trial| {
         trial.network.freezes.set(true);
         let Err(frozen) = trial.run_or_freeze().await else { panic!("it was not frozen") };
+        let attempts = || trial.events().iter().filter(|event| matches!(event, Event::Attempted { .. })).count();
+        let before = attempts();
         let waking = async {
             sleep(3.0).await;
+            assert_eq!(attempts(), before, "the successor has acted already");
             frozen.await
         };
         assert_eq!(tokio::join!(waking, trial.aborts()).0, End::Displaced);

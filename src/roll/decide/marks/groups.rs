@@ -5,7 +5,7 @@
 
 use super::balancers;
 use crate::roll::action::{Call, CloudAction};
-use crate::roll::decide::engine::{Context, Ensured};
+use crate::roll::decide::engine::{Context, Ensured, USUAL_LAG};
 use crate::roll::decide::facts::desired;
 use crate::roll::decide::gates::{capacity, sizes};
 use crate::roll::event::Method;
@@ -13,6 +13,7 @@ use crate::roll::fleet::{Group, Process, RaisedMax};
 use crate::roll::ids::{GroupName, InstanceId};
 use crate::roll::state::{Phase, Roll, Status, Update};
 use crate::roll::strategy::SurgeBy;
+use crate::roll::time::after;
 
 /// A group that finds its zones uneven terminates an instance without a drain, and a roll makes them uneven.
 pub fn ensure_no_rebalancing(cx: &Context<'_>, group: &Group) -> Ensured {
@@ -28,12 +29,17 @@ pub fn ensure_suspended(cx: &Context<'_>, group: &Group, process: Process) -> En
     let (name, call) = (&group.name, Call::Process(group.name.clone(), process));
     let (is_suspended, has_tag) = (group.suspended.contains(&process), group.marks.suspended.contains(&process));
     let has_asked = matches!(cx.last_sent(&call), Some(CloudAction::Suspend { .. }));
-    // Terraform and kOps resume every process when they update a group, so a read from after the call has the last word.
-    let is_suspended_by_roll = has_asked
-        && cx.roll.ledger.succeeded(&call)
-        && (is_suspended || cx.require_read_after_call(name, &call).is_err());
-    if is_suspended_by_roll || (is_suspended && !has_tag) {
+    let acknowledged = cx.roll.ledger.attempt(&call).filter(|attempt| has_asked && attempt.succeeded());
+    if is_suspended && (acknowledged.is_some() || !has_tag) {
         return Ok(());
+    }
+    // Terraform, kOps and other rolls resume processes too. So the reply counts only while a read would not show the
+    // call yet, and after that a read that has caught up decides.
+    if let Some(suspension) = acknowledged {
+        if !cx.has_come(after(suspension.at, USUAL_LAG)) {
+            return Ok(());
+        }
+        cx.require_read_after_call(name, &call)?;
     }
     let tagged = cx.require_read_if_in_doubt(name, &call)? && has_tag;
     if has_asked && tagged && is_suspended {
@@ -91,8 +97,10 @@ pub fn ensure_unused_growth_noted(cx: &Context<'_>, group: &Group, id: &Instance
         || cx.roll.updates.get(id).is_some_and(|update| {
             update.tries.last_put_back.is_some() || update.method() == Some(Method::InheritedGrowth)
         });
+    // An instance that is gone took the growth with it if a roll terminated it, and did not if it died.
     let is_alive = group.instances.get(id).is_some_and(|old| old.lifecycle.is_live());
-    if is_own || !is_alive || !group.marks.grown.contains_key(id) {
+    let may_stand = group.marks.grown.get(id).is_some_and(|to| is_alive || group.desired >= *to);
+    if is_own || !may_stand {
         return Ok(());
     }
     cx.ensure_left_behind(format!(

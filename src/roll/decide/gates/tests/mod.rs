@@ -4,6 +4,7 @@ mod approval;
 mod balancers;
 mod canary;
 mod capacity;
+mod presence;
 mod quorum;
 mod replacement;
 mod scene;
