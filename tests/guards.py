@@ -138,6 +138,7 @@ GUARDS = [
     guard("11: a growth without its tag is not ended", Returns("roll/decide/surge/grow", "is_disowned", "false")),
     guard("11: nor undone", Returns("roll/decide/surge/surplus", "ensure_still_ours", "Ok(true)")),
     guard("11: a suspension without its tag stays", Returns("roll/decide/marks/groups", "resume_if_ours", "resume(cx, group, process)")),
+    guard("11: an old suspension is looked at again", Swaps("roll/decide/marks/groups", "!cx.has_come(after(suspension.at, USUAL_LAG))", "true")),
     guard("12: lost replacements are counted", Returns("roll/decide/gates/replacement", "require_few_losses")),
     guard("12: put-backs are counted", Returns("roll/decide/gates/slots", "require_tries_left")),
     guard("12: a pod that tolerates the cordon is evicted once", Swaps("roll/decide/drain/pods", "pod.tolerates_cordon", "false")),

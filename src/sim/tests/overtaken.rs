@@ -1,12 +1,12 @@
 //! A journal that describes a world that is gone, because another roll or a person has been at work since.
 
 use super::faults::OtherJournal;
-use super::referee::is_cordoned;
+use super::referee::{is_cordoned, is_set_aside};
 use super::rolling::workers;
 use super::trial::{End, Trial, on, sleep};
-use crate::roll::fleet::Process;
+use crate::roll::fleet::{Process, RaisedMax};
 use crate::roll::state::Status;
-use crate::roll::strategy::{PauseAfter, SurgeBy};
+use crate::roll::strategy::{Amount, PauseAfter, SurgeBy};
 
 /// Kills a roll in its first surge, lets another finish the job, and runs `then` with the first journal.
 fn overtaken(then: impl AsyncFn(&Trial)) {
@@ -114,6 +114,38 @@ fn an_abort_takes_over_the_cordon_of_another_roll_that_was_killed() {
         assert!(trial.roll().given_up.is_empty());
         assert!(!(0..3).any(|machine| is_cordoned(&trial.world(), machine)));
         assert_eq!(trial.world().groups[0].desired, 3);
+    });
+}
+
+#[test]
+fn an_abort_leaves_a_surplus_that_another_roll_has_put_in_standby() {
+    grown(async |trial| {
+        trial.kill_when(|_| !trial.roll().claims.is_empty()).await;
+        sleep(120.0).await;
+        trial.set_version(0, 3);
+        let first = trial.change_journal(OtherJournal::default());
+        (trial.strategy().rules.surge_by, trial.strategy().rules.max_surge) = (SurgeBy::Standby, Amount::Count(4));
+        trial.kill_when(|world| is_set_aside(world, 3)).await;
+        trial.change_journal(first);
+        sleep(120.0).await;
+        trial.abort().await;
+        assert_eq!(trial.run().await, End::Stopped(Status::Aborted));
+        assert!(trial.roll().left_behind.iter().any(|what| what.contains("someone else set aside")));
+        assert!(trial.world().machines[..4].iter().all(|machine| machine.doomed.is_none()));
+    });
+}
+
+#[test]
+fn a_maximum_size_that_another_roll_has_raised_further_is_restored() {
+    on(&workers(3), async |trial| {
+        trial.strategy().rules.surge_by = SurgeBy::Grow;
+        trial.kill_when(|world| world.machines.len() == 4).await;
+        let further = RaisedMax { from: 3, to: 5 };
+        trial.world().groups[0].marks.raised_max = Some(further);
+        trial.world().groups[0].max = further.to;
+        trial.world().reconcile(0);
+        trial.completes().await;
+        assert_eq!(trial.world().groups[0].max, 3);
     });
 }
 

@@ -194,6 +194,8 @@ fn restore_max(cx: &Context<'_>, group: &Group, raised: RaisedMax) -> Ensured {
         cx.ensure_observed(call)?;
     }
     sizes::require_current(cx, name, None)?;
+    // Another roll may have raised it further, and then the tag knows more than the ledger.
+    let raised = group.marks.raised_max.map_or(raised, |tag| RaisedMax { from: tag.from, to: tag.to.max(raised.to) });
     // The last raise may have failed, so any size up to it can be the roll's. Any other was set by someone else.
     let is_ours = group.marks.raised_max.is_some() && raised.from < group.max && group.max <= raised.to;
     // Lowering the maximum below desired capacity would make the group terminate an instance of its own choice.

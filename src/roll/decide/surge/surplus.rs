@@ -105,14 +105,25 @@ fn find(cx: &Context<'_>, group: &Group, update: &Update) -> Gate<Option<Instanc
 fn remove(cx: &Context<'_>, group: &Group, update: &Update, surplus: &Instance) -> Ensured {
     let (id, name, extra) = (&update.instance, &group.name, &surplus.id);
     let old = group.instances.get(id).filter(|old| old.lifecycle.is_live());
-    if old.is_some_and(|old| old.lifecycle != Lifecycle::InService) {
+    // An instance that has only just been taken out of Standby may still read as being there.
+    let exit = cx.roll.ledger.attempt(&Call::ExitStandby(id.clone()));
+    let is_old_set_aside =
+        old.is_some_and(|old| old.lifecycle.is_set_aside()) && exit.is_none_or(|exit| exit.at < cx.watching_since());
+    if !is_old_set_aside && old.is_some_and(|old| old.lifecycle != Lifecycle::InService) {
         return wait(WaitKind::Health, On::Aws, "its return to service");
     }
     let (added, removed) = (added_by(group, update), surplus.weight);
-    if group.desired < group.min.saturating_add(removed) || removed > added {
+    let why_it_stays = if is_old_set_aside || surplus.lifecycle.is_set_aside() {
+        // The group no longer counts that one, so after a decrement it would terminate an instance of its own choice.
+        Some("has an instance that someone else set aside")
+    } else if removed > added {
+        Some("would end smaller than it was without it")
+    } else {
+        (group.desired < group.min.saturating_add(removed)).then_some("is at its minimum size")
+    };
+    if let Some(why) = why_it_stays {
         sizes::require_current(cx, name, Some(id))?;
         balancers::ensure_registered(cx, group, extra)?;
-        let why = if removed > added { "would end smaller than it was without it" } else { "is at its minimum size" };
         return leave_behind(update, format!("group {name} {why}, so {extra} stays"));
     } else if removed < added {
         cx.ensure_left_behind(format!(

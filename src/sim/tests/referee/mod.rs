@@ -21,4 +21,4 @@ mod truth;
 pub use self::checks::{Check, Score};
 pub use self::events::has_unconfirmed_raise;
 pub use self::state::{Deed, Knowledge, Referee};
-pub use self::truth::{is_cordoned, is_up};
+pub use self::truth::{is_cordoned, is_set_aside, is_up};

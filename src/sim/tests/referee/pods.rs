@@ -1,7 +1,7 @@
 //! Rules 8 and 12: pods leave by eviction, and as under `kubectl drain`. Every pod that was on the node when its
 //! drain began is evicted, and a pod that tolerates the cordon and arrived later may stay.
 
-use super::case::Case;
+use super::case::{Case, UNSEEN};
 use super::checks::{Check, Waiver};
 use super::events::{forced_after, latest_start};
 use super::state::Deed;
@@ -55,10 +55,16 @@ impl Case<'_> {
         self.score
             .check_or(Check::Drained, left.is_empty(), excuse, || format!("terminated {id} under {}", left[0].pod.id));
 
-        let is_mounted = world.attachments.values().any(|(holder, _)| *holder == machine);
-        let excuse =
-            || self.why_not_drained(machine).or(may_seem_down.then_some("a node that is not Ready unmounts nothing"));
-        self.score.check_or(Check::Detached, !is_mounted, excuse, || format!("terminated {id} with a volume attached"));
+        let attached = world.attachments.values().filter(|(holder, _)| *holder == machine).map(|(_, since)| *since);
+        let oldest = attached.min();
+        let is_unseen = oldest.is_some_and(|since| after(since, self.referee.watch_lag) >= self.cluster_horizon);
+        let excuse = || {
+            self.why_not_drained(machine)
+                .or(may_seem_down.then_some("a node that is not Ready unmounts nothing"))
+                .or(is_unseen.then_some(UNSEEN))
+        };
+        self.score
+            .check_or(Check::Detached, oldest.is_none(), excuse, || format!("terminated {id} with a volume attached"));
     }
 
     /// Its node is not Ready, or has only just become so.

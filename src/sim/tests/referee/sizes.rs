@@ -32,12 +32,20 @@ impl Case<'_> {
     pub fn check_standby(&self, machine: usize) {
         let (world, group) = (self.world, self.group_of(machine));
         self.check_may_surge(machine);
-        let aside =
-            self.peers(machine).filter(|peer| world.machines[*peer].doomed.is_none() && is_set_aside(world, *peer));
+        let is_aside = |peer: &usize| world.machines[*peer].doomed.is_none() && is_set_aside(world, *peer);
+        let (aside, budget) = (|| self.peers(machine).filter(is_aside), self.budget(group).surge as usize);
+        // Where the shield was someone else's already, nothing says that a roll began the Standby.
+        let is_untraceable = |peer: &usize| {
+            self.referee.has_forgotten(*peer, &Deed::EnterStandby) && self.referee.shielded_before.contains(peer)
+        };
         self.score.check_or(
             Check::Surge,
-            aside.count() < self.budget(group).surge as usize,
-            || self.lost_act_is_unseen(group, |deed| *deed == Deed::EnterStandby),
+            aside().count() < budget,
+            || {
+                let is_within = aside().filter(|peer| !is_untraceable(peer)).count() < budget;
+                self.lost_act_is_unseen(group, |deed| *deed == Deed::EnterStandby)
+                    .or(is_within.then_some("only the lost journal knew that a Standby was a surge"))
+            },
             || format!("put {} in Standby", self.id(machine)),
         );
         if !world.has_controller(machine) && world.machines[machine].target == Some(TargetState::Healthy) {
