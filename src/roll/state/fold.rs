@@ -222,6 +222,9 @@ impl Roll {
                 if let Reason::UnevenZones { unevenness } = reason {
                     progress.unevenness = Some(*unevenness);
                 }
+                if self.has_outlived_its_warm_pool(instance) {
+                    self.ledger.forget(&Call::Terminate(instance.clone()));
+                }
                 self.updates.insert(instance.clone(), Update::new(instance.clone(), group.clone(), reason.clone(), at));
             }
             Event::UpdateBegan { instance, method, baseline } => {

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::ledger::Ledger;
+use super::ledger::{Attempt, Ledger};
 use super::phase::Phase;
 use super::status::{RollPhase, Status};
 use super::update::Update;
-use crate::roll::action::Call;
+use crate::roll::action::{Action, Call, CloudAction, Via};
 use crate::roll::actor::Actor;
 use crate::roll::drift::Target;
 use crate::roll::event::{Checkpoint, PlannedGroup, RollSpec, State};
@@ -220,7 +220,18 @@ impl Roll {
     pub fn is_leaving(&self, instance: &InstanceId) -> bool {
         self.updates.get(instance).is_some_and(|update| update.state() == State::Terminating || update.is_gone())
             || self.ledger.may_have_marked(instance, Mark::Cordon)
-            || self.ledger.may_have_applied(&Call::Terminate(instance.clone()))
+            || (self.ledger.may_have_applied(&Call::Terminate(instance.clone()))
+                && !self.has_outlived_its_warm_pool(instance))
+    }
+
+    /// For a member of a group: whether the roll tried to terminate it in the warm pool, and got no reply. A group
+    /// takes no terminated instance into service, so that request was lost.
+    pub fn has_outlived_its_warm_pool(&self, instance: &InstanceId) -> bool {
+        let is_lost = |attempt: &Attempt| {
+            attempt.in_doubt && matches!(attempt.action, Action::Cloud(CloudAction::Terminate { via: Via::Ec2, .. }))
+        };
+        !self.updates.contains_key(instance)
+            && self.ledger.attempt(&Call::Terminate(instance.clone())).is_some_and(is_lost)
     }
 
     /// As `is_leaving`, or the instance is only staying until its surge replacement is healthy.

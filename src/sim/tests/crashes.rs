@@ -85,3 +85,16 @@ fn an_abort_ends_the_same_after_a_crash_at_any_point() {
         });
     }
 }
+
+#[test]
+fn a_forced_roll_whose_plan_was_cut_short_still_replaces_every_instance() {
+    let mut blueprint = super::rolling::workers(3);
+    blueprint.groups[0].up_to_date = 3;
+    on(&blueprint, async |trial| {
+        trial.selection.borrow_mut().force = true;
+        trial.kill_when(|_| trial.latest().is_some()).await;
+        trial.lose_events(2);
+        trial.completes().await;
+        assert_eq!(trial.lost_originals(), [0, 1, 2]);
+    });
+}

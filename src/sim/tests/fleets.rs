@@ -8,7 +8,7 @@ use crate::roll::fleet::Role;
 use crate::roll::halt::Cause;
 use crate::roll::marks::Mark;
 use crate::roll::state::Status;
-use crate::roll::strategy::{Amount, SurgeBy};
+use crate::roll::strategy::{Amount, OnTargetChange, SurgeBy};
 use crate::roll::time::Duration;
 use crate::roll::world::TargetState;
 use crate::sim::blueprint::{Blueprint, GroupSpec};
@@ -23,6 +23,36 @@ fn stale_warm_instances_go_first_also_in_a_group_of_size_zero() {
         let world = trial.world();
         assert!(world.groups.iter().flat_map(|group| &group.warm).all(|(_, version)| *version == 2));
         assert_eq!(world.machines.len(), 4);
+    });
+}
+
+#[test]
+fn the_warm_pool_of_a_finished_group_follows_its_target() {
+    let mut blueprint = workers(2);
+    blueprint.groups.push(GroupSpec { warm: 2, ..GroupSpec::new("spare", Role::Node, 0) });
+    on(&blueprint, async |trial| {
+        (trial.strategy().on_target_change, trial.strategy().parallel_groups) = (OnTargetChange::Follow, 2);
+        let moving = async {
+            trial.until(|_| trial.latest().is_some_and(|roll| roll.groups[&"spare".into()].finished)).await;
+            trial.set_version(1, 3);
+        };
+        assert_eq!(trial.run_with(moving).await, End::Stopped(Status::Completed));
+        assert!(trial.world().groups[1].warm.iter().all(|(_, version)| *version == 3));
+    });
+}
+
+#[test]
+fn a_warm_instance_that_enters_service_after_its_termination_was_lost_is_replaced() {
+    let mut blueprint = workers(2);
+    (blueprint.groups[0].warm, blueprint.groups[0].leeway) = (1, 1);
+    on(&blueprint, async |trial| {
+        trial.network.sharing.is_on.set(true);
+        trial.network.freezes.set(true);
+        assert!(trial.run_or_freeze().await.is_err(), "it is stopped before its first call, and never wakes");
+        assert!(trial.resize(0, 1));
+        sleep(120.0).await;
+        assert_eq!(trial.world().machines[2].version, 1);
+        trial.completes().await;
     });
 }
 

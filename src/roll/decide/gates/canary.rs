@@ -19,6 +19,14 @@ pub fn require_settled(cx: &Context<'_>, health: &HealthChecker<'_>, group: &Gro
     replacement::wait_for_health(cx, group, On::Time, reason)
 }
 
+/// For a member that is about to go: a peer that died by itself meanwhile has a replacement, which settles first.
+pub fn require_new_peers_settled(cx: &Context<'_>, health: &HealthChecker<'_>, role: Role) -> Gate {
+    cx.roll.in_flight_of(role).try_for_each(|update| match update.replacement() {
+        Some(new) => require_settled(cx, health, cx.group(&update.group)?, new),
+        None => Ok(()),
+    })
+}
+
 /// For an update that has no replacement to prove the target with: until that is proven, one goes at a time.
 pub fn require_proven_or_alone(roll: &Roll, group: &Group) -> Gate {
     let is_disrupted = |other: &Update| other.state() > State::Pending && other.method() != Some(Method::Vanished);

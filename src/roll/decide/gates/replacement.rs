@@ -6,11 +6,12 @@
 use crate::roll::cluster::Host;
 use crate::roll::decide::engine::{Condition, Context, Gate, On, halt, wait, wait_longer};
 use crate::roll::decide::facts::{desired, targets};
+use crate::roll::event::State;
 use crate::roll::fleet::{Balancer, Group, Instance, Lifecycle, Role};
 use crate::roll::halt::Cause;
 use crate::roll::health::{HealthChecker, critical_daemons};
 use crate::roll::ids::InstanceId;
-use crate::roll::state::{Roll, Run};
+use crate::roll::state::{Phase, Roll, Run, Update};
 use crate::roll::time::{Duration, after};
 use crate::roll::wait::WaitKind;
 
@@ -80,6 +81,16 @@ fn wait_for_launch(cx: &Context<'_>, group: &Group, old: &InstanceId, run: &Run)
         && let Ok(Some(failure)) = cx.launch_failure(&group.name, run.began)
     {
         reason += &format!("; its last launch failed: {failure}");
+    }
+    // While growths end one after another, no read shows for long what size the group's owner wants. Those updates
+    // wait for no launch, and have deadlines of their own.
+    let is_ending_growth = |other: &Update| {
+        let needs_no_launch = other.replacement().is_some() || matches!(other.phase, Phase::ShuttingDown { .. });
+        other.grows() && other.state() == State::Terminating && needs_no_launch
+    };
+    let has_surged = cx.roll.updates.get(old).is_some_and(|update| update.state() > State::Pending);
+    if has_surged && cx.roll.in_flight(&group.name).any(is_ending_growth) {
+        return wait(WaitKind::Turn, On::Boot(group.role, None), reason);
     }
     wait(WaitKind::Launch, On::Boot(group.role, None), reason)
 }

@@ -90,19 +90,19 @@ pub(super) fn ensure_released(cx: &Context<'_>, name: &GroupName) -> Ensured {
     Ok(())
 }
 
-/// For an adopted tag of a growth that no update has taken over, because the instance is no longer stale or the
-/// group's size does not bear the tag out. If the growth did happen, nothing takes it back, so the roll says so.
+/// For an adopted tag of a growth that no update has taken over, because the instance is gone or no longer stale,
+/// or the group's size does not bear the tag out. If the growth stands, nothing takes it back, so the roll says so.
 pub fn ensure_unused_growth_noted(cx: &Context<'_>, group: &Group, id: &InstanceId) -> Ensured {
     let is_own = cx.roll.ledger.attempt(&Call::RaiseDesired(id.clone())).is_some()
         || cx.roll.updates.get(id).is_some_and(|update| {
             update.tries.last_put_back.is_some() || update.method() == Some(Method::InheritedGrowth)
         });
-    // An instance that is gone took the growth with it if a roll terminated it, and did not if it died.
-    let is_alive = group.instances.get(id).is_some_and(|old| old.lifecycle.is_live());
-    let may_stand = group.marks.grown.get(id).is_some_and(|to| is_alive || group.desired >= *to);
-    if is_own || !may_stand {
+    if is_own || !group.marks.grown.contains_key(id) {
         return Ok(());
     }
+    // The tag may be from a roll that has only just ended well. If it lasts, even an instance that is gone proves
+    // nothing, since it may have died without a decrement.
+    cx.require_read_since_start(&group.name)?;
     cx.ensure_left_behind(format!(
         "group {}: its desired capacity may be too high, since an earlier roll grew it for {id}",
         group.name

@@ -10,7 +10,7 @@ use crate::roll::action::{Action, Call, Via};
 use crate::roll::decide::drain::{Removal, hooks};
 use crate::roll::decide::engine::{Block, Condition, Context, Ensured, LiveScope, Step, attempt, record};
 use crate::roll::decide::facts::presence::present;
-use crate::roll::decide::gates::{capacity, quorum, replacement};
+use crate::roll::decide::gates::{canary, capacity, quorum, replacement};
 use crate::roll::decide::marks::{groups, nodes};
 use crate::roll::event::{Event, UndoReason};
 use crate::roll::fleet::{Group, Instance, Lifecycle};
@@ -47,6 +47,9 @@ pub fn step(cx: &Context<'_>, group: &Group, update: &Update, run: &Run) -> Ensu
         } else if group.role.is_serial() {
             quorum::require_peers_up(cx, health, group.role, &old.id)
                 .or_else(|block| wait_or_give_way(cx, group, update, block))?;
+        }
+        if group.role.is_serial() {
+            canary::require_new_peers_settled(cx, health, group.role)?;
         }
         removal.next_act(cx, health)
     };

@@ -63,5 +63,7 @@ fn ensure_planned(cx: &Context<'_>, name: &GroupName) -> Ensured {
         listed => listed?,
     };
     targets::ensure_pinned(cx, group, progress)?;
-    stale::ensure_updates(cx, group, progress)
+    stale::ensure_updates(cx, group, progress)?;
+    // A finished group with no instances gets no update when its target moves, but its warm pool goes stale too.
+    if progress.finished && progress.superseded.is_some() { warm_pool::ensure_current(cx, group) } else { Ok(()) }
 }

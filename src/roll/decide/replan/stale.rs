@@ -63,7 +63,12 @@ fn why_newly_stale(
         return Ok(None);
     }
     if roll.is_original(&group.name, id) {
-        let reason = standing_reason(&progress.target, instance, health.host(id));
+        // A repaired journal may have lost a part of its plan.
+        let reason = standing_reason(&progress.target, instance, health.host(id)).or(roll
+            .spec
+            .selection
+            .force
+            .then_some(Reason::Forced));
         // A Standby that this roll has only just undone may still show in a read.
         let is_own_doing = |reason: &Reason| *reason == Reason::LeftInStandby && roll.updates.contains_key(id);
         return Ok(reason.filter(|reason| roll.spec.selection.picks_instance(id) && !is_own_doing(reason)));
@@ -75,7 +80,7 @@ fn why_newly_stale(
         cx.world.cloud.is_some_and(|cloud| cloud.asked <= *at)
             || (old.is_run_by(instance) && cx.now < after(*at, LAUNCHES_IN_PROGRESS))
     });
-    if was_current || predates_replan {
+    if was_current || predates_replan || roll.has_outlived_its_warm_pool(id) {
         return Ok(Some(reason));
     }
     // It may be on a newer target, which the read of the template does not show yet.

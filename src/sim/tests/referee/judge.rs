@@ -9,7 +9,6 @@ use crate::ports::EffectError;
 use crate::roll::action::{Call, CloudAction, Eviction, Outcome, Via};
 use crate::roll::event::{Entry, Event};
 use crate::roll::fleet::{Lifecycle, Process};
-use crate::roll::ids::InstanceId;
 use crate::roll::marks::Mark;
 use crate::roll::time::{Timestamp, after};
 use crate::sim::world::{Effect, World};
@@ -50,6 +49,10 @@ impl Referee {
                     (Deed::Cordon, _) => self.cordoned.extend(machine.map(|machine| (machine, world.now))),
                     (_, Effect::Evict(pod)) => _ = self.evicted.insert(pod.uid.clone(), world.now),
                     (Deed::Raise | Deed::Lower, _) => self.may_lose_resizes(group, horizon, |_| true),
+                    // A maximum below desired capacity lowers that too.
+                    (_, Effect::Cloud(CloudAction::RestoreMax { to: Some(_), .. })) => {
+                        self.may_lose_resizes(group, horizon, |by| by > 0)
+                    }
                     _ => {}
                 }
                 self.knowledge.acts.push(Act { at: world.now, place, group, machine, deed, was_available });
@@ -62,12 +65,7 @@ impl Referee {
     pub fn note_decision(&mut self, world: &World, journal: &[Entry], entries: &[Entry]) {
         for entry in entries {
             match &entry.event {
-                Event::Attempted { action } => {
-                    self.decided.insert(action.call(), world.now);
-                    if let Call::ForgetGrowth(id) = action.call() {
-                        self.note_forgotten_growth(world, &id);
-                    }
-                }
+                Event::Attempted { action } => _ = self.decided.insert(action.call(), world.now),
                 Event::CallEnded { call, outcome: Outcome::Observed, .. } => self.note_observed(world, journal, call),
                 Event::LeftBehind { what } => self.note_left_behind(world, what),
                 _ => {}
@@ -90,19 +88,6 @@ impl Referee {
         if !self.knowledge.acts.iter().any(is_it) {
             let horizon = self.cloud_horizon(*decided);
             self.may_lose_resizes(world.machines[machine].group, horizon, |by| by.signum() == direction);
-        }
-    }
-
-    /// Without the journal of a growth, its instance's death and a scale-in by others look just like its proper end.
-    fn note_forgotten_growth(&mut self, world: &World, id: &InstanceId) {
-        let machine = world.find_machine(id).ok().filter(|machine| world.machines[*machine].doomed.is_some());
-        let last =
-            self.forgotten.iter().rfind(|act| machine.is_some() && act.machine == machine && act.deed.is_resize());
-        if let Some(raise) = last.filter(|act| act.deed == Deed::Raise) {
-            let record = &mut self.groups[raise.group];
-            if record.resizes.iter().any(|resize| resize.at > raise.at && resize.by < 0) {
-                record.leeway.1 = record.leeway.1.max(heaviest(world, raise.group));
-            }
         }
     }
 

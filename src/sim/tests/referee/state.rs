@@ -147,7 +147,8 @@ impl Referee {
         record.size += by;
         record.resizes.push(Resize { at: world.now, by, may_be_lost: false });
         // Only the roller's surge let the group be shrunk this far, so the change may be taken for the surge's end.
-        record.leeway.1 += (i64::from(world.groups[group].min) - record.size).clamp(0, (-by).max(0));
+        let too_far = (i64::from(world.groups[group].min) - record.size).clamp(0, (-by).max(0));
+        record.leeway.1 += too_far * heaviest(world, group);
     }
 
     pub fn has_forgotten(&self, machine: usize, deed: &Deed) -> bool {

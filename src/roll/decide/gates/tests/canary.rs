@@ -49,3 +49,18 @@ fn a_new_instance_is_a_proof_once_it_has_settled_unless_it_is_a_replacement() {
     scene.record(Event::ReplacementClaimed { instance: "worker-0".into(), replacement: "worker-new".into() });
     assert!(!scene.look("worker-0", has_proof));
 }
+
+#[test]
+fn a_draining_member_waits_for_the_replacement_of_a_dead_peer_to_settle() {
+    let peers_settled = |at: &Asked<'_>| require_new_peers_settled(at.cx, &at.health, at.group.role);
+    let mut scene = Scene::new();
+    scene.begin_draining("master-0", Method::TerminateFirst);
+    assert_eq!(scene.ask("master-0", peers_settled), OPEN);
+    scene.begin_draining("master-1", Method::Vanished);
+    scene.launch("master-new");
+    scene.cloud.details.entry("master".into()).or_default();
+    scene.record(Event::ReplacementClaimed { instance: "master-1".into(), replacement: "master-new".into() });
+    assert_says(scene.ask("master-0", peers_settled), "waits (Health)", "master-new to stay healthy");
+    scene.pass(10);
+    assert_eq!(scene.ask("master-0", peers_settled), OPEN);
+}

@@ -76,3 +76,13 @@ fn the_third_lost_replacement_halts() {
     }
     assert_says(scene.ask("worker-0", few_losses), "halts (ReplacementsLost)", "3 replacements");
 }
+
+#[test]
+fn after_its_surge_an_update_waits_for_a_launch_with_no_deadline_while_other_growths_end() {
+    let mut scene = Scene::new();
+    scene.begin_draining("worker-0", Method::Grow);
+    scene.begin_draining("worker-1", Method::Grow);
+    assert_says(scene.ask("worker-0", none_owed), "waits (Launch)", "to launch a replacement");
+    scene.record(Event::ReplacementClaimed { instance: "worker-1".into(), replacement: "worker-new".into() });
+    assert_says(scene.ask("worker-0", none_owed), "waits (Turn)", "to launch a replacement");
+}
