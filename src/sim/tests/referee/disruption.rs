@@ -2,7 +2,7 @@
 
 use super::case::{Case, UNSEEN};
 use super::checks::{Check, Waiver};
-use super::events::{claims, latest_try, surplus_of};
+use super::events::{claims, is_stale_replacement, latest_try, surplus_of};
 use super::state::{Act, Deed};
 use super::truth::{has_joined, is_available, is_cordoned, is_set_aside, is_up};
 use crate::roll::event::Method;
@@ -139,14 +139,28 @@ impl Case<'_> {
                 && self.may_be_listed(*peer, Lifecycle::fills_desired)
                 && (has_joined(self.world, *peer) || claims.contains_key(self.id(*peer)))
         };
+        // The place of one that was terminated first is kept for its replacement, under `--max-unavailable`.
+        let keeps_its_place = |peer: &usize| {
+            self.has_terminated(*peer)
+                && matches!(latest_try(self.journal, self.id(*peer)), Some((_, Method::TerminateFirst)))
+                && !claims.values().any(|old| *old == self.id(*peer))
+        };
         let is_full = || {
-            let filled: u32 = self.peers(machine).filter(fills).map(|peer| self.world.weight(peer)).sum();
+            let peers = self.peers(machine).filter(|peer| fills(peer) || keeps_its_place(peer));
+            let filled: u32 = peers.map(|peer| self.world.weight(peer)).sum();
             claimed.is_none() && i64::from(filled) >= self.record(group).sizes(self.cloud_horizon).0
         };
         self.score.check_or(
             Check::ReplacementJoined,
             claimed.is_some_and(|new| has_joined(self.world, new)),
-            || is_full().then_some("the group is full without one"),
+            || {
+                let has_stale_one = self
+                    .peers(machine)
+                    .any(|peer| is_stale_replacement(self.journal, id, self.id(peer)) && has_joined(self.world, peer));
+                is_full()
+                    .then_some("the group is full without one")
+                    .or(has_stale_one.then_some("it had joined, and went stale afterwards"))
+            },
             || format!("{verb} {id}"),
         );
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::roll::action::{Action, Call, ClusterAction, Outcome};
 use crate::roll::drift::Reason;
-use crate::roll::event::{Entry, Event, Method, State};
+use crate::roll::event::{Entry, Event, Loss, Method, State};
 use crate::roll::ids::InstanceId;
 use crate::roll::time::Duration;
 use crate::sim::world::Effect;
@@ -71,6 +71,20 @@ pub fn claims(journal: &[Entry]) -> BTreeMap<&InstanceId, &InstanceId> {
         }
     }
     claims
+}
+
+/// Whether the roller's latest word on a replacement for `old` is that `new` was it, until it went stale.
+pub fn is_stale_replacement(journal: &[Entry], old: &InstanceId, new: &InstanceId) -> bool {
+    let latest = latest_roll(journal).find_map(|(_, entry)| match &entry.event {
+        Event::ReplacementLost { instance, replacement, why } if instance == old => {
+            Some(replacement == new && *why == Loss::Stale)
+        }
+        Event::ReplacementClaimed { instance, .. } | Event::UpdateBegan { instance, .. } if instance == old => {
+            Some(false)
+        }
+        _ => None,
+    });
+    latest == Some(true)
 }
 
 /// If the roller says that it removes `id` to undo a surge, the instance that the surge was for.
