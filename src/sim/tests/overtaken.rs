@@ -6,7 +6,7 @@ use super::rolling::workers;
 use super::trial::{End, Trial, on, sleep};
 use crate::roll::fleet::{Process, RaisedMax};
 use crate::roll::state::Status;
-use crate::roll::strategy::{Amount, PauseAfter, SurgeBy};
+use crate::roll::strategy::{Amount, OnTargetChange, PauseAfter, SurgeBy};
 
 /// Kills a roll in its first surge, lets another finish the job, and runs `then` with the first journal.
 fn overtaken(then: impl AsyncFn(&Trial)) {
@@ -146,6 +146,20 @@ fn a_maximum_size_that_another_roll_has_raised_further_is_restored() {
         trial.world().reconcile(0);
         trial.completes().await;
         assert_eq!(trial.world().groups[0].max, 3);
+    });
+}
+
+#[test]
+fn a_lost_standby_is_undone_when_the_template_is_reverted_before_its_turn() {
+    on(&workers(3), async |trial| {
+        trial.kill_when(|world| is_set_aside(world, 0) || is_set_aside(world, 1) || is_set_aside(world, 2)).await;
+        trial.lose_events(0);
+        sleep(120.0).await;
+        trial.kill_when(|_| trial.latest().is_some()).await;
+        trial.set_version(0, 1);
+        trial.strategy().on_target_change = OnTargetChange::Follow;
+        trial.completes().await;
+        assert!(!(0..3).any(|machine| is_set_aside(&trial.world(), machine)));
     });
 }
 

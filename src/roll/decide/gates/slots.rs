@@ -69,6 +69,18 @@ pub fn require_slot(cx: &Context<'_>, group: &Group, old: &Instance) -> Gate<Met
     if can_go_first && (is_proven || budget.surge == 0) { Ok(Method::TerminateFirst) } else { wait_turn("its turn") }
 }
 
+/// For an update that has a slot and is yet to grow its group. Growths taken over from another roll ask for no slot,
+/// so they may have used up the budget since.
+pub fn require_room_to_grow(roll: &Roll, group: &GroupName) -> Gate {
+    let has_grown = |update: &&Update| {
+        update.grows()
+            && update.has_raised_desired(&roll.ledger)
+            && matches!(update.phase, Phase::Surging { .. } | Phase::Draining { .. })
+    };
+    let is_full = roll.in_flight(group).filter(has_grown).count() >= roll.budget(group).surge.max(1) as usize;
+    if is_full { wait_turn("another growth to end") } else { Ok(()) }
+}
+
 /// An instance that is begun and put back again and again is disturbed each time, and the roll gets nowhere.
 pub fn require_tries_left(update: &Update) -> Gate {
     let (id, count) = (&update.instance, update.tries.put_backs);

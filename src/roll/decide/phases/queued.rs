@@ -14,7 +14,7 @@ use crate::roll::state::Update;
 
 /// Notices what others have done to the instance meanwhile. An update that this finds nothing for waits for `take_slot`.
 pub fn step(cx: &Context<'_>, group: &Group, update: &Update) -> Ensured {
-    if stale::is_no_longer_stale(cx.roll, group, update) {
+    if stale::is_needless(cx, group, update) {
         return finish(update, Ending::NoLongerStale);
     }
     let inherits_growth = desired::has_inherited_growth(cx.roll, group, update);

@@ -1,6 +1,7 @@
 //! Instances that have become stale since the roll was planned, or have stopped being so.
 
 use crate::roll::decide::engine::{Condition, Context, Ensured, Gate, Step, halt};
+use crate::roll::decide::marks::nodes;
 use crate::roll::drift::Reason;
 use crate::roll::event::{Ending, Event, State};
 use crate::roll::fleet::{Group, Instance};
@@ -28,13 +29,17 @@ pub(super) fn ensure_updates(cx: &Context<'_>, group: &Group, progress: &GroupPr
     }
     let current = group.instances.live().filter(|new| progress.open.contains(&new.id) && group.target.is_run_by(new));
     let updates = current.filter_map(|instance| cx.roll.updates.get(&instance.id));
-    events.extend(updates.filter(|update| update.is_queued() && is_no_longer_stale(cx.roll, group, update)).map(
-        |update| {
-            let (instance, ending) = (update.instance.clone(), Some(Ending::NoLongerStale));
-            Event::Transition { instance, from: State::Pending, to: State::Done, ending }
-        },
-    ));
+    events.extend(updates.filter(|update| update.is_queued() && is_needless(cx, group, update)).map(|update| {
+        let (instance, ending) = (update.instance.clone(), Some(Ending::NoLongerStale));
+        Event::Transition { instance, from: State::Pending, to: State::Done, ending }
+    }));
     if events.is_empty() { Ok(blocked?) } else { Err(Step::Record(events)) }
+}
+
+/// Whether a queued update can simply end. One that has an earlier roll's Standby to undo must begin first.
+pub fn is_needless(cx: &Context<'_>, group: &Group, update: &Update) -> bool {
+    let has_surge_to_undo = update.tries.last_put_back.is_none() && nodes::is_shielded_in_standby(cx, update);
+    is_no_longer_stale(cx.roll, group, update) && !has_surge_to_undo
 }
 
 /// Whether the instance was to go only for its launch template, and that has been reverted to what it runs.

@@ -7,7 +7,7 @@ use crate::roll::action::{Call, CloudAction};
 use crate::roll::decide::engine::{Condition, Context, Ensured, Gate};
 use crate::roll::decide::facts::desired;
 use crate::roll::decide::facts::presence::present;
-use crate::roll::decide::gates::sizes;
+use crate::roll::decide::gates::{sizes, slots};
 use crate::roll::decide::marks::{groups, nodes};
 use crate::roll::event::UndoReason;
 use crate::roll::fleet::{Group, Instance};
@@ -23,6 +23,7 @@ pub fn ensure_raised(cx: &Context<'_>, group: &Group, update: &Update, old: &Ins
     ensure_raise_known(cx, group, &old.id)?;
     // The tag of an earlier try may still be on its way out, and its removal must not overtake the new one.
     cx.require_reply(&Call::ForgetGrowth(old.id.clone()))?;
+    slots::require_room_to_grow(cx.roll, &group.name)?;
     let to = group.desired.saturating_add(old.weight);
     groups::ensure_room(cx, group, &old.id, to)?;
     sizes::require_current(cx, &group.name, Some(&old.id))?;

@@ -95,7 +95,13 @@ fn find(cx: &Context<'_>, group: &Group, update: &Update) -> Gate<Option<Instanc
     let is_shielded = |instance: &Instance| {
         health.host(&instance.id).is_none_or(|host| host.node.marks.ours.contains(&Mark::ScaleDownShield))
     };
-    let is_free = |id| !roll.updates.contains_key(id) && !roll.claims.contains_key(id) && !roll.is_leaving(id);
+    // One that was claimed and found dead may still be listed, and would be claimed and lost without end.
+    let is_free = |id| {
+        !roll.updates.contains_key(id)
+            && !roll.claims.contains_key(id)
+            && !roll.released.contains(id)
+            && !roll.is_leaving(id)
+    };
     let is_full = desired::is_full(cx, group, None);
     let current = group.instances.iter().filter(|new| new.lifecycle.fills_desired() && group.target.is_run_by(new));
     let candidates = current.filter(|new| health.kube.is_some() && is_free(&new.id) && (is_shielded(new) || is_full));

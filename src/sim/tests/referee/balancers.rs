@@ -52,7 +52,8 @@ impl Case<'_> {
             if self.world.has_controller(machine) && (ignored.contains("all") || ignored.contains(self.name(group))) {
                 Some("the user said not to wait for that load balancer")
             } else if !self.is_healthy_target(machine) {
-                None
+                // No read barrier covers a load balancer, so it may still show that another roll took the instance out.
+                self.lost_act_is_unseen(group, |deed| *deed == Deed::JoinBalancer)
             } else if pages().any(|page| !self.shows_another_target(page, machine)) {
                 Some("it was the last healthy target during its drain")
             } else {

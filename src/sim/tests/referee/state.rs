@@ -176,6 +176,14 @@ impl Referee {
                 self.groups[act.group].leeway.1 += heaviest(world, act.group);
             }
         }
+        for (index, group) in world.groups.iter().enumerate() {
+            let count = |deed: Deed| left.acts.iter().filter(|act| act.group == index && act.deed == deed).count();
+            let (tags, ended) = (group.marks.grown.len(), count(Deed::Decrement));
+            // The tag of a growth that has ended makes a later scale-out by others look like that growth.
+            if tags > 0 && ended > 0 && tags + ended > count(Deed::Raise) {
+                self.groups[index].leeway.0 += heaviest(world, index);
+            }
+        }
         self.forgotten.extend(left.acts.iter().cloned());
         left
     }

@@ -1,4 +1,4 @@
-use super::scene::{OPEN, Scene, assert_says};
+use super::scene::{Asked, OPEN, Scene, assert_says};
 use crate::roll::decide::gates::slots::*;
 use crate::roll::event::{Event, Method, UndoReason};
 use crate::roll::fleet::Process;
@@ -73,4 +73,14 @@ fn a_process_that_someone_else_suspended_halts() {
     assert_says(scene.ask("worker-0", |at| require_processes(at.group)), "halts (ProcessSuspended)", "Launch");
     scene.edit_group("worker", |group| group.marks.suspended = [Process::Launch].into());
     assert_eq!(scene.ask("worker-0", |at| require_processes(at.group)), OPEN);
+}
+
+#[test]
+fn a_growth_taken_over_from_another_roll_uses_up_the_budget() {
+    let room = |at: &Asked<'_>| require_room_to_grow(at.cx.roll, &at.group.name);
+    let mut scene = Scene::new();
+    scene.begin("worker-0", Method::Grow);
+    assert_eq!(scene.ask("worker-0", room), OPEN);
+    scene.begin("worker-1", Method::InheritedGrowth);
+    assert_says(scene.ask("worker-0", room), "waits (Turn)", "another growth to end");
 }
