@@ -109,6 +109,14 @@ pub fn are_all_taken(roll: &Roll, group: &GroupName) -> bool {
         && roll.in_flight(group).filter(|update| terminates_first(update)).count() >= budget.unavailable as usize
 }
 
+/// Whether an update in flight has been waiting for room in the group's budget.
+pub fn is_short_of_room(roll: &Roll, group: &GroupName) -> bool {
+    roll.in_flight(group).any(|update| {
+        let waits = roll.deadlines.get(&Subject::Update(update.instance.clone()));
+        waits.is_some_and(|waits| waits.contains_key(&WaitKind::Capacity))
+    })
+}
+
 fn holds_surge_slot(roll: &Roll, update: &Update) -> bool {
     update.replaces_first() && !roll.is_winding_down(update)
 }
@@ -147,11 +155,7 @@ fn is_beyond_surging(
         && health.host(&old.id).is_some_and(|host| host.node.ready);
     let mut patience = roll.strategy.settle;
     if runs_pods && roll.budget(&group.name).surge > 0 {
-        let lacks_room = |other: &Update| {
-            let waits = roll.deadlines.get(&Subject::Update(other.instance.clone()));
-            waits.is_some_and(|waits| waits.contains_key(&WaitKind::Capacity))
-        };
-        if can_surge || !roll.in_flight(&group.name).any(lacks_room) {
+        if can_surge || !is_short_of_room(roll, &group.name) {
             return Ok(false);
         }
         patience = (roll.strategy.validation_timeout / 4).min(Duration::from_mins(2));

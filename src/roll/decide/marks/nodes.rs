@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 use crate::roll::action::ClusterAction;
 use crate::roll::decide::engine::{Context, Ensured, Gate, On, wait, wait_turn};
+use crate::roll::decide::gates::slots;
 use crate::roll::fleet::{Lifecycle, Role};
 use crate::roll::health::HealthChecker;
 use crate::roll::ids::InstanceId;
@@ -92,9 +93,12 @@ fn is_wanted(cx: &Context<'_>, id: &InstanceId, mark: Mark) -> bool {
         (Some(replaced), _) if replaced.is_undoing() => !roll.has_given_up_on(replaced),
         (Some(replaced), _) => mark == Mark::ScaleDownShield && roll.is_going_ahead(replaced),
         (None, Some(update)) if roll.is_going_ahead(update) => {
-            // An adopted cordon on a member that waits for its turn would keep the cluster from validating.
+            // An adopted cordon on a member that waits for its turn would keep the cluster from validating. One on a
+            // worker may take the room that the updates ahead of it need.
             let is_member = roll.groups.get(&update.group).is_some_and(|group| group.role.is_serial());
-            mark == Mark::SoftTaint || !update.is_queued() || (update.tries.skips == 0 && !is_member)
+            let is_in_the_way =
+                || is_member || (mark != Mark::ScaleDownShield && slots::is_short_of_room(roll, &update.group));
+            mark == Mark::SoftTaint || !update.is_queued() || (update.tries.skips == 0 && !is_in_the_way())
         }
         // The shield stays for as long as the surge does, so that a later roll knows the Standby for ours.
         (None, Some(update)) if update.is_undoing() && update.replaces_first() => {

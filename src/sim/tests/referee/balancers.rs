@@ -49,16 +49,17 @@ impl Case<'_> {
             let cordoned =
                 self.referee.cordoned.get(&machine).map_or(self.cloud_horizon, |at| self.referee.cloud_horizon(*at));
             let pages = || self.world.feed.snapshots_since(group, cordoned);
+            let is_new = machine >= self.referee.originals;
+            let is_unlisted = is_new && self.pages(group).any(|page| !page.targets.contains_key(&truth.id));
             if self.world.has_controller(machine) && (ignored.contains("all") || ignored.contains(self.name(group))) {
                 Some("the user said not to wait for that load balancer")
             } else if !self.is_healthy_target(machine) {
                 // No read barrier covers a load balancer, so it may still show that another roll took the instance out.
-                self.lost_act_is_unseen(group, |deed| *deed == Deed::JoinBalancer)
+                self.lost_act_is_unseen(group, |deed| *deed == Deed::JoinBalancer).or(is_unlisted.then_some(UNSEEN))
             } else if pages().any(|page| !self.shows_another_target(page, machine)) {
                 Some("it was the last healthy target during its drain")
             } else {
-                let is_new = machine >= self.referee.originals;
-                (is_new && self.pages(group).any(|page| !page.targets.contains_key(&truth.id))).then_some(UNSEEN)
+                is_unlisted.then_some(UNSEEN)
             }
         };
         let is_out = matches!(truth.target, None | Some(TargetState::Unhealthy));
