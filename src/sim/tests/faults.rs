@@ -5,7 +5,7 @@
 use fastrand::Rng;
 
 use super::network::Weather;
-use super::referee::{Knowledge, has_unconfirmed_raise};
+use super::referee::{Knowledge, has_unconfirmed_resize};
 use super::trial::{Trial, sleep};
 use crate::roll::event::{Entry, Event};
 use crate::roll::fleet::{Lifecycle, Process};
@@ -47,8 +47,8 @@ impl Trial {
         let desired = world.groups[group].desired.saturating_add_signed(by);
         let allowed = (floor(&world, group)..=world.groups[group].max).contains(&desired)
             && self.owners_size(group) + i64::from(by) >= world.groups[group].spec.size.clamp(1, 2).into()
-            // Nobody could tell this from a raise of the roller's whose outcome is unknown. docs/fleets.md says so.
-            && !has_unconfirmed_raise(&self.network.journal.borrow());
+            // Nobody could tell this from a change of the roller's whose outcome is unknown. docs/fleets.md says so.
+            && !has_unconfirmed_resize(&self.network.journal.borrow());
         if allowed {
             self.network.referee.borrow_mut().note_resize(&world, group, by.into());
             first(&mut world);

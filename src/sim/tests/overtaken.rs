@@ -187,3 +187,41 @@ fn a_process_that_someone_has_suspended_anew_stays_suspended() {
         assert!(trial.roll().left_behind[0].contains("AZRebalance stays suspended"));
     });
 }
+
+#[test]
+fn a_replacement_that_a_forced_roll_has_left_in_standby_is_replaced() {
+    on(&workers(2), async |trial| {
+        trial.strategy().pause_after.insert(PauseAfter::Canary);
+        assert_eq!(trial.run().await, End::Stopped(Status::Paused));
+        trial.strategy().pause_after.clear();
+        let first = trial.change_journal(OtherJournal::default());
+        trial.selection.borrow_mut().force = true;
+        trial.strategy().rules.max_surge = Amount::Count(2);
+        trial.kill_when(|world| is_set_aside(world, 2)).await;
+        trial.selection.borrow_mut().force = false;
+        trial.change_journal(first);
+        sleep(120.0).await;
+        trial.completes().await;
+        assert!(trial.world().machines[2].doomed.is_some());
+    });
+}
+
+#[test]
+fn a_growth_that_another_roll_made_for_an_update_in_flight_is_reported_when_the_instance_dies() {
+    on(&workers(3), async |trial| {
+        trial.strategy().rules.surge_by = SurgeBy::Grow;
+        trial
+            .kill_when(|_| trial.latest().is_some_and(|roll| roll.updates.values().any(|update| update.grows())))
+            .await;
+        let first = trial.change_journal(OtherJournal::default());
+        trial.kill_when(|world| world.machines.len() == 4).await;
+        trial.change_journal(first);
+        let grown_for = trial.world().groups[0].marks.grown.keys().next().cloned().unwrap();
+        assert!(trial.roll().updates[&grown_for].grows());
+        let machine = trial.world().machines.iter().position(|machine| machine.id == grown_for).unwrap();
+        trial.relaunch(machine);
+        sleep(60.0).await;
+        assert_eq!(trial.run().await, End::Stopped(Status::Completed));
+        assert!(trial.roll().left_behind.iter().any(|what| what.contains("desired capacity may be too high")));
+    });
+}

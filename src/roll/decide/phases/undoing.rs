@@ -7,7 +7,7 @@ use crate::roll::action::Call;
 use crate::roll::decide::drain::ensure_termination_observed;
 use crate::roll::decide::engine::{Context, Ensured, record, transition, wait_turn};
 use crate::roll::decide::facts::presence::present;
-use crate::roll::decide::marks::balancers;
+use crate::roll::decide::marks::{balancers, groups};
 use crate::roll::decide::replan::stale;
 use crate::roll::decide::surge::{grow, standby, surplus};
 use crate::roll::event::{Event, Method, State, UndoReason};
@@ -40,6 +40,10 @@ pub fn step(cx: &Context<'_>, update: &Update, step: UndoStep) -> Ensured {
             "{id} died as it was taken out of Standby, so the desired capacity of group {name} may be one too high"
         );
         return surplus::leave_behind(update, what);
+    }
+    // Another roll may have grown the group for this instance before this update got that far.
+    if update.grows() {
+        groups::ensure_unused_growth_noted(cx, group, id)?;
     }
     // The sweep of marks uncordons the node, since an update that is being undone no longer wants that mark.
     let can_be_uncordoned = !roll.strategy.cloud_only && !roll.given_up.contains_key(&Subject::NodeMarks(id.clone()));

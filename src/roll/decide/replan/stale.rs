@@ -60,8 +60,13 @@ fn why_newly_stale(
     instance: &Instance,
 ) -> Gate<Option<Reason>> {
     let (roll, id) = (cx.roll, &instance.id);
-    if progress.open.contains(id) || (!roll.is_original(&group.name, id) && progress.target.is_run_by(instance)) {
+    if progress.open.contains(id) {
         return Ok(None);
+    } else if !roll.is_original(&group.name, id) && progress.target.is_run_by(instance) {
+        // It is new and up to date, but a forced roll from another journal may have left it in Standby meanwhile.
+        let is_ours = roll.updates.contains_key(id) || roll.open_claim(id).is_some() || roll.released.contains(id);
+        let reason = standing_reason(&progress.target, instance, health.host(id));
+        return Ok(reason.filter(|reason| *reason == Reason::LeftInStandby && !is_ours));
     }
     let has_update = roll.updates.get(id).is_some_and(|update| update.ending() != Some(Ending::NoLongerStale));
     if has_update || roll.open_claim(id).is_some() || roll.is_leaving(id) {

@@ -118,6 +118,19 @@ fn seeds_that_are_rare() {
     }
 }
 
+/// The same with each seed's own extras.
+#[test]
+fn seeds_that_are_rare_with_their_extras() {
+    let last_target_during_a_deregistration = 20526;
+    let dead_surplus_that_is_still_listed = 64111;
+    let adopted_cordon_that_takes_the_room = 84823;
+    for seed in
+        [last_target_during_a_deregistration, dead_surplus_that_is_still_listed, adopted_cordon_that_takes_the_room]
+    {
+        run_seed(seed, &Extras::draw(seed, &[], &[]), true);
+    }
+}
+
 fn run_seed(seed: u64, extras: &Extras, prints_journal: bool) -> Results {
     let mut rng = Rng::with_seed(seed);
     let mut blueprint = draw_cluster(seed, &mut rng);

@@ -124,16 +124,16 @@ pub fn forced_after(journal: &[Entry], id: &InstanceId) -> Option<Duration> {
     None
 }
 
-/// Whether a raise of desired capacity may have been applied, and the roller has yet to learn that it was.
-pub fn has_unconfirmed_raise(journal: &[Entry]) -> bool {
+/// Whether desired capacity may have been raised or lowered, and the roller has yet to learn that it was.
+pub fn has_unconfirmed_resize(journal: &[Entry]) -> bool {
     let mut unanswered = BTreeMap::<InstanceId, u32>::new();
     for entry in journal {
         match &entry.event {
             Event::RollStarted(_) => unanswered.clear(),
-            Event::Attempted { action } if let Call::RaiseDesired(id) = action.call() => {
+            Event::Attempted { action } if let Call::RaiseDesired(id) | Call::LowerDesired(id) = action.call() => {
                 *unanswered.entry(id).or_default() += 1;
             }
-            Event::CallEnded { call: Call::RaiseDesired(id), outcome, .. } => match outcome {
+            Event::CallEnded { call: Call::RaiseDesired(id) | Call::LowerDesired(id), outcome, .. } => match outcome {
                 Outcome::Acknowledged | Outcome::Observed => _ = unanswered.remove(id),
                 Outcome::Unknown { .. } => {}
                 _ => _ = unanswered.entry(id.clone()).and_modify(|count| *count -= 1),

@@ -19,6 +19,6 @@ mod state;
 mod truth;
 
 pub use self::checks::{Check, Score};
-pub use self::events::has_unconfirmed_raise;
+pub use self::events::has_unconfirmed_resize;
 pub use self::state::{Deed, Knowledge, Referee};
 pub use self::truth::{is_cordoned, is_set_aside, is_up};

@@ -34,9 +34,10 @@ impl Case<'_> {
         self.check_may_surge(machine);
         let is_aside = |peer: &usize| world.machines[*peer].doomed.is_none() && is_set_aside(world, *peer);
         let (aside, budget) = (|| self.peers(machine).filter(is_aside), self.budget(group).surge as usize);
-        // Where the shield was someone else's already, nothing says that a roll began the Standby.
+        // With `--cloudonly`, or where the shield was someone else's already, nothing says that a roll began it.
         let is_untraceable = |peer: &usize| {
-            self.referee.has_forgotten(*peer, &Deed::EnterStandby) && self.referee.shielded_before.contains(peer)
+            self.referee.has_forgotten(*peer, &Deed::EnterStandby)
+                && (self.referee.strategy.cloud_only || self.referee.shielded_before.contains(peer))
         };
         self.score.check_or(
             Check::Surge,
