@@ -130,7 +130,7 @@ GUARDS = [
     guard("10: node marks are removed", Returns("roll/decide/marks/nodes", "is_wanted", "true")),
     guard("10: group marks are removed", Returns("roll/decide/marks/groups", "ensure_released")),
     guard("10: others' node marks stay", Swaps("roll/marks", "self.present.insert(mark)", "{ self.present.insert(mark); true }")),
-    guard("10: others' suspensions stay", Swaps("roll/decide/marks/groups", "is_suspended && !has_tag", "false")),
+    guard("10: others' suspensions stay", Swaps("roll/decide/marks/groups", "!has_tag", "false")),
     guard("10: our own node goes last", Returns("roll/decide/engine/context", "own_instance", "None")),
     guard("11: time is no proof", Returns("roll/decide/engine/lag", "require_read_as_of", when="self.has_come(time) && self.cloud()?.asked >= time")),
     guard("11: a silent watch is no proof", Returns("roll/decide/engine/live", "require_current_cache")),
