@@ -47,7 +47,8 @@ impl Trial {
         let desired = world.groups[group].desired.saturating_add_signed(by);
         let allowed = (floor(&world, group)..=world.groups[group].max).contains(&desired)
             && self.owners_size(group) + i64::from(by) >= world.groups[group].spec.size.clamp(1, 2).into()
-            // Nobody could tell this from a change of the roller's whose outcome is unknown. docs/fleets.md says so.
+            // Nobody could tell this from a change of the roller's whose outcome is unknown. docs/fleets.md says so
+            // for a raise, and docs/operating.md for a lowering.
             && !has_unconfirmed_resize(&self.network.journal.borrow());
         if allowed {
             self.network.referee.borrow_mut().note_resize(&world, group, by.into());
