@@ -1,4 +1,5 @@
-# Everything noderoll asks of Kubernetes. The end-to-end tests run under exactly these roles.
+# What noderoll asks of Kubernetes; --surge-pods also needs rbac-surge-pods.yaml. The end-to-end tests run under
+# exactly these roles.
 # To run it as a person or a CI role instead, add that subject to both bindings.
 apiVersion: v1
 kind: ServiceAccount
@@ -25,6 +26,14 @@ rules:
     verbs: [list, watch]
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
+    verbs: [list, watch]
+  # How many pods a workload wants, and why it cannot create one.
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets, replicasets]
+    verbs: [list, watch]
+  # Whether a pod can safely run beside its successor.
+  - apiGroups: [""]
+    resources: [services, persistentvolumeclaims]
     verbs: [list, watch]
   # For preflight, which warns of pods that a volume ties to a zone.
   - apiGroups: [""]

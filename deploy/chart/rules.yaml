@@ -5,9 +5,13 @@ nodes:
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [deployments, statefulsets, replicasets], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [services, persistentvolumeclaims], verbs: [list, watch]}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [list]}
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
   - {nonResourceURLs: [/readyz, /version], verbs: [get]}
+surge-pods:
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}
 leases:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - apiGroups: [coordination.k8s.io]

@@ -24,6 +24,10 @@ rollingUpgrades:
 # A Secret whose key `token` is the API's token. With none, each replica makes its own.
 tokenSecret: ""
 
+rbac:
+  # Grants `patch` on pods, which the `surgePods` setting needs. It also allows changing the image of any pod.
+  surgePods: false
+
 serviceAccount:
   # For IRSA, eks.amazonaws.com/role-arn. Pod Identity needs none.
   annotations: {}

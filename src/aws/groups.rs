@@ -133,6 +133,8 @@ fn convert(name: &GroupName, group: &AutoScalingGroup, role: Role, target: Targe
         has_warm_pool: group.warm_pool_configuration().is_some(),
         zones: group.availability_zones().iter().cloned().collect(),
         other_roller_tag: tags.of_another_roller().map(str::to_owned),
+        is_autoscaled: tags.get("k8s.io/cluster-autoscaler/enabled").is_some_and(|value| value != "false"),
+        declared_taints: tags.declared_taints(),
         obeys_balancer_health: group.health_check_type().is_some_and(|checks| checks.contains("ELB")),
         balancers: target_groups.chain(group.load_balancer_names().iter().cloned().map(Balancer::Classic)).collect(),
         suspended: group

@@ -42,15 +42,19 @@ async fn by_id<T>(
     Ok(kept)
 }
 
-pub async fn read(clients: &Clients, ids: &BTreeSet<InstanceId>) -> Result<BTreeMap<InstanceId, Machine>, ReadError> {
-    let listed = by_id(clients, ids, |instance| Some(machine(instance))).await?;
-    Ok(ids.iter().map(|id| (id.clone(), Machine::Unlisted)).chain(listed).collect())
-}
+pub type Images = BTreeMap<InstanceId, Arc<str>>;
 
-pub async fn images(
+pub async fn read(
     clients: &Clients,
     ids: &BTreeSet<InstanceId>,
-) -> Result<BTreeMap<InstanceId, Arc<str>>, ReadError> {
+) -> Result<(BTreeMap<InstanceId, Machine>, Images), ReadError> {
+    let listed = by_id(clients, ids, |instance| Some((machine(instance), instance.image_id().map(Arc::from)))).await?;
+    let machines =
+        ids.iter().map(|id| (id.clone(), listed.get(id).map_or(Machine::Unlisted, |(machine, _)| *machine))).collect();
+    Ok((machines, listed.into_iter().filter_map(|(id, (_, image))| Some((id, image?))).collect()))
+}
+
+pub async fn images(clients: &Clients, ids: &BTreeSet<InstanceId>) -> Result<Images, ReadError> {
     by_id(clients, ids, |instance| instance.image_id().map(Into::into)).await
 }
 

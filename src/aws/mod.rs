@@ -123,7 +123,7 @@ impl Aws {
     }
 
     async fn read_with(&self, clients: &Clients, scope: &CloudScope) -> Result<CloudView, ReadError> {
-        let (fleet, machines) =
+        let (fleet, (machines, images)) =
             tokio::try_join!(self.discovery.fleet(clients), machines::read(clients, &scope.machines))?;
         let pooled = stream::iter(scope.warm_pools.iter().filter_map(|name| fleet.group(name)));
         let warm_pools =
@@ -135,7 +135,7 @@ impl Aws {
             .try_collect();
         let (details, warm_pools, failures) =
             tokio::try_join!(self.details(clients, &fleet, &scope.details), warm_pools, failures)?;
-        Ok(CloudView { fleet, machines, details, warm_pools, failures })
+        Ok(CloudView { fleet, machines, images, details, warm_pools, failures })
     }
 }
 

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::roll::fleet::{GroupMarks, Process, RaisedMax, ReadBarrier, Role};
+use crate::roll::fleet::{DECLARED_TAINT, GroupMarks, Process, RaisedMax, ReadBarrier, Role};
 use crate::roll::text::list;
 use crate::roll::time::Timestamp;
 
@@ -70,6 +70,11 @@ impl Tags<'_> {
             .keys()
             .copied()
             .find(|key| key.starts_with("eks-rolling-update:") || *key == "aws-asg-roller/OriginalDesired")
+    }
+
+    /// kOps and eksctl write these tags for a group's taints.
+    pub fn declared_taints(&self) -> BTreeSet<String> {
+        self.0.keys().filter_map(|key| key.strip_prefix(DECLARED_TAINT)).map(str::to_owned).collect()
     }
 
     pub fn marks(&self) -> GroupMarks {

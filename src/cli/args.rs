@@ -77,7 +77,11 @@ pub enum CliCommand {
     #[command(subcommand)]
     Journal(JournalCommand),
     /// Roll a simulated cluster. Needs no account and no network
-    Demo,
+    Demo {
+        /// Roll to an image on which an app crashes, to see the retreat
+        #[arg(long)]
+        bad_image: bool,
+    },
     /// Look after several clusters: report drift, roll in maintenance windows, serve an API and a page
     Daemon(DaemonArgs),
     /// Print a script that completes commands and flags in this shell

@@ -138,7 +138,7 @@ async fn run(cli: Cli, given: Map<String, Value>) -> Result<Exit, Failure> {
         CliCommand::Pause(args) => control::pause(&journals, &args).await,
         CliCommand::Abort(args) => control::abort(&journals, &args).await,
         CliCommand::Journal(command) => journal::run(&journals, command).await,
-        CliCommand::Demo => rolling::demo(&journals).await,
+        CliCommand::Demo { bad_image } => rolling::demo(&journals, bad_image).await,
         CliCommand::Schema => output::print_lines([format!("{:#}", config::schema())]).map(|()| Exit::Done),
         CliCommand::Completions { shell } => manual::completions(shell),
         CliCommand::Man { folder } => manual::man_pages(&folder),

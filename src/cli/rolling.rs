@@ -156,7 +156,7 @@ async fn prepare_to_resume(
     Ok((connections, opening))
 }
 
-pub async fn demo(journals: &Journals) -> Result<Exit, Failure> {
+pub async fn demo(journals: &Journals, has_bad_image: bool) -> Result<Exit, Failure> {
     let (folder, signals, format) =
         (Folder::of(journals.root()?, &DEMO_CLUSTER.into()), Signals::catch()?, Format::Text);
     let demo = Demo::in_folder(folder.path());
@@ -167,6 +167,7 @@ pub async fn demo(journals: &Journals) -> Result<Exit, Failure> {
         )));
     }
     if folder.exists()
+        && demo.has_bad_image() == has_bad_image
         && let Ok((store, Some(roll))) = Store::open(journals::lock(&folder).await?)
     {
         // The demo is no job that restarts: whoever runs it again means it to go on.
@@ -181,7 +182,7 @@ pub async fn demo(journals: &Journals) -> Result<Exit, Failure> {
     }
     let lock = journals::lock(&folder).await?;
     lock.erase()?;
-    demo.create(Timestamp::now()).map_err(|error| {
+    demo.create(Timestamp::now(), has_bad_image).map_err(|error| {
         Failure::error(format!("cannot write to {}: {error}; pass another --journal", folder.path().display()))
     })?;
     let prepare = async {

@@ -1,5 +1,6 @@
 //! When the daemon acts unasked: to go on with a roll that has lost its runner or whose window has opened,
-//! or to start one for drift. It never ends an operator's pause or a halt, and never repeats an aborted roll.
+//! or to start one for drift. It never ends an operator's pause or a halt, and never repeats a roll that was
+//! aborted or has retreated.
 
 use std::time::Duration;
 
@@ -50,6 +51,10 @@ pub async fn next_command(
             continue;
         } else if may_start && context.board.borrow().roll.as_ref().is_some_and(awaits_window) {
             return resume();
+        } else if has_drift && let Some(group) = context.history(store)?.rejected_among(&watcher.stale) {
+            context.hold_back(format!(
+                "a roll of {group} has retreated from this target; change the target, or roll it by hand"
+            ));
         } else if has_drift && let Some(group) = context.history(store)?.aborted_among(&watcher.stale) {
             context.hold_back(format!(
                 "the roll of {group} to this target was aborted; change the target, or roll it by hand"

@@ -39,6 +39,12 @@ impl RollHistory {
         stale.iter().find(|(name, target)| aborted.get(*name) == Some(target)).map(|(name, _)| name.clone())
     }
 
+    /// A retreat stands for a target until someone has rolled the group to it, whatever it was rolled to in between.
+    pub fn rejected_among(&self, stale: &BTreeMap<GroupName, Target>) -> Option<GroupName> {
+        let is_rejected = |name, target| self.carryover.rejected.get(name).is_some_and(|all| all.contains(target));
+        stale.iter().find(|(name, target)| is_rejected(*name, *target)).map(|(name, _)| name.clone())
+    }
+
     /// How the roll that this RollingUpgrade started has ended.
     pub fn ending_of(&self, upgrade: &Actor) -> Option<&EndedUpgrade> {
         self.carryover.upgrades.iter().rfind(|ended| ended.by == *upgrade)

@@ -13,11 +13,15 @@ use crate::roll::time::Timestamp;
 
 /// A daemon writes each ending to its resource before it starts the next, so it needs only the last few.
 const UPGRADES_KEPT: usize = 8;
+/// For each group. Every roll's first record repeats them, so they must not pile up.
+const REJECTIONS_KEPT: usize = 16;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Carryover {
     /// For each group that an abort left unfinished and that nobody has rolled since, the target that was given up.
     pub aborted: BTreeMap<GroupName, Target>,
+    /// For each group, the targets from which a roll has retreated, and to which nobody has rolled it since.
+    pub rejected: BTreeMap<GroupName, Vec<Target>>,
     /// The last rolls that RollingUpgrade resources started, oldest first.
     pub upgrades: Vec<EndedUpgrade>,
 }
@@ -43,6 +47,14 @@ impl Carryover {
                 self.aborted.insert(group.name.clone(), run.target.clone());
             }
         }
+        for (name, group) in &roll.groups {
+            let rejected = self.rejected.entry(name.clone()).or_default();
+            let has_worked = |target: &Target| group.finished && group.replaced_any && *target == group.target;
+            rejected.retain(|target| !has_worked(target) && !group.rejected.contains(target));
+            rejected.extend(group.rejected.iter().cloned());
+            rejected.drain(..rejected.len().saturating_sub(REJECTIONS_KEPT));
+        }
+        self.rejected.retain(|_, targets| !targets.is_empty());
         if let by @ Actor::RollingUpgrade(_) = &roll.spec.by {
             let (started, ended, done, total) = (roll.started, roll.last_event, report.done(), report.updates.len());
             self.upgrades.push(EndedUpgrade { by: by.clone(), completed, started, ended, done, total });

@@ -1,4 +1,4 @@
-//! Nodes, pods, disruption budgets and volume attachments, kept current by one watch for each kind.
+//! The view of the cluster, kept current by one watch for each kind.
 //!
 //! Nobody may read a cache that is known to be incomplete: a missing node would look like one that
 //! has gone, and a missing pod like a finished drain. A kind is therefore "behind" from any failure
@@ -9,22 +9,27 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures::future::try_join_all;
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Service};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::api::storage::v1::VolumeAttachment;
-use kube::ResourceExt;
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::connection::Connection;
+use super::controllers::{SlimDeployment, SlimReplicaSet, SlimStatefulSet};
 use super::errors::Failure;
-use super::objects::{SlimNode, SlimPod};
-use super::watch::{Change, Kind, Watch, WatchError};
-use crate::roll::cluster::{Attachment, ClusterView, DisruptionBudget};
+use super::kinds::Cached;
+use super::nodes::SlimNode;
+use super::pods::SlimPod;
+use super::watch::{Change, Watch, WatchError};
+use crate::roll::cluster::{ClusterView, OptionalKind};
 use crate::roll::world::ReadError;
 
 const RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
+/// How often an optional kind that RBAC forbids is asked for again.
+const FORBIDDEN_RETRY: Duration = Duration::from_mins(5);
 
 /// Answered once a watch holds every change that was made before the request, or has failed to.
 type SyncRequest = oneshot::Sender<Result<(), ReadError>>;
@@ -50,13 +55,6 @@ struct State {
     behind: BTreeMap<&'static str, Option<ReadError>>,
 }
 
-/// How a kind is stored in the view.
-trait Cached: Kind {
-    fn clear(view: &mut ClusterView);
-    fn put(self, view: &mut ClusterView);
-    fn remove(self, view: &mut ClusterView);
-}
-
 impl Cache {
     pub fn start(connection: &Arc<Connection>) -> Self {
         let (shared, mut watches) = (Arc::<Shared>::default(), JoinSet::new());
@@ -64,6 +62,11 @@ impl Cache {
         let pods = Reflector::<SlimPod>::spawn(connection, &shared, &mut watches);
         Reflector::<PodDisruptionBudget>::spawn(connection, &shared, &mut watches);
         Reflector::<VolumeAttachment>::spawn(connection, &shared, &mut watches);
+        Reflector::<SlimDeployment>::spawn(connection, &shared, &mut watches);
+        Reflector::<SlimStatefulSet>::spawn(connection, &shared, &mut watches);
+        Reflector::<SlimReplicaSet>::spawn(connection, &shared, &mut watches);
+        Reflector::<Service>::spawn(connection, &shared, &mut watches);
+        Reflector::<PersistentVolumeClaim>::spawn(connection, &shared, &mut watches);
         Self { shared, sync_requests: [nodes, pods], _watches: watches }
     }
 
@@ -132,6 +135,15 @@ impl Shared {
         let State { view, behind } = &mut *self.lock();
         behind.entry(K::PLURAL).or_default();
         K::clear(Arc::make_mut(view));
+        Arc::make_mut(view).forbidden.retain(|kind| Some(*kind) != K::OPTIONAL);
+    }
+
+    fn do_without<K: Cached>(&self, kind: OptionalKind) {
+        let State { view, behind } = &mut *self.lock();
+        behind.remove(K::PLURAL);
+        K::clear(Arc::make_mut(view));
+        Arc::make_mut(view).forbidden.insert(kind);
+        self.changed.notify_one();
     }
 
     /// The first object shows that the last failure is over.
@@ -187,6 +199,12 @@ impl<K: Cached> Reflector<K> {
             };
             let error = ReadError::from(match result {
                 Ok(()) => continue,
+                Err(WatchError::Broken(failure)) if let (Some(403), Some(kind)) = (failure.code(), K::OPTIONAL) => {
+                    self.watch = None;
+                    shared.do_without::<K>(kind);
+                    self.wait_until_allowed().await;
+                    continue;
+                }
                 Err(WatchError::Stalled(failure)) => failure,
                 Err(WatchError::Broken(failure)) => {
                     self.watch = None;
@@ -228,95 +246,15 @@ impl<K: Cached> Reflector<K> {
         Ok(())
     }
 
+    /// The view stays usable meanwhile, which it would not during a list.
+    async fn wait_until_allowed(&self) {
+        sleep(FORBIDDEN_RETRY).await;
+        while !Watch::<K>::may_list(&self.connection).await {
+            sleep(FORBIDDEN_RETRY).await;
+        }
+    }
+
     fn take_requests(&mut self) {
         self.answering.extend(std::iter::from_fn(|| self.requests.try_recv().ok()));
     }
-}
-
-impl Kind for SlimNode {
-    const PLURAL: &'static str = "nodes";
-    const IS_NAMESPACED: bool = false;
-}
-
-impl Cached for SlimNode {
-    fn clear(view: &mut ClusterView) {
-        view.clear_nodes();
-    }
-
-    fn put(self, view: &mut ClusterView) {
-        view.put_node(self.into());
-    }
-
-    fn remove(self, view: &mut ClusterView) {
-        view.remove_node(&self.name_any().into());
-    }
-}
-
-impl Kind for SlimPod {
-    const PLURAL: &'static str = "pods";
-    const IS_NAMESPACED: bool = true;
-}
-
-impl Cached for SlimPod {
-    fn clear(view: &mut ClusterView) {
-        view.clear_pods();
-    }
-
-    fn put(self, view: &mut ClusterView) {
-        view.put_pod(self.into());
-    }
-
-    fn remove(self, view: &mut ClusterView) {
-        view.remove_pod(&self.into());
-    }
-}
-
-impl Kind for PodDisruptionBudget {
-    const PLURAL: &'static str = "disruption budgets";
-    const IS_NAMESPACED: bool = true;
-}
-
-impl Cached for PodDisruptionBudget {
-    fn clear(view: &mut ClusterView) {
-        view.budgets.clear();
-    }
-
-    fn put(self, view: &mut ClusterView) {
-        let (key, status) = (budget_key(&self), self.status.unwrap_or_default());
-        let budget = DisruptionBudget {
-            allowed: status.disruptions_allowed,
-            healthy: status.current_healthy,
-            required: status.desired_healthy,
-        };
-        view.set_budget(key, Some(budget));
-    }
-
-    fn remove(self, view: &mut ClusterView) {
-        view.set_budget(budget_key(&self), None);
-    }
-}
-
-impl Kind for VolumeAttachment {
-    const PLURAL: &'static str = "volume attachments";
-    const IS_NAMESPACED: bool = false;
-}
-
-impl Cached for VolumeAttachment {
-    fn clear(view: &mut ClusterView) {
-        view.attachments.clear();
-    }
-
-    fn put(self, view: &mut ClusterView) {
-        let name = self.name_any();
-        let volume = self.spec.source.persistent_volume_name.unwrap_or_else(|| name.clone());
-        view.attachments.insert(name, Attachment { node: self.spec.node_name.into(), volume });
-    }
-
-    fn remove(self, view: &mut ClusterView) {
-        view.detach(&self.name_any());
-    }
-}
-
-pub fn budget_key(budget: &PodDisruptionBudget) -> String {
-    format!("{}/{}", budget.namespace().unwrap_or_default(), budget.name_any())
 }

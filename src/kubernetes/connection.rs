@@ -65,17 +65,17 @@ impl Connection {
 
     /// Reads a page at a time, so that no whole list is ever held. `fields` is a field selector.
     pub async fn list<K: Listable>(&self, fields: &str, each: impl FnMut(K)) -> Result<(), Failure> {
-        self.list_within(CALL_TIMEOUT, fields, each).await.map(drop)
+        self.list_within(CALL_TIMEOUT, ListParams::default().fields(fields), each).await.map(drop)
     }
 
     /// As `list`, with a time limit for each page. Returns the list's resourceVersion.
     pub async fn list_within<K: Listable>(
         &self,
         limit: Duration,
-        fields: &str,
+        selectors: ListParams,
         mut each: impl FnMut(K),
     ) -> Result<Option<String>, Failure> {
-        let mut params = ListParams::default().fields(fields).limit(PAGE_SIZE);
+        let mut params = selectors.limit(PAGE_SIZE);
         loop {
             let page = self.within(limit, Api::<K>::all(self.client()).list(&params)).await?;
             page.items.into_iter().for_each(&mut each);

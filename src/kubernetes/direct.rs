@@ -11,7 +11,7 @@ use kube::api::PostParams;
 use super::connection::Connection;
 use super::kubeconfig::KubeSource;
 use super::lease;
-use super::objects::SlimNode;
+use super::nodes::SlimNode;
 use crate::ports::{Holder, Lease, Leases};
 use crate::roll::cluster::ClusterView;
 use crate::roll::ids::NodeName;

@@ -5,16 +5,22 @@
 
 mod cache;
 mod connection;
+mod controllers;
 mod direct;
 mod errors;
 mod eviction;
+mod kinds;
 mod kubeconfig;
 mod lease;
 mod marks;
 mod node_patch;
-mod objects;
+mod nodes;
+mod pod_status;
+mod pods;
 mod preflight;
+mod release;
 pub mod rolling_upgrade;
+mod slim;
 #[cfg(test)]
 mod tests;
 mod watch;
@@ -32,8 +38,9 @@ use self::connection::Connection;
 pub use self::direct::Direct;
 use self::errors::Failure;
 pub use self::kubeconfig::KubeSource;
-use self::objects::{SlimNode, SlimPod, minor_version};
-use crate::ports::{Cluster, EffectError, Holder, Lease, Leases, MarkChange};
+use self::nodes::{SlimNode, minor_version};
+use self::pods::SlimPod;
+use crate::ports::{Cluster, EffectError, Holder, Lease, Leases, MarkChange, PodChange};
 use crate::roll::action::Eviction;
 use crate::roll::cluster::{ClusterView, Node, NodeRef, PodRef};
 use crate::roll::ids::{InstanceId, NodeName, RollId};
@@ -162,6 +169,10 @@ impl Cluster for Kubernetes {
 
     async fn change_marks(&self, roll: &RollId, node: &NodeRef, change: MarkChange<'_>) -> Result<(), EffectError> {
         node_patch::change_marks(&self.connection, roll, node, change).await
+    }
+
+    async fn change_pod(&self, roll: &RollId, pod: &PodRef, change: PodChange<'_>) -> Result<(), EffectError> {
+        release::change(&self.connection, roll, pod, change).await
     }
 
     async fn evict(&self, pod: &PodRef) -> Result<Eviction, EffectError> {

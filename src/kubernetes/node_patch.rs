@@ -8,7 +8,7 @@ use kube::api::{Patch, PatchParams};
 
 use super::connection::Connection;
 use super::marks;
-use super::objects::SlimNode;
+use super::nodes::SlimNode;
 use crate::ports::{EffectError, MarkChange};
 use crate::roll::cluster::NodeRef;
 use crate::roll::ids::RollId;

@@ -12,11 +12,11 @@ use kube::api::PostParams;
 use kube::core::{Selector, SelectorExt};
 use kube::{Api, ResourceExt};
 
-use super::cache::budget_key;
 use super::connection::Connection;
 use super::errors::Failure;
+use super::kinds::object_key;
 use super::lease;
-use super::objects::SlimPod;
+use super::pods::SlimPod;
 use crate::roll::cluster::Pod;
 use crate::roll::ids::NodeName;
 use crate::roll::preflight::{ClusterFacts, PodFacts};
@@ -79,7 +79,7 @@ async fn read_pods(
     let mut budgets = BTreeMap::<String, Vec<BudgetSelector>>::new();
     let keep_budget = |budget: PodDisruptionBudget| {
         let (key, namespace, status) =
-            (budget_key(&budget), budget.namespace().unwrap_or_default(), budget.status.unwrap_or_default());
+            (object_key(&budget), budget.namespace().unwrap_or_default(), budget.status.unwrap_or_default());
         if status.expected_pods > 0 && status.desired_healthy >= status.expected_pods {
             facts.immovable_budgets.insert(key.clone(), status.expected_pods);
         }

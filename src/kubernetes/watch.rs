@@ -13,9 +13,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{AsyncBufReadExt, StreamExt};
-use kube::ResourceExt;
 use kube::api::{ListParams, WatchEvent, WatchParams};
 use kube::core::{ObjectList, Request};
+use kube::{Api, ResourceExt};
 use tokio::time::{Instant, timeout_at};
 
 use super::connection::{Connection, Listable};
@@ -34,6 +34,8 @@ pub trait Kind: Listable + Send + Sync + 'static {
     /// As messages name them.
     const PLURAL: &'static str;
     const IS_NAMESPACED: bool;
+    /// A label selector, where only some objects matter.
+    const LABELS: &'static str = "";
 }
 
 pub enum Change<K> {
@@ -75,8 +77,13 @@ pub struct Watch<K> {
 impl<K: Kind> Watch<K> {
     /// Gives every object to `each`. The watch goes on from that list.
     pub async fn list(connection: &Arc<Connection>, each: impl FnMut(K)) -> Result<Self, Failure> {
-        let version = parse_version(connection.list_within(PAGE_TIMEOUT, "", each).await?)?;
+        let version =
+            parse_version(connection.list_within(PAGE_TIMEOUT, ListParams::default().labels(K::LABELS), each).await?)?;
         Ok(Self { connection: connection.clone(), version, kind: PhantomData })
+    }
+
+    pub async fn may_list(connection: &Connection) -> bool {
+        connection.call(async |client| Api::<K>::all(client).list(&ListParams::default().limit(1)).await).await.is_ok()
     }
 
     /// Delivers changes until a stream is cut, which is no error. It may be cancelled at any point.
@@ -125,7 +132,7 @@ impl<K: Kind> Watch<K> {
         let deadline = || Instant::now().max(started + lasts) + SILENCE;
         let silent = |_| Self::stalled("has gone silent; a proxy in between may be holding it up");
 
-        let params = WatchParams::default().timeout(seconds);
+        let params = WatchParams::default().labels(K::LABELS).timeout(seconds);
         let request = Request::new(K::url_path(&(), None)).watch(&params, &self.version.to_string());
         let request = request.map_err(|error| Failure::from(kube::Error::BuildRequest(error)))?;
         let client = self.connection.client();

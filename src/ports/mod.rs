@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use crate::roll::action::{CloudAction, Eviction, Outcome, ScriptRun};
 use crate::roll::cluster::{ClusterView, NodeRef, PodRef};
 use crate::roll::event::Entry;
-use crate::roll::ids::RollId;
+use crate::roll::ids::{RollId, WorkloadId};
 use crate::roll::marks::{Mark, NodeMarks};
 use crate::roll::text::without_userinfo;
 use crate::roll::time::{Duration, Timestamp};
@@ -53,6 +53,9 @@ pub trait Cluster: Leases {
 
     /// A node that is gone, or is now another with the same name, needs nothing and is no error.
     async fn change_marks(&self, roll: &RollId, node: &NodeRef, change: MarkChange<'_>) -> Result<(), EffectError>;
+
+    /// The same holds for a pod.
+    async fn change_pod(&self, roll: &RollId, pod: &PodRef, change: PodChange<'_>) -> Result<(), EffectError>;
 
     async fn evict(&self, pod: &PodRef) -> Result<Eviction, EffectError>;
 }
@@ -116,6 +119,18 @@ impl MarkChange<'_> {
             Self::Remove(removed) => marks.remove(removed),
         }
     }
+}
+
+#[derive(Clone, Copy)]
+pub enum PodChange<'a> {
+    /// Takes the pod out of its ReplicaSet, which then starts a successor.
+    Release {
+        workload: &'a WorkloadId,
+        revision: &'a str,
+    },
+    Restore {
+        revision: &'a str,
+    },
 }
 
 /// How long a Lease outlives its last renewal.

@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::cluster::{NodeRef, PodRef};
 use super::fleet::{Balancer, Process, RaisedMax, ReadBarrier};
 use super::hooks::{HookPoint, Script};
-use super::ids::{GroupName, InstanceId, NodeName};
+use super::ids::{GroupName, InstanceId, NodeName, WorkloadId};
 use super::marks::Mark;
+use super::moves::Moves;
 use super::time::Duration;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -119,9 +120,41 @@ pub enum Via {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum ClusterAction {
-    Mark { instance: InstanceId, node: NodeRef, marks: BTreeSet<Mark> },
-    Unmark { instance: InstanceId, node: NodeRef, marks: BTreeSet<Mark> },
-    Evict { instance: InstanceId, pods: Vec<PodRef> },
+    Mark {
+        instance: InstanceId,
+        node: NodeRef,
+        marks: BTreeSet<Mark>,
+    },
+    Unmark {
+        instance: InstanceId,
+        node: NodeRef,
+        marks: BTreeSet<Mark>,
+    },
+    /// One round of a drain. `moves` says which of the pods are to be followed.
+    Evict {
+        instance: InstanceId,
+        pods: Vec<PodRef>,
+        moves: Moves,
+    },
+    /// Evicts outside a drain: failing pods that a retreat sends home, or a released pod whose ReplicaSet is no more.
+    EvictStrays {
+        instance: InstanceId,
+        pods: Vec<PodRef>,
+    },
+    /// Takes a pod out of its ReplicaSet, which then starts a successor beside it.
+    Release {
+        instance: InstanceId,
+        pod: PodRef,
+        workload: WorkloadId,
+        revision: String,
+        moves: Moves,
+    },
+    Restore {
+        instance: InstanceId,
+        pod: PodRef,
+        workload: WorkloadId,
+        revision: String,
+    },
 }
 
 /// What the attempts at one action have in common, so that a retry finds the attempt before it in the ledger. At most
@@ -139,6 +172,8 @@ pub enum Call {
     /// Adding and removing are one call, so that they cannot overtake each other.
     Marks(InstanceId),
     Evict(InstanceId),
+    /// Releasing and restoring, likewise.
+    Labels(PodRef),
     Process(GroupName, Process),
     Max(GroupName),
     Barrier(GroupName),
@@ -216,7 +251,8 @@ impl Action {
             Self::Cloud(RaiseMax { group, .. } | RestoreMax { group, .. }) => Call::Max(group.clone()),
             Self::Cloud(SetBarrier { group, .. } | RemoveBarrier { group }) => Call::Barrier(group.clone()),
             Self::Cluster(Mark { instance, .. } | Unmark { instance, .. }) => Call::Marks(instance.clone()),
-            Self::Cluster(Evict { instance, .. }) => Call::Evict(instance.clone()),
+            Self::Cluster(Evict { instance, .. } | EvictStrays { instance, .. }) => Call::Evict(instance.clone()),
+            Self::Cluster(Release { pod, .. } | Restore { pod, .. }) => Call::Labels(pod.clone()),
         }
     }
 }

@@ -106,6 +106,8 @@ fn needs_person(cause: Cause) -> bool {
         // Resuming accepts something that nobody has approved: another template, more instances to
         // replace, a smaller group, or the loss of events that may have held a pause or an abort.
         Cause::TargetMoved | Cause::StaleReplacement | Cause::CapacityLowered | Cause::JournalRepaired => true,
+        // Resuming puts a service at risk again, which a job that restarts must not do over and over.
+        Cause::WorkloadFailed => true,
         // Only the newer noderoll that halted it knows what resuming would accept.
         Cause::Unknown => true,
         // Resuming only tries again, and the roll halts again if nothing was mended.

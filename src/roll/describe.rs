@@ -50,6 +50,11 @@ impl Display for Event {
             Self::GroupMarksInherited { group, .. } => write!(f, "{group} has marks of an earlier roll"),
             Self::LeftBehind { what } => write!(f, "not put back: {what}"),
             Self::CanaryProved { group, instance } => write!(f, "{instance} shows that the target of {group} works"),
+            Self::WorkloadsServe { proofs } => write!(f, "serving again: {}", list(proofs.keys())),
+            Self::WorkloadLetGo { workload, why } => write!(f, "the roll goes on without {workload}: {why}"),
+            Self::ImageProved { group, instance } => write!(f, "the pods of {instance} prove the image of {group}"),
+            Self::RetreatBegan { why, .. } => write!(f, "retreating: {why}"),
+            Self::RetreatEnded { outcome } => write!(f, "the retreat is over: {outcome}"),
             Self::GroupReplanned { group, target } => write!(f, "{group} now rolls to {target}"),
             Self::GroupFinished { group } => write!(f, "{group} is finished"),
             Self::WaitBegan { subject, reason, deadline, .. } => {
@@ -108,7 +113,13 @@ impl Display for Action {
             Self::Cluster(Unmark { instance, marks, .. }) => {
                 write!(f, "unmark the node of {instance}: {}", list(marks))
             }
-            Self::Cluster(Evict { instance, pods }) => write!(f, "evict from {instance}: {}", list(pods)),
+            Self::Cluster(Evict { instance, pods, .. } | EvictStrays { instance, pods }) => {
+                write!(f, "evict from {instance}: {}", list(pods))
+            }
+            Self::Cluster(Release { pod, .. }) => {
+                write!(f, "take {pod} out of its ReplicaSet, so that its successor starts")
+            }
+            Self::Cluster(Restore { pod, .. }) => write!(f, "give {pod} back to its ReplicaSet"),
         }
     }
 }
@@ -127,6 +138,7 @@ impl Display for Call {
             Self::LowerDesired(id) => write!(f, "the lowering of desired capacity for {id}"),
             Self::Marks(id) => write!(f, "the change to the node of {id}"),
             Self::Evict(id) => write!(f, "the evictions from {id}"),
+            Self::Labels(pod) => write!(f, "the change to the labels of pod {pod}"),
             Self::Process(group, process) => write!(f, "the change to {process} in {group}"),
             Self::Barrier(group) => write!(f, "the change to the read barrier of {group}"),
             Self::Max(group) => write!(f, "the change to the maximum size of {group}"),
@@ -149,8 +161,9 @@ impl Display for Outcome {
 impl Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Roll => f.write_str("the roll"),
+            Self::Roll | Self::PodMarks | Self::Workloads => f.write_str("the roll"),
             Self::Group(group) | Self::GroupMarks(group) => write!(f, "group {group}"),
+            Self::Retreat => f.write_str("the retreat"),
             Self::Update(instance) => instance.fmt(f),
             Self::NodeMarks(instance) => write!(f, "the node of {instance}"),
         }
@@ -191,6 +204,7 @@ impl Display for UndoReason {
             Self::Skipped => "its drain timed out (--on-drain-timeout skip)",
             Self::TakenBack => "someone else undid its surge",
             Self::Died => "it went by itself, which leaves its group too large",
+            Self::Retreat => "the roll is retreating",
             Self::NoRoom => "the cluster can no longer spare it",
         })
     }

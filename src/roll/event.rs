@@ -14,7 +14,7 @@ use super::cluster::NodeRef;
 use super::drift::{Reason, Target};
 use super::fleet::{Balancer, GroupMarks, Role};
 use super::halt::Halt;
-use super::ids::{ClusterName, GroupName, InstanceId, NodeName, RollId, Uid};
+use super::ids::{ClusterName, GroupName, InstanceId, NodeName, RollId, Uid, WorkloadId};
 use super::marks::Mark;
 use super::pace::Pace;
 use super::selection::Selection;
@@ -131,6 +131,32 @@ pub enum Event {
         group: GroupName,
         instance: InstanceId,
     },
+    /// The successors of these workloads' pods serve. Each comes with the groups on whose new nodes it has soaked.
+    WorkloadsServe {
+        proofs: BTreeMap<WorkloadId, BTreeSet<GroupName>>,
+    },
+    /// The roll stops waiting for a workload whose trouble is not its doing.
+    WorkloadLetGo {
+        workload: WorkloadId,
+        why: String,
+    },
+    /// The pods of the group's canary serve elsewhere, and the validation command has passed.
+    ImageProved {
+        group: GroupName,
+        instance: InstanceId,
+    },
+    /// A workload or the validation command has failed, so the updates in flight are undone before the roll halts.
+    /// The targets of the `rejected` groups are to blame, and pods are to leave the `avoided` instances.
+    RetreatBegan {
+        workload: Option<WorkloadId>,
+        why: String,
+        rejected: BTreeSet<GroupName>,
+        avoided: BTreeSet<InstanceId>,
+    },
+    /// Only the last marks are left to remove before the halt.
+    RetreatEnded {
+        outcome: String,
+    },
     GroupReplanned {
         group: GroupName,
         target: Target,
@@ -170,7 +196,7 @@ pub enum Event {
         by: Actor,
         strategy: Strategy,
     },
-    /// An abort leaves this part and goes on with the rest.
+    /// An abort or a retreat leaves this part and goes on with the rest.
     GaveUp(Halt),
     Aborted,
     Completed,
@@ -304,6 +330,10 @@ pub struct Baseline {
     pub node: Option<NodeName>,
     /// The system-node-critical DaemonSets on its node.
     pub daemons: BTreeSet<String>,
+    /// The hard taints of its node, or of a peer's. Absent if no node could show them, and in journal format 1.
+    pub taints: Option<BTreeSet<String>>,
+    /// The extended resources that its pods asked for.
+    pub resources: BTreeSet<String>,
     /// For a control-plane member, the workers that were Ready.
     pub ready_workers: BTreeSet<InstanceId>,
 }
@@ -338,6 +368,7 @@ pub enum UndoReason {
     TakenBack,
     /// It went without the decrement that would have ended its group's growth.
     Died,
+    Retreat,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -11,6 +11,9 @@ use super::drift::{LaunchSource, Reason, Target};
 use super::ids::{GroupName, InstanceId, RollId};
 use super::time::Timestamp;
 
+/// Followed by a taint's key, this tag says that a group's nodes are meant to have that taint.
+pub const DECLARED_TAINT: &str = "k8s.io/cluster-autoscaler/node-template/taint/";
+
 /// Every group of the cluster. It cannot be narrowed: what the user picked is a `Selection`,
 /// which holds no instances and so cannot be reasoned about.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -115,6 +118,10 @@ pub struct Group {
     pub zones: BTreeSet<String>,
     /// A tag that another roller keeps on a group while it works.
     pub other_roller_tag: Option<String>,
+    /// Its tags offer it to cluster-autoscaler.
+    pub is_autoscaled: bool,
+    /// The keys of the taints that its tags say its nodes have.
+    pub declared_taints: BTreeSet<String>,
     /// The group replaces instances that its load balancers call unhealthy.
     pub obeys_balancer_health: bool,
     pub balancers: BTreeSet<Balancer>,

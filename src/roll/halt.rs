@@ -36,6 +36,7 @@ pub enum Cause {
     NodesSkipped,
     HookFailed,
     JournalRepaired,
+    WorkloadFailed,
     // Read from the journal of a newer noderoll, which has more causes.
     #[serde(other)]
     Unknown,
@@ -50,7 +51,11 @@ impl Cause {
             }
             Self::PutBackTooOften => "Find what keeps taking its peers down, or undoing its surge",
             Self::ValidationTimeout => "Bring it back to health",
-            Self::DrainTimeout => "Free the pod or its budget, or pass --drain-timeout or --on-drain-timeout",
+            // A budget that blocks may be all that keeps a service up, so this never says to loosen one.
+            Self::DrainTimeout => "Mend what it names, such as a pod that is down, or allow more with --drain-timeout",
+            Self::WorkloadFailed => {
+                "Revert the launch template or mend the image. If the image is not at fault, mend the workload"
+            }
             Self::BalancerTimeout => {
                 "Check the load balancer's targets. If no group lists it, --ignore-load-balancer leaves it out"
             }
@@ -69,7 +74,7 @@ impl Cause {
             Self::HookFailed => "Mend the hook or what it failed on. Resuming runs it again",
             Self::ProcessSuspended => "Resume that process",
             Self::VersionSkew => "Roll the control plane first, or revert the launch template",
-            Self::NodesSkipped => "Free the pods on those nodes, or pass --on-drain-timeout force",
+            Self::NodesSkipped => "Mend what holds the pods on those nodes, which `noderoll history` names",
             Self::JournalRepaired => "Check `noderoll status`: a pause or an abort may be among the lost events",
             Self::Unknown => "A newer noderoll halted it, and its `status` gives the remedy",
         }
@@ -84,6 +89,7 @@ impl WaitKind {
             Self::Validation | Self::Capacity => Cause::ValidationTimeout,
             Self::Balancer => Cause::BalancerTimeout,
             Self::Drain => Cause::DrainTimeout,
+            Self::Workload => Cause::WorkloadFailed,
             Self::Command => Cause::HookFailed,
             Self::Shutdown => Cause::ShutdownTimeout,
             Self::Unknown => Cause::Unknown,

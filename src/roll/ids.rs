@@ -80,6 +80,29 @@ name!(
     Uid
 );
 
+name!(
+    /// A workload's controller, as `Kind namespace/name`.
+    WorkloadId
+);
+
+impl WorkloadId {
+    pub const DEPLOYMENT: &str = "Deployment";
+    pub const STATEFUL_SET: &str = "StatefulSet";
+    pub const REPLICA_SET: &str = "ReplicaSet";
+
+    pub fn new(kind: &str, namespace: &str, name: &str) -> Self {
+        format!("{kind} {namespace}/{name}").into()
+    }
+
+    pub fn kind(&self) -> &str {
+        self.split(' ').next().unwrap_or_default()
+    }
+
+    pub fn name(&self) -> &str {
+        self.split_once('/').map_or(self, |(_, name)| name)
+    }
+}
+
 impl ClusterName {
     /// Takes every name that kOps or EKS allows, and none that could lead out of a folder.
     pub fn parse(name: &str) -> Option<Self> {

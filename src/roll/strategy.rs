@@ -41,6 +41,9 @@ settings! {
         /// How long a canary or a control-plane replacement must stay healthy
         settle: Duration = Duration::from_secs(10) => one("settle", duration()).always_printed().open_to_http();
 
+        /// How long the pods that prove an image must stay healthy on it
+        soak: Option<Duration> = None => optional("soak", duration()).if_unset("as --settle").open_to_http();
+
         /// How long the cluster must go on validating after each instance
         stay_valid: Duration = Duration::ZERO => one("stay-valid", duration()).open_to_http();
 
@@ -94,6 +97,12 @@ settings! {
         on_drain_timeout: OnDrainTimeout = OnDrainTimeout::Halt
             => one("on-drain-timeout", choice("POLICY")).always_printed().open_to_http();
 
+        /// Pace evictions for each workload, wait for the new pods, and retreat if they fail
+        follow_pods: bool = true => one("follow-pods", switch()).open_to_http();
+
+        /// Start a Deployment's new pod first where an eviction would leave it none, or its budget allows none
+        surge_pods: bool = false => one("surge-pods", switch()).open_to_http();
+
         /// A fixed wait between a drain and the termination
         post_drain_delay: Duration = Duration::ZERO => one("post-drain-delay", duration()).open_to_http();
 
@@ -125,6 +134,10 @@ settings! {
 impl Strategy {
     pub fn rules_of(&self, name: &str, short_name: &str) -> &Rules {
         self.groups.get(name).or_else(|| self.groups.get(short_name)).unwrap_or(&self.rules)
+    }
+
+    pub fn soak(&self) -> Duration {
+        self.soak.unwrap_or(self.settle)
     }
 
     /// Whether the user has asked for a wait, a hook or a validation between a termination and the

@@ -12,6 +12,15 @@ pub fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     }
 }
 
+/// The same for items that are costly to put into words, and long. It shows three.
+pub fn list_lazily<T>(items: &[T], words: impl Fn(&T) -> String) -> String {
+    let shown = items.iter().take(3).map(words).collect::<Vec<_>>().join("; and ");
+    match items.len().saturating_sub(3) {
+        0 => shown,
+        more => format!("{shown}; and {more} more"),
+    }
+}
+
 /// Text from a user, a tag or the cluster must not steer a terminal or forge a log line.
 pub fn printable(text: &str) -> String {
     let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');

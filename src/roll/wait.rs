@@ -16,6 +16,12 @@ pub enum Subject {
     Update(InstanceId),
     /// The marks on an instance's node.
     NodeMarks(InstanceId),
+    /// The pods that are out of their ReplicaSets.
+    PodMarks,
+    /// The workloads that are followed.
+    Workloads,
+    /// The failing pods that a retreat sends home.
+    Retreat,
 }
 
 /// Each kind has its own deadline, so that flapping between two of them extends neither.
@@ -35,6 +41,8 @@ pub enum WaitKind {
     Drain,
     Shutdown,
     Command,
+    /// For the successors of evicted pods.
+    Workload,
     // Read from the journal of a newer noderoll, which has more kinds.
     #[serde(other)]
     Unknown,

@@ -72,6 +72,8 @@ impl OwnHost {
 pub struct CloudView {
     pub fleet: Fleet,
     pub machines: BTreeMap<InstanceId, Machine>,
+    /// The AMIs of those machines.
+    pub images: BTreeMap<InstanceId, Arc<str>>,
     pub details: BTreeMap<GroupName, GroupDetail>,
     pub warm_pools: BTreeMap<GroupName, Vec<Instance>>,
     /// The newest failed launch, if any, of each group that was asked about.

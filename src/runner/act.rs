@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use tokio::time::Instant;
 
-use crate::ports::{Cluster, EffectError, MarkChange, Ports};
+use crate::ports::{Cluster, EffectError, MarkChange, PodChange, Ports};
 use crate::roll::action::{Action, Call, ClusterAction, Eviction, Outcome};
 use crate::roll::cluster::PodRef;
 use crate::roll::event::Event;
@@ -55,7 +55,15 @@ pub fn send(ports: &Ports, roll: RollId, action: Action) -> impl Future<Output =
                 ClusterAction::Unmark { node, marks, .. } => {
                     cluster.change_marks(&roll, node, MarkChange::Remove(marks)).await
                 }
-                ClusterAction::Evict { pods, .. } => evict(&*cluster, pods, &mut evictions).await,
+                ClusterAction::Evict { pods, .. } | ClusterAction::EvictStrays { pods, .. } => {
+                    evict(&*cluster, pods, &mut evictions).await
+                }
+                ClusterAction::Release { pod, workload, revision, .. } => {
+                    cluster.change_pod(&roll, pod, PodChange::Release { workload, revision }).await
+                }
+                ClusterAction::Restore { pod, revision, .. } => {
+                    cluster.change_pod(&roll, pod, PodChange::Restore { revision }).await
+                }
             },
         };
         Event::CallEnded {

@@ -27,6 +27,8 @@ pub fn entry(entry: &Entry) {
         | Event::DrainForced { .. }
         | Event::LeftBehind { .. }
         | Event::Overtaken
+        | Event::WorkloadLetGo { .. }
+        | Event::RetreatBegan { .. }
         | Event::GaveUp(_)
         | Event::Halted(_) => {
             warn!(roll, "{}", text());

@@ -1,7 +1,8 @@
 //! What a simulated cluster starts as. Times are in seconds.
 
+use crate::roll::cluster::FaultKind;
 use crate::roll::fleet::Role;
-use crate::roll::ids::{InstanceId, NodeName};
+use crate::roll::ids::{InstanceId, NodeName, WorkloadId};
 
 #[derive(Clone, Debug)]
 pub struct Blueprint {
@@ -122,6 +123,37 @@ pub struct Workload {
     /// Its pods run on nodes of this role. A successor goes back to the same node while that is Ready, cordoned or not.
     pub pinned_to: Option<Role>,
     pub tolerates_cordon: bool,
+    /// It is a StatefulSet, and not a Deployment.
+    pub is_stateful: bool,
+    /// Otherwise its pods are like a Job's, or have opted out.
+    pub is_followed: bool,
+    /// Otherwise its controller is one that a roll cannot read.
+    pub is_readable: bool,
+    /// How long its pods take to get Ready, where that is not their group's `pod_start`.
+    pub start: Option<f64>,
+    /// What happens to the pods that start from now on.
+    pub defect: Option<Defect>,
+    /// Why the API server refuses to create its pods.
+    pub refusal: Option<String>,
+    pub why_no_extra_pod: Option<&'static str>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Defect {
+    /// The version of the machines on which it shows. Without one it shows on all.
+    pub version: Option<i64>,
+    /// Without one the pod just never gets Ready.
+    pub fault: Option<FaultKind>,
+    /// How long the pod is healthy first.
+    pub healthy_for: f64,
+    /// How often it crashes before it recovers.
+    pub crashes: u32,
+}
+
+impl Defect {
+    /// The pods crash-loop on the new image.
+    pub const CRASH_LOOP: Self =
+        Self { version: Some(2), fault: Some(FaultKind::CrashLoop), healthy_for: 0.0, crashes: u32::MAX };
 }
 
 impl Workload {
@@ -135,7 +167,21 @@ impl Workload {
             has_volume: false,
             pinned_to: None,
             tolerates_cordon: false,
+            is_stateful: false,
+            is_followed: true,
+            is_readable: true,
+            start: None,
+            defect: None,
+            refusal: None,
+            why_no_extra_pod: None,
         }
+    }
+
+    /// Absent if a roll does not follow it.
+    pub fn id(&self) -> Option<WorkloadId> {
+        let kind = if self.is_stateful { WorkloadId::STATEFUL_SET } else { WorkloadId::DEPLOYMENT };
+        let namespace = self.budget.split('/').next().unwrap_or_default();
+        self.is_followed.then(|| WorkloadId::new(kind, namespace, &self.name))
     }
 }
 
@@ -150,7 +196,7 @@ impl Blueprint {
         let workloads = vec![
             Workload { cluster_critical: true, ..Workload::new("coredns", 2, Some(1)) },
             Workload::new("web", 3 * workers_per_group, Some(1)),
-            Workload { has_volume: true, ..Workload::new("db", 3, Some(1)) },
+            Workload { has_volume: true, is_stateful: true, ..Workload::new("db", 3, Some(1)) },
         ];
         Self { seed: 1, groups, workloads }
     }

@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use async_trait::async_trait;
 
-use super::blueprint::{Blueprint, Timings};
+use super::blueprint::{Blueprint, Defect, Timings, Workload};
 use super::ports::{Network, Sim};
 use super::world::{Effect, World};
 use crate::ports::EffectError;
@@ -17,6 +17,7 @@ use crate::roll::time::Timestamp;
 
 pub const CLUSTER: &str = "noderoll-demo";
 const FILE: &str = "simulated-cluster.jsonl";
+const BAD_IMAGE: &str = "bad-image";
 const TIMINGS: Timings = Timings {
     launch: 8.0,
     boot: 15.0,
@@ -60,8 +61,13 @@ impl Demo {
         self.file.exists()
     }
 
-    pub fn create(&self, now: Timestamp) -> io::Result<()> {
-        fs::write(&self.file, now.to_string())
+    pub fn has_bad_image(&self) -> bool {
+        fs::read_to_string(&self.file).is_ok_and(|text| text.lines().nth(1) == Some(BAD_IMAGE))
+    }
+
+    /// With a bad image, one app crash-loops on every new worker.
+    pub fn create(&self, now: Timestamp, has_bad_image: bool) -> io::Result<()> {
+        fs::write(&self.file, if has_bad_image { format!("{now}\n{BAD_IMAGE}") } else { now.to_string() })
     }
 
     /// Brings the cluster back, no earlier than `time`. From here on tokio's clock is virtual.
@@ -70,6 +76,11 @@ impl Demo {
         let mut lines = text.lines();
         let mut blueprint = Blueprint::kops(3);
         blueprint.groups.iter_mut().for_each(|group| group.timings = TIMINGS);
+        if self.has_bad_image() {
+            blueprint
+                .workloads
+                .push(Workload { defect: Some(Defect::CRASH_LOOP), ..Workload::new("checkout", 6, None) });
+        }
         let mut world = World::new(&blueprint, lines.next().unwrap_or_default().parse().map_err(io::Error::other)?);
         for (at, effect) in lines.filter_map(|line| serde_json::from_str::<(Timestamp, Effect)>(line).ok()) {
             world.advance(at);

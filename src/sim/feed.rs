@@ -5,9 +5,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::roll::cluster::{Attachment, ClusterView, DisruptionBudget, Node, Pod};
+use crate::roll::cluster::{Attachment, ClusterView, Controller, DisruptionBudget, Node, Pod};
 use crate::roll::fleet::{Group, Instance};
-use crate::roll::ids::{InstanceId, NodeName};
+use crate::roll::ids::{InstanceId, NodeName, WorkloadId};
 use crate::roll::time::Timestamp;
 use crate::roll::world::{Inspection, InspectionScope, LaunchFailure, Machine as Power, TargetState};
 
@@ -19,6 +19,7 @@ pub enum Change {
     Pod(Pod),
     PodGone(Pod),
     Budget(String, DisruptionBudget),
+    Controller(WorkloadId, Controller),
     Attached(Attachment),
     Detached(String),
 }
@@ -58,6 +59,7 @@ impl Change {
             Self::PodGone(pod) => view.remove_pod(&pod),
             Self::Attached(attachment) => view.attachments.extend([(attachment.volume.clone(), attachment)]),
             Self::Detached(volume) => view.detach(&volume),
+            Self::Controller(id, controller) => view.set_controller(id, Some(controller)),
             Self::Budget(name, budget) => view.set_budget(name, Some(budget)),
         }
     }

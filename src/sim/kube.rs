@@ -1,15 +1,14 @@
-//! How nodes, pods, the scheduler and disruption budgets behave.
+//! How nodes, kubelets and the scheduler behave.
 //!
 //! Names of nodes and pods are reused at once, so a roll that goes by a name instead of a UID acts on the wrong one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::blueprint::Workload;
+use super::blueprint::Defect;
 use super::feed::Change;
 use super::world::{SimPod, Timer, World};
 use crate::ports::MarkChange;
-use crate::roll::action::Eviction;
-use crate::roll::cluster::{Attachment, DisruptionBudget, Node, NodeRef, Owner, Pod, PodRef, Priority};
+use crate::roll::cluster::{Attachment, Fault, FaultKind, Node, NodeRef, Owner, Pod, PodRef, Priority};
 use crate::roll::fleet::Role;
 use crate::roll::ids::Uid;
 use crate::roll::marks::{Mark, NodeMarks};
@@ -17,6 +16,8 @@ use crate::roll::time::Duration;
 
 const NAMESPACE: &str = "default";
 const STATIC_PODS: [&str; 4] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "etcd-manager-main"];
+/// In seconds, before it is doubled for the first restart.
+const BACK_OFF: u32 = 2;
 pub const GRACE: Duration = Duration::from_secs(10);
 
 impl World {
@@ -40,6 +41,8 @@ impl World {
             ready_changed: Some(self.now),
             network_unavailable: false,
             awaits_controller: false,
+            taints: BTreeSet::new(),
+            resources: BTreeSet::new(),
             needs_update: false,
             labels: BTreeMap::new(),
             cycled_by_cyclops: false,
@@ -73,9 +76,13 @@ impl World {
         }
     }
 
-    fn rank(&mut self, index: usize) {
+    pub fn rank(&mut self, index: usize) {
         let (is_worker, machine) = (self.role(index) == Role::Node, &mut self.machines[index]);
-        let open = machine.node.as_ref().filter(|node| is_worker && node.ready && !node.is_cordoned());
+        let has_room = is_worker && machine.pods.len() < self.pods_per_node;
+        let open = machine
+            .node
+            .as_ref()
+            .filter(|node| has_room && node.ready && !node.is_cordoned() && node.taints.is_empty());
         let rank = open.map(|node| (node.marks.present.contains(&Mark::SoftTaint), machine.pods.len(), index));
         std::mem::replace(&mut machine.rank, rank).iter().for_each(|before| _ = self.index.open.remove(before));
         self.index.open.extend(rank);
@@ -160,8 +167,8 @@ impl World {
     /// A new, unscheduled pod that is otherwise like `model`.
     pub fn create_pod(&mut self, model: Pod, workload: Option<usize>) -> Uid {
         let uid = Uid::from(format!("pod-{}", self.next_serial()));
-        let pod =
-            Pod { id: PodRef { uid: uid.clone(), ..model.id }, node: None, ready: false, stopping: None, ..model };
+        let (id, since) = (PodRef { uid: uid.clone(), ..model.id }, self.now);
+        let pod = Pod { id, since, node: None, ready: false, restarts: 0, fault: None, stopping: None, ..model };
         self.pods.insert(uid.clone(), SimPod { pod, machine: None, bound: self.now, workload });
         self.change_pod(&uid, |_| {});
         uid
@@ -173,13 +180,11 @@ impl World {
         change(pod);
         self.feed.push(self.now, Change::Pod(pod.clone()));
         let Some(workload) = workload.filter(|_| pod.ready != was_ready) else { return };
-        self.index.ready[workload] += if was_ready { -1 } else { 1 };
-        if let Some(budget) = self.budget(workload) {
-            self.feed.push(self.now, Change::Budget(self.workloads[workload].budget.clone(), budget));
-        }
+        self.index.tallies[workload].ready += if was_ready { -1 } else { 1 };
+        self.publish_budget(workload);
     }
 
-    fn remove_pod(&mut self, uid: &Uid) {
+    pub fn remove_pod(&mut self, uid: &Uid) {
         self.change_pod(uid, |pod| pod.ready = false);
         let Some(SimPod { pod, workload, machine, .. }) = self.pods.remove(uid) else { return };
         if let Some(machine) = machine {
@@ -190,35 +195,31 @@ impl World {
             self.after(self.timings(machine).pod_stop, Timer::Detach(uid.clone()));
         }
         self.feed.push(self.now, Change::PodGone(pod.clone()));
-        // As a StatefulSet does, a workload gives a new pod the name of the one that went.
-        if let Some(workload) = workload {
-            self.submit(Pod { do_not_disrupt: false, ..pod }, workload, machine);
-        }
-    }
-
-    pub fn deploy(&mut self, index: usize) {
-        let Workload { name, replicas, cluster_critical, has_volume, tolerates_cordon, .. } =
-            self.workloads[index].clone();
-        let priority = if cluster_critical { Priority::ClusterCritical } else { Priority::Ordinary };
-        for nth in 0..replicas {
-            let pod =
-                Pod { priority, claims: has_volume.into(), tolerates_cordon, ..plain_pod(&format!("{name}-{nth}")) };
-            self.submit(pod, index, None);
-        }
+        workload.into_iter().for_each(|workload| self.note_pod_gone(workload, &pod, machine));
+        self.schedule();
     }
 
     /// `before` is the machine of the pod that this one succeeds.
-    fn submit(&mut self, model: Pod, workload: usize, before: Option<usize>) {
-        let uid = self.create_pod(model, Some(workload));
+    pub fn submit(&mut self, uid: Uid, workload: usize, before: Option<usize>) {
         let Some(role) = self.workloads[workload].pinned_to else {
-            self.index.unscheduled.push_back(uid);
-            return self.schedule();
+            self.index.unscheduled.push_back(uid.clone());
+            self.schedule();
+            return self.note_if_unplaced(&uid);
         };
         let fits = |machine: &usize| self.role(*machine) == role && self.is_working(*machine);
         let is_open = |machine: &usize| self.machines[*machine].node.as_ref().is_some_and(|node| !node.is_cordoned());
         match before.filter(fits).or_else(|| (0..self.machines.len()).filter(fits).find(is_open)) {
             Some(machine) => self.bind(&uid, machine),
-            None => self.index.unpinned.push((uid, role)),
+            None => {
+                self.note_if_unplaced(&uid);
+                self.index.unpinned.push((uid, role));
+            }
+        }
+    }
+
+    fn note_if_unplaced(&mut self, uid: &Uid) {
+        if self.pods[uid].machine.is_none() {
+            self.change_pod(uid, |pod| pod.fault = Some(fault(FaultKind::Unschedulable)));
         }
     }
 
@@ -231,16 +232,19 @@ impl World {
     }
 
     pub fn bind(&mut self, uid: &Uid, machine: usize) {
+        // A controller may have deleted it while it waited for a node.
+        let Some(workload) = self.pods.get(uid).map(|pod| pod.workload) else { return };
         self.machines[machine].pods.insert(uid.clone());
         self.rank(machine);
         let node = self.machines[machine].node.as_ref().map(|node| node.name.clone());
         self.pods.entry(uid.clone()).and_modify(|pod| (pod.machine, pod.bound) = (Some(machine), self.now));
-        if let Some(node) = node.clone().filter(|_| self.pods[uid].pod.claims > 0) {
+        if let Some(node) = node.clone().filter(|_| !self.pods[uid].pod.claims.is_empty()) {
             self.attachments.insert(uid.clone(), (machine, self.now));
             self.feed.push(self.now, Change::Attached(Attachment { node, volume: uid.to_string() }));
         }
-        self.change_pod(uid, |pod| pod.node = node);
-        self.after(self.timings(machine).pod_start, Timer::PodReady(uid.clone()));
+        let (now, start) = (self.now, workload.and_then(|workload| self.workloads[workload].start));
+        self.change_pod(uid, |pod| (pod.node, pod.since, pod.fault) = (node, now, None));
+        self.after(start.unwrap_or(self.timings(machine).pod_start), Timer::PodReady(uid.clone()));
     }
 
     pub fn detach(&mut self, uid: &Uid) {
@@ -253,11 +257,42 @@ impl World {
     }
 
     pub fn start_pod(&mut self, uid: &Uid) {
-        if self.has_kubelet(uid) {
-            self.change_pod(uid, |pod| pod.ready = pod.stopping.is_none());
-            if let SimPod { machine: Some(machine), workload: None, .. } = self.pods[uid] {
-                self.note_boot(machine);
+        let Some(&SimPod { ref pod, machine: Some(machine), workload, .. }) =
+            self.pods.get(uid).filter(|_| self.has_kubelet(uid))
+        else {
+            return;
+        };
+        let shows_here = |defect: &Defect| {
+            defect.version.is_none_or(|version| version == self.machines[machine].version)
+                && pod.restarts < defect.crashes
+        };
+        let defect = workload.and_then(|workload| self.workloads[workload].defect).filter(shows_here);
+        let is_ready =
+            pod.stopping.is_none() && defect.is_none_or(|defect| defect.healthy_for > 0.0 && pod.restarts == 0);
+        self.change_pod(uid, |pod| {
+            (pod.ready, pod.fault) = (is_ready, (pod.restarts > 0).then(|| fault(FaultKind::Restarted)));
+        });
+        match (workload, defect) {
+            (None, _) => self.note_boot(machine),
+            (Some(_), Some(defect)) => {
+                self.after(if is_ready { defect.healthy_for } else { 0.0 }, Timer::PodFails(uid.clone(), defect))
             }
+            (Some(workload), None) => self.note_pod_started(workload),
+        }
+    }
+
+    /// The kubelet tries again after a pause that doubles.
+    pub fn fail_pod(&mut self, uid: &Uid, defect: Defect) {
+        if !self.has_kubelet(uid) || self.pods[uid].pod.stopping.is_some() {
+            return;
+        }
+        let has_crashed = matches!(defect.fault, Some(FaultKind::CrashLoop | FaultKind::OutOfMemory));
+        self.change_pod(uid, |pod| {
+            (pod.ready, pod.fault) = (false, defect.fault.map(fault));
+            pod.restarts += u32::from(has_crashed);
+        });
+        if has_crashed {
+            self.after(f64::from(BACK_OFF << self.pods[uid].pod.restarts.min(6)), Timer::PodReady(uid.clone()));
         }
     }
 
@@ -265,33 +300,6 @@ impl World {
         if self.has_kubelet(uid) {
             self.remove_pod(uid);
         }
-    }
-
-    fn budget(&self, workload: usize) -> Option<DisruptionBudget> {
-        let required =
-            self.workloads[workload].replicas.saturating_sub(self.workloads[workload].max_unavailable?) as i32;
-        let healthy = self.index.ready[workload];
-        Some(DisruptionBudget { allowed: (healthy - required).max(0), healthy, required })
-    }
-
-    pub fn evict(&mut self, uid: &Uid) -> Eviction {
-        let Some(&SimPod { ref pod, machine: Some(machine), workload, .. }) =
-            self.pods.get(uid).filter(|pod| pod.pod.stopping.is_none())
-        else {
-            return Eviction::Accepted;
-        };
-        if let Some(workload) = workload
-            && let Some(budget) = self.budget(workload)
-            && budget.healthy - i32::from(pod.ready) < budget.required
-        {
-            return Eviction::Blocked {
-                budget: Some(self.workloads[workload].budget.clone()),
-                cause: "the disruption budget allows no disruption".to_owned(),
-            };
-        }
-        self.change_pod(uid, |pod| (pod.ready, pod.stopping) = (false, Some(GRACE)));
-        self.after(self.timings(machine).pod_stop, Timer::PodStopped(uid.clone()));
-        Eviction::Accepted
     }
 
     /// etcd has its quorum. A cluster without control-plane groups has a managed one.
@@ -306,17 +314,17 @@ impl World {
     }
 }
 
-fn plain_pod(name: &str) -> Pod {
-    Pod {
-        id: PodRef { namespace: NAMESPACE.into(), name: name.into(), uid: "".into() },
-        node: None,
-        owner: Owner::Workload,
-        priority: Priority::Ordinary,
-        ready: false,
-        finished: false,
-        do_not_disrupt: false,
-        tolerates_cordon: false,
-        claims: 0,
-        stopping: None,
-    }
+fn fault(kind: FaultKind) -> Box<Fault> {
+    let words = match kind {
+        FaultKind::Unschedulable => "no node is available",
+        FaultKind::Restarted => "a container keeps ending (exit code 1)",
+        FaultKind::CrashLoop => "CrashLoopBackOff (exit code 1)",
+        FaultKind::CannotStart => "ImagePullBackOff",
+        FaultKind::OutOfMemory => "OOMKilled",
+    };
+    Box::new(Fault { kind, words: words.to_owned() })
+}
+
+pub fn plain_pod(name: &str) -> Pod {
+    Pod::named(PodRef { namespace: NAMESPACE.into(), name: name.into(), uid: "".into() })
 }

@@ -65,6 +65,8 @@ impl World {
             target: Target { base: source(index, truth.version), overrides: BTreeSet::new() },
             zones: (0..truth.spec.zones).map(|zone| zone.to_string()).collect(),
             other_roller_tag: None,
+            is_autoscaled: false,
+            declared_taints: Default::default(),
             obeys_balancer_health: truth.spec.obeys_balancer_health,
             has_warm_pool: truth.spec.warm > 0,
             balancers: (truth.spec.has_balancer && !truth.spec.has_controller)

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::feed::Watch;
 use super::world::{Effect, World};
-use crate::ports::{Clock, Cloud, Cluster, EffectError, Holder, Lease, Leases, MarkChange, Shell};
+use crate::ports::{Clock, Cloud, Cluster, EffectError, Holder, Lease, Leases, MarkChange, PodChange, Shell};
 use crate::roll::action::{CloudAction, Eviction, ScriptRun};
 use crate::roll::cluster::{ClusterView, NodeRef, PodRef};
 use crate::roll::ids::RollId;
@@ -207,6 +207,11 @@ impl Cluster for Sim {
 
     async fn change_marks(&self, _: &RollId, node: &NodeRef, change: MarkChange<'_>) -> Result<(), EffectError> {
         self.send(Service::Cluster, Effect::marks(node, change)).await.map(drop)
+    }
+
+    async fn change_pod(&self, _: &RollId, pod: &PodRef, change: PodChange<'_>) -> Result<(), EffectError> {
+        let effect = if matches!(change, PodChange::Release { .. }) { Effect::Release } else { Effect::Restore };
+        self.send(Service::Cluster, effect(pod.clone())).await.map(drop)
     }
 
     async fn evict(&self, pod: &PodRef) -> Result<Eviction, EffectError> {

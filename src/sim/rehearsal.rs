@@ -10,14 +10,15 @@ use super::ports::{Network, Sim};
 use super::world::{Effect, World};
 use crate::ports::EffectError;
 use crate::roll::action::{CloudAction, Eviction};
-use crate::roll::cluster::ClusterView;
+use crate::roll::cluster::{ClusterView, Pod};
 use crate::roll::fleet::Group;
-use crate::roll::ids::InstanceId;
+use crate::roll::ids::{InstanceId, WorkloadId};
 use crate::roll::marks::Mark;
 use crate::roll::pace::Pace;
 use crate::roll::plan::Plan;
 use crate::roll::preflight::PodFacts;
 use crate::roll::time::{Duration, Timestamp, after};
+use crate::roll::workloads::why_no_surge;
 use crate::roll::world::CloudView;
 
 /// No API says how long a pod takes to get ready.
@@ -119,33 +120,52 @@ impl Original<'_> {
         }
     }
 
-    /// One workload for each budget, which allows as many disruptions as the real one does now.
+    /// Each workload keeps its pods and their nodes, and each budget allows as many disruptions as the real one does now.
     fn copy_pods(&self, view: &ClusterView, world: &mut World) {
-        let mut by_budgets = BTreeMap::<&[String], Vec<&PodFacts>>::new();
-        self.pods.iter().for_each(|facts| by_budgets.entry(&facts.budgets).or_default().push(facts));
-        for (budgets, pods) in by_budgets {
-            let allowed = match budgets {
-                [] => None,
-                [only] => view.budgets.get(only).map(|status| (status.healthy - status.required).max(0).unsigned_abs()),
-                _ => Some(0),
-            };
-            let workload = world.workloads.len();
-            world
-                .workloads
-                .push(Workload { budget: budgets.join(" and "), ..Workload::new("", pods.len() as u32, allowed) });
-            world.index.ready.push(0);
-            for facts in pods {
-                let instance = view.node(&facts.node).and_then(|node| node.instance.as_ref());
-                let Some((host, Ok(machine))) = instance.and_then(|id| Some((view.host(id)?, world.find_machine(id))))
-                else {
-                    continue;
-                };
-                if let Some(pod) = host.pods().find(|pod| pod.id == facts.pod) {
-                    let uid = world.create_pod(pod.clone(), Some(workload));
-                    world.bind(&uid, machine);
-                }
+        let known: BTreeMap<_, _> = self.pods.iter().map(|facts| (&facts.pod.uid, &facts.budgets)).collect();
+        let mut workloads = BTreeMap::<_, Vec<(&Pod, usize)>>::new();
+        for machine in 0..world.machines.len() {
+            let pods = view.host(&world.machines[machine].id).into_iter().flat_map(|host| host.pods());
+            for pod in pods.filter(|pod| pod.blocks_drain() && pod.stopping.is_none()) {
+                let covering = || view.budgets_of(pod).map(|(name, _)| name.clone()).collect();
+                let budgets: Vec<String> = known.get(&pod.id.uid).map_or_else(covering, |budgets| (*budgets).clone());
+                // One that is not followed stands alone, since it may be like no other.
+                let alone = pod.workload().is_none().then_some(&pod.id.uid);
+                workloads.entry((pod.workload(), alone, budgets)).or_default().push((pod, machine));
             }
         }
+        let mut copied = BTreeSet::new();
+        for ((id, _, budgets), pods) in workloads {
+            let Some((model, _)) = pods.first() else { continue };
+            let mut workload = workload(view, model, &budgets, pods.len() as u32);
+            // A workload under several budgets is copied as several.
+            if !copied.insert(id) {
+                workload.name = format!("{}-{}", workload.name, world.workloads.len());
+            }
+            let model = Pod { protected_until: None, resources: [].into(), ..(*model).clone() };
+            let index = world.add_workload(workload, Some(model));
+            for (pod, machine) in pods {
+                let uid = world.create_member(index, Some(pod.id.name.clone()));
+                world.change_pod(&uid, |copy| copy.protected_until = pod.protected_until);
+                world.bind(&uid, machine);
+            }
+            world.change_workload(index, |_| {});
+        }
+    }
+}
+
+fn workload(view: &ClusterView, pod: &Pod, budgets: &[String], replicas: u32) -> Workload {
+    let allowed = match budgets {
+        [] => None,
+        [only] => view.budgets.get(only).map(|status| (status.healthy - status.required).max(0).unsigned_abs()),
+        _ => Some(0),
+    };
+    Workload {
+        budget: if budgets.is_empty() { format!("{}/", pod.id.namespace) } else { budgets.join(" and ") },
+        is_stateful: pod.workload().is_some_and(|id| id.kind().starts_with(WorkloadId::STATEFUL_SET)),
+        is_followed: pod.workload().is_some(),
+        why_no_extra_pod: why_no_surge(view, pod),
+        ..Workload::new(pod.workload().map_or(&pod.id.name, |id| id.name()), replicas, allowed)
     }
 }
 

@@ -7,7 +7,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
-use super::blueprint::{Blueprint, GroupSpec, Timings, Workload};
+use super::blueprint::{Blueprint, Defect, GroupSpec, Timings, Workload};
+use super::controllers::Tally;
 use super::feed::Feed;
 use crate::ports::{EffectError, Lease, MarkChange};
 use crate::roll::action::{CloudAction, Eviction};
@@ -26,6 +27,8 @@ pub struct World {
     pub workloads: Vec<Workload>,
     /// For each pod whose volume is attached, the machine that has it and since when.
     pub attachments: BTreeMap<Uid, (usize, Timestamp)>,
+    /// How many pods a worker can take, its system pods included.
+    pub pods_per_node: usize,
     pub index: Index,
     pub lease: Option<Lease>,
     pub feed: Feed,
@@ -41,8 +44,10 @@ pub struct World {
 pub struct Index {
     pub by_id: BTreeMap<InstanceId, usize>,
     pub by_node: BTreeMap<Uid, usize>,
-    /// The ready pods of each workload.
-    pub ready: Vec<i32>,
+    /// For each workload.
+    pub tallies: Vec<Tally>,
+    /// The workloads that each disruption budget covers.
+    pub by_budget: BTreeMap<String, Vec<usize>>,
     pub unscheduled: VecDeque<Uid>,
     /// Pods of pinned workloads that wait for a Ready node of this role.
     pub unpinned: Vec<(Uid, Role)>,
@@ -123,6 +128,7 @@ pub enum Timer {
     StartDaemon(usize),
     DeleteNode(usize),
     PodReady(Uid),
+    PodFails(Uid, Defect),
     PodStopped(Uid),
     Detach(Uid),
 }
@@ -134,6 +140,8 @@ pub enum Effect {
     AddMarks(NodeRef, BTreeSet<Mark>),
     RemoveMarks(NodeRef, BTreeSet<Mark>),
     Evict(PodRef),
+    Release(PodRef),
+    Restore(PodRef),
 }
 
 impl Effect {
@@ -178,9 +186,10 @@ impl World {
             groups: blueprint.groups.iter().map(group).collect(),
             machines: Vec::new(),
             pods: BTreeMap::new(),
-            workloads: blueprint.workloads.clone(),
+            workloads: Vec::new(),
             attachments: BTreeMap::new(),
-            index: Index { ready: vec![0; blueprint.workloads.len()], ..Index::default() },
+            pods_per_node: usize::MAX,
+            index: Index::default(),
             lease: None,
             feed: Feed::default(),
             changed_groups: (0..blueprint.groups.len()).collect(),
@@ -200,7 +209,10 @@ impl World {
             world.fill_warm_pool(index, 1);
         }
         world.advance(after(start, Duration::from_hours(-1)));
-        (0..world.workloads.len()).for_each(|workload| world.deploy(workload));
+        for workload in &blueprint.workloads {
+            let index = world.add_workload(workload.clone(), None);
+            world.change_workload(index, |_| {});
+        }
         world.advance(start);
         world
     }
@@ -228,6 +240,8 @@ impl World {
             }
             Effect::AddMarks(node, marks) => self.change_marks(node, MarkChange::Add(marks)),
             Effect::RemoveMarks(node, marks) => self.change_marks(node, MarkChange::Remove(marks)),
+            Effect::Release(pod) => self.set_released(&pod.uid, true),
+            Effect::Restore(pod) => self.set_released(&pod.uid, false),
             Effect::Evict(pod) => return Ok(self.evict(&pod.uid)),
         }
         self.publish();
@@ -252,6 +266,7 @@ impl World {
             Timer::StartDaemon(machine) => self.start_daemon(machine),
             Timer::DeleteNode(machine) => self.delete_node(machine),
             Timer::PodReady(uid) => self.start_pod(&uid),
+            Timer::PodFails(uid, defect) => self.fail_pod(&uid, defect),
             Timer::PodStopped(uid) => self.stop_pod(&uid),
             Timer::Detach(uid) => self.detach(&uid),
         }

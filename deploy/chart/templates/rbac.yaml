@@ -7,6 +7,9 @@ metadata: {{- include "noderoll.metadata" . | nindent 2 }}
 {{- if .Values.rollingUpgrades.enabled }}
 {{- $_ := set $namespaces "upgrades" .Values.rollingUpgrades.namespace }}
 {{- end }}
+{{- if (.Values.rbac | default dict).surgePods }}
+{{- $_ := set $namespaces "surge-pods" "" }}
+{{- end }}
 {{- range $name, $namespace := $namespaces }}
 {{ include "noderoll.grant" (dict "release" $.Release "name" $name "namespace" $namespace "rules" (get $rules $name)) }}
 {{- end }}

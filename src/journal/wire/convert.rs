@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::roll::ids::{ClusterName, GroupName, InstanceId, NodeName, RollId, Uid};
+use crate::roll::ids::{ClusterName, GroupName, InstanceId, NodeName, RollId, Uid, WorkloadId};
 use crate::roll::time::{Duration, Timestamp};
 
 /// `Self` is how a `D` is stored.
@@ -106,7 +106,7 @@ macro_rules! stored_as_text {
         }
     )*};
 }
-stored_as_text!(Arc<str>, ClusterName, GroupName, InstanceId, NodeName, RollId, Uid);
+stored_as_text!(Arc<str>, ClusterName, GroupName, InstanceId, NodeName, RollId, Uid, WorkloadId);
 
 impl<D, W: Wire<D>> Wire<Box<D>> for Box<W> {
     fn store(value: &Box<D>) -> Self {

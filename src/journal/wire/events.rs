@@ -15,7 +15,7 @@ use crate::roll::selection::Selection;
 use crate::roll::strategy::Strategy;
 use crate::roll::time::{Duration, Timestamp};
 use crate::roll::wait::WaitKind;
-use crate::roll::{action, actor, cluster, drift, event, fleet, halt, hooks, marks, pace, wait};
+use crate::roll::{action, actor, cluster, drift, event, fleet, halt, hooks, marks, moves, pace, wait};
 
 // Events.
 stored! {
@@ -53,6 +53,11 @@ stored! {
         Overtaken,
         LeftBehind { what: String },
         CanaryProved { group: String, instance: String },
+        WorkloadsServe { proofs: Map<Vec<String>> },
+        WorkloadLetGo { workload: String, why: String },
+        ImageProved { group: String, instance: String },
+        RetreatBegan { workload: Option<String>, why: String, rejected: Vec<String>, avoided: Vec<String> },
+        RetreatEnded { outcome: String },
         GroupReplanned { group: String, target: Target },
         GroupFinished { group: String },
         WaitBegan { subject: Subject, kind: Word<WaitKind>, reason: String, deadline: Timestamp },
@@ -84,6 +89,10 @@ stored! {
         serving: Vec<Balancer>,
         node: Option<String>,
         daemons: Vec<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        taints: Option<Vec<String>>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        resources: Vec<String>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         ready_workers: Vec<String>,
     }
@@ -95,7 +104,7 @@ stored! {
     enum Loss = event::Loss { Died, Stale }
 
     #[serde(rename_all = "snake_case")]
-    enum UndoReason = event::UndoReason { Abort, NoLongerStale, Skipped, NoRoom, TakenBack, Died }
+    enum UndoReason = event::UndoReason { Abort, NoLongerStale, Skipped, NoRoom, TakenBack, Died, Retreat }
 
     #[serde(rename_all = "snake_case")]
     enum Checkpoint = event::Checkpoint {
@@ -107,6 +116,7 @@ stored! {
     #[serde(rename_all = "snake_case")]
     enum Subject = wait::Subject {
         Roll, Group(group: String), GroupMarks(group: String), Update(instance: String), NodeMarks(instance: String),
+        PodMarks, Workloads, Retreat,
     }
 
     #[serde(rename_all = "snake_case")]
@@ -183,7 +193,12 @@ stored! {
     #[serde(rename_all = "snake_case")]
     enum PaceSource = pace::Source { EarlierRolls, Nodes, Defaults }
 
-    struct Carryover = carryover::Carryover { aborted: Map<Target>, upgrades: Vec<EndedUpgrade> }
+    struct Carryover = carryover::Carryover {
+        aborted: Map<Target>,
+        #[serde(default, skip_serializing_if = "Map::is_empty")]
+        rejected: Map<Vec<Target>>,
+        upgrades: Vec<EndedUpgrade>,
+    }
 
     struct EndedUpgrade = carryover::EndedUpgrade {
         by: Actor, completed: bool, started: Timestamp, ended: Timestamp, done: usize, total: usize,
@@ -276,7 +291,31 @@ stored! {
     enum ClusterAction = action::ClusterAction {
         Mark { instance: String, node: NodeRef, marks: Vec<Mark> },
         Unmark { instance: String, node: NodeRef, marks: Vec<Mark> },
-        Evict { instance: String, pods: Vec<PodRef> },
+        Evict {
+            instance: String,
+            pods: Vec<PodRef>,
+            #[serde(default, skip_serializing_if = "Map::is_empty")]
+            moves: Map<Move>,
+        },
+        EvictStrays { instance: String, pods: Vec<PodRef> },
+        Release { instance: String, pod: PodRef, workload: String, revision: String, moves: Map<Move> },
+        Restore { instance: String, pod: PodRef, workload: String, revision: String },
+    }
+
+    struct Move = moves::Move { pods: Vec<String>, before: Before }
+
+    struct Before = moves::Before {
+        serving: u32,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        down: Vec<String>,
+        had_controller: bool,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        was_short: bool,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        was_failing: bool,
+        restarts: u32,
+        newest: Timestamp,
+        revisions: Vec<String>,
     }
 
     #[serde(tag = "kind", rename = "command")]
@@ -309,6 +348,7 @@ stored! {
         LowerDesired(instance: String),
         Marks(instance: String),
         Evict(instance: String),
+        Labels(pod: PodRef),
         Process(group: String, process: Process),
         Max(group: String),
         Barrier(group: String),

@@ -6,11 +6,12 @@
 //!
 //! | Layer | Holds |
 //! |---|---|
+//! | `follow`, `retreat` | Whether the moved pods serve again, and what happens if they do not |
 //! | `queue`, `group`, `stop`, `phases/` | Whose turn it is; a group's end; what precedes a halt; what each phase requires |
 //! | `replan/` | Keeping the plan true: the right cluster, moved targets, newly stale instances, zones, warm pools |
 //! | `surge/` | Standby and growing, each with its undo |
 //! | `drain/` | Cordon, leave load balancers, evict, terminate; the user's hooks |
-//! | `marks/` | Placing and removing marks on nodes and groups |
+//! | `marks/` | Placing and removing marks on nodes, pods and groups |
 //! | `gates/` | Conditions that wait or halt, and never act |
 //! | `facts/` | What the reads and the roll's own calls add up to |
 //! | `engine/` | Steps, deadlines, retries, and how new a read must be |
@@ -27,23 +28,28 @@
 //! | set aside | In Standby or detached, so that the group launches another |
 //! | mark | Something temporary that the roll must remove: a taint, a cordon, a tag, a suspended process |
 //! | shield | The mark that keeps the cluster autoscaler from removing a node |
+//! | workload | The pods of one controller. It is *followed* from its first eviction until the *successors* serve |
+//! | canary | A group's first update. Its node drains alone, and stays until its pods have *soaked* on the image |
+//! | release | To take a pod out of its ReplicaSet, so that its successor starts beside it |
 //! | put back | To undo an update, so that its instance serves as before and is queued again |
 
 mod drain;
 mod engine;
 mod facts;
+mod follow;
 mod gates;
 mod group;
 mod marks;
 mod phases;
 mod queue;
 mod replan;
+mod retreat;
 mod stop;
 mod surge;
 
 use self::engine::{Context, Decided, Driver, Ensured, record};
 pub use self::engine::{Decision, Memory, Waiting};
-use self::gates::slots;
+use self::gates::{slots, workloads};
 use self::phases::{awaiting_replacement, draining, queued, shutting_down, surging, undoing, validating};
 use crate::roll::event::{Event, UndoReason};
 use crate::roll::fleet::Role;
@@ -57,7 +63,9 @@ use crate::roll::world::World;
 pub fn decide(roll: &mut Roll, world: &World<'_>, memory: &mut Memory, now: Timestamp) -> Decided<Decision> {
     let mut driver = Driver::new(roll, world, std::mem::take(memory), now);
     if driver.run(&Subject::Roll, replan::identity::ensure_access)? && replan::check_overtaken_once(&mut driver)? {
+        driver.run(&Subject::Workloads, follow::step)?;
         match driver.roll().status() {
+            Status::Running if driver.roll().retreat.is_some() => retreat::advance(&mut driver)?,
             Status::Running => advance(&mut driver)?,
             Status::Aborting => abort(&mut driver)?,
             _ => {}
@@ -86,21 +94,6 @@ fn step(cx: &Context<'_>, update: &Update) -> Ensured {
     }
 }
 
-/// The same while the roll is being aborted. An instance that is already terminated is left to its group.
-fn step_back(cx: &Context<'_>, update: &Update) -> Ensured {
-    match &update.phase {
-        Phase::Queued => queued::adopt_for_undo(cx, update),
-        Phase::Surging { .. } | Phase::Draining { .. } => {
-            undoing::begin_unless_too_late(cx, cx.group(&update.group)?, update, UndoReason::Abort)
-        }
-        Phase::Undoing { step, .. } => undoing::step(cx, update, *step),
-        Phase::ShuttingDown { .. }
-        | Phase::AwaitingReplacement { .. }
-        | Phase::Validating { .. }
-        | Phase::Done { .. } => Ok(()),
-    }
-}
-
 /// Brings the plan and the marks up to date, and then rolls the current role.
 fn advance(driver: &mut Driver<'_>) -> Decided {
     let mut role = queue::current_role(driver.roll());
@@ -115,7 +108,10 @@ fn advance(driver: &mut Driver<'_>) -> Decided {
 
     let Some(role) = role else {
         if is_tidy && driver.roll().groups.keys().all(|name| replan::is_planned(&driver.context(), name)) {
-            driver.run(&Subject::Roll, |cx| end(cx, Event::Completed))?;
+            driver.run(&Subject::Roll, |cx| {
+                workloads::require_all_serving(cx)?;
+                end(cx, Event::Completed)
+            })?;
         }
         return Ok(());
     };
@@ -189,12 +185,7 @@ fn begin_queued(driver: &mut Driver<'_>, groups: &[GroupName], role: Role) -> De
 fn abort(driver: &mut Driver<'_>) -> Decided {
     let has_given_up = |driver: &Driver<'_>| driver.roll().given_up.contains_key(&Subject::Roll);
     if !has_given_up(driver) {
-        let open: Vec<InstanceId> =
-            driver.roll().groups.values().flat_map(|group| group.open.iter().cloned()).collect();
-        let mut is_undone = true;
-        for id in &open {
-            is_undone &= driver.run_update(id, step_back)?;
-        }
+        let is_undone = undoing::undo_all(driver, UndoReason::Abort)?;
         // The sweep comes second, because undoing an update frees its marks.
         if marks::sweep(driver, None)? && is_undone {
             driver.run(&Subject::Roll, |cx| end(cx, Event::Aborted))?;

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::engine::{Context, Gate, halt};
 use super::replan::zones;
+use crate::roll::cluster::Pod;
 use crate::roll::fleet::Role;
 use crate::roll::halt::Cause;
 use crate::roll::ids::{GroupName, InstanceId};
@@ -47,7 +48,12 @@ pub fn at_work(cx: &Context<'_>, role: Option<Role>) -> Vec<Vec<GroupName>> {
     }
     let own = cx.own_instance();
     others.sort_by_cached_key(|(name, group)| {
-        (group.begun.is_empty(), lowest_rank(roll.open_updates(name), own.as_ref()), !group.touched)
+        (
+            group.begun.is_empty(),
+            lowest_rank(roll.open_updates(name), own.as_ref()),
+            group.rejected.is_empty(),
+            !group.touched,
+        )
     });
     ending.into_iter().chain(others.into_iter().take(width)).map(|(name, _)| vec![name.clone()]).collect()
 }
@@ -58,7 +64,8 @@ pub struct Candidate {
     pub is_available: bool,
 }
 
-/// The queued updates that may begin: broken instances first, cordoned ones next, then from the fullest zone.
+/// The queued updates that may begin: broken instances first, then cordoned ones, then those on a rejected image, and
+/// then from the fullest zone. A canary is the node that carries the most workloads, since it proves the most.
 pub fn in_order(cx: &Context<'_>, queued: Vec<InstanceId>, role: Role) -> Vec<Candidate> {
     let (roll, own) = (cx.roll, cx.own_instance());
     let open = roll.groups_of(role).flat_map(|(name, _)| roll.open_updates(name));
@@ -74,9 +81,14 @@ pub fn in_order(cx: &Context<'_>, queued: Vec<InstanceId>, role: Role) -> Vec<Ca
         let left_in_zone = members.get_mut(&*instance.zone).map_or(0, |zone| zone.pop().map_or(0, |_| zone.len()));
         let is_available = health.why_unavailable(role, instance).is_none();
         let is_healthy = is_available || health.why_unhealthy(role, instance).is_none();
+        let is_rejected = roll.groups.get(&update.group)?.rejected.iter().any(|target| target.is_run_by(instance));
+        let may_be_canary = !role.is_serial() && roll.needs_canary(&update.group);
+        let pods = health.host(&id).filter(|_| may_be_canary).into_iter().flat_map(|host| host.pods());
+        let workloads = pods.filter(|pod| pod.is_serving()).filter_map(Pod::workload).collect::<BTreeSet<_>>().len();
         // A broken instance goes whatever its rank: the others are waiting for it.
-        (Some(rank(update, own.as_ref())) == due || (!is_available && update.tries.skips == 0))
-            .then(|| (is_healthy, is_available, update.group.clone(), Reverse(left_in_zone), id))
+        (Some(rank(update, own.as_ref())) == due || (!is_available && update.tries.skips == 0)).then(|| {
+            (is_healthy, is_available, !is_rejected, update.group.clone(), Reverse((workloads, left_in_zone)), id)
+        })
     });
     let sorted = keyed.collect::<BTreeSet<_>>().into_iter();
     sorted.map(|(_, is_available, .., instance)| Candidate { instance, is_available }).collect()

@@ -1,11 +1,11 @@
 //! What must be put right before the roll halts or pauses by itself.
 //!
 //! It may be hours before a person comes. Most marks can wait for that, but while HealthCheck or Launch is suspended
-//! a group does not replace a dead instance. So the driver holds the stop back, and those are resumed first. A resumed
-//! roll suspends them again.
+//! a group does not replace a dead instance, and a pod that is out of its ReplicaSet misses every deploy. So the driver
+//! holds the stop back, and those are put right first. A resumed roll marks them again.
 
 use super::engine::{Context, Decided, Driver, Ensured};
-use super::marks::{balancers, groups, write_barriers};
+use super::marks::{balancers, groups, pods, write_barriers};
 use crate::roll::event::Event;
 use crate::roll::fleet::Process;
 use crate::roll::ids::GroupName;
@@ -23,11 +23,12 @@ pub fn advance(driver: &mut Driver<'_>) -> Decided {
     for name in &names {
         driver.run(&Subject::GroupMarks(name.clone()), |cx| ensure_can_heal(cx, name))?;
     }
+    driver.run(&Subject::PodMarks, |cx| pods::ensure_restored(cx, true))?;
     // The driver runs nothing once the stop is put back, and a repeated call may be waiting for a barrier.
     write_barriers(driver)?;
-    // A second stop means that AWS has refused one of these calls.
+    // A second stop means that one of these calls was refused.
     let has_failed = driver.memory().pending_stop.take().is_some() || driver.context().has_come(after(since, PATIENCE));
-    if !names.is_empty() && !has_failed {
+    if driver.roll().has_urgent_marks() && !has_failed {
         driver.memory().pending_stop = Some((stop, since));
         return Ok(());
     }

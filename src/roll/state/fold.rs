@@ -94,6 +94,7 @@ impl Roll {
             // A reply may arrive after the roll has stopped.
             Event::CallEnded { call, outcome, evictions } => {
                 self.ledger.end_call(call, outcome, evictions, at)?;
+                self.follow_outcome(call, evictions, at);
                 if self.ledger.succeeded(call) {
                     self.succeed(call);
                 }
@@ -124,7 +125,8 @@ impl Roll {
             Event::AbortRequested { strategy, .. } => {
                 require(self.status() != Status::Completed, "the roll is complete")?;
                 self.strategy = strategy.clone();
-                self.renew(RollPhase::Aborting);
+                self.retreat = None;
+                self.renew(RollPhase::Aborting, at);
                 Ok(())
             }
             Event::JournalRepaired { lost, .. } => {
@@ -148,13 +150,20 @@ impl Roll {
 
     fn fold_decision(&mut self, event: &Event, at: Timestamp) -> Folded {
         let running = require(self.status() == Status::Running, "the roll is being aborted");
-        let aborting = require(self.status() == Status::Aborting, "the roll is not being aborted");
         match event {
             Event::ClusterIdentified { uid, etcd } => {
                 self.identity = Some(uid.clone());
                 self.etcd.extend(etcd.iter().cloned());
             }
-            Event::Attempted { action } => self.ledger.begin_call(action, at)?,
+            Event::Attempted { action } => {
+                self.ledger.begin_call(action, at)?;
+                self.follow_attempt(action, at);
+            }
+            Event::WorkloadsServe { .. }
+            | Event::WorkloadLetGo { .. }
+            | Event::ImageProved { .. }
+            | Event::RetreatBegan { .. }
+            | Event::RetreatEnded { .. } => self.fold_workloads(event, at)?,
             Event::NodeMarksInherited { instance, node, marks } => self.ledger.inherit(instance, node, marks),
             Event::GroupMarksInherited { group, marks } => {
                 let held = self.ledger.groups.entry(group.clone()).or_default();
@@ -177,6 +186,8 @@ impl Roll {
                 let progress = self.group_mut(group)?;
                 require(progress.open.is_empty(), "the group has open updates")?;
                 progress.finished = true;
+                // Only a person's `resume` gets here on a rejected target, and it has worked after all.
+                progress.rejected.retain(|target| *target != progress.target);
                 self.deadlines.remove(&Subject::Group(group.clone()));
             }
             Event::WaitBegan { subject, kind, reason, deadline } => {
@@ -191,14 +202,14 @@ impl Roll {
             }
             Event::Halted(halt) => {
                 running?;
-                self.phase = RollPhase::Halted(halt.clone());
+                (self.phase, self.retreat) = (RollPhase::Halted(halt.clone()), None);
             }
             Event::GaveUp(halt) => {
-                aborting?;
+                require(self.is_undoing_all(), "the roll is not being undone")?;
                 self.given_up.insert(halt.subject.clone(), halt.message.clone());
             }
             Event::Aborted => {
-                aborting?;
+                require(self.status() == Status::Aborting, "the roll is not being aborted")?;
                 self.phase = RollPhase::Aborted;
             }
             Event::Completed => {
@@ -291,6 +302,7 @@ impl Roll {
         if state == State::AwaitingReplacement {
             self.ledger.forget_instance(instance);
         }
+        self.following.note_progress(instance, state == State::Done, at);
         self.end_waits(instance);
         Ok(())
     }
@@ -331,7 +343,8 @@ impl Roll {
     fn replan(&mut self, group: &GroupName, target: &Target, at: Timestamp) -> Folded {
         let progress = self.group_mut(group)?;
         progress.superseded = Some((std::mem::replace(&mut progress.target, target.clone()), at));
-        (progress.proof, progress.accepted) = (None, None);
+        progress.accepted = None;
+        progress.forget_proofs();
         Ok(())
     }
 
@@ -370,12 +383,13 @@ impl Roll {
                 progress.accepted = targets.get(name).cloned();
             }
         }
-        self.renew(if self.status() == Status::Aborting { RollPhase::Aborting } else { RollPhase::Running });
+        self.renew(if self.status() == Status::Aborting { RollPhase::Aborting } else { RollPhase::Running }, at);
     }
 
-    fn renew(&mut self, phase: RollPhase) {
+    fn renew(&mut self, phase: RollPhase, at: Timestamp) {
         (self.phase, self.interrupted) = (phase, false);
         self.deadlines.clear();
+        self.following.renew_deadlines(at);
         self.given_up.clear();
         self.ledger.forgive_refusals();
         for update in self.updates.values_mut() {
@@ -384,7 +398,7 @@ impl Roll {
         }
     }
 
-    fn end_wait(&mut self, subject: &Subject, kind: WaitKind) {
+    pub(super) fn end_wait(&mut self, subject: &Subject, kind: WaitKind) {
         if self.deadlines.get_mut(subject).is_some_and(|waits| waits.remove(&kind).is_some() && waits.is_empty()) {
             self.deadlines.remove(subject);
         }

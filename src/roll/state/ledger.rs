@@ -6,9 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::roll::action::{Action, Call, CloudAction, ClusterAction, Eviction, Outcome, Via};
-use crate::roll::cluster::NodeRef;
+use crate::roll::cluster::{NodeRef, PodRef};
 use crate::roll::fleet::{Balancer, GroupMarks, Process};
-use crate::roll::ids::{GroupName, InstanceId, Uid};
+use crate::roll::ids::{GroupName, InstanceId, Uid, WorkloadId};
 use crate::roll::marks::Mark;
 use crate::roll::text::list;
 use crate::roll::time::Timestamp;
@@ -27,6 +27,8 @@ pub struct Ledger {
     pub drains: BTreeMap<InstanceId, BTreeSet<Uid>>,
     /// The latest answer for each pod that was asked to leave an instance.
     pub evictions: BTreeMap<InstanceId, BTreeMap<Uid, Eviction>>,
+    /// The pods that may be out of their ReplicaSets.
+    pub released: BTreeMap<Uid, ReleasedPod>,
     /// When the roll last did something that may have changed a group's sizes.
     pub last_resize: BTreeMap<GroupName, Timestamp>,
 }
@@ -59,6 +61,14 @@ pub struct MarkedNode {
     pub intended: BTreeSet<Mark>,
     /// Marks that were acknowledged.
     pub confirmed: BTreeSet<Mark>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ReleasedPod {
+    pub instance: InstanceId,
+    pub pod: PodRef,
+    pub workload: WorkloadId,
+    pub revision: String,
 }
 
 impl Ledger {
@@ -109,6 +119,10 @@ impl Ledger {
         self.nodes.get(instance).is_some_and(|marked| marked.intended.contains(&mark))
     }
 
+    pub fn has_evicted_from(&self, instance: &InstanceId, pod: &Uid) -> bool {
+        self.evictions.get(instance).and_then(|answers| answers.get(pod)) == Some(&Eviction::Accepted)
+    }
+
     pub fn has_marked(&self, instance: &InstanceId, node: &NodeRef, marks: &BTreeSet<Mark>) -> bool {
         self.nodes.get(instance).is_some_and(|marked| marked.node == *node && marked.confirmed.is_superset(marks))
     }
@@ -151,12 +165,20 @@ impl Ledger {
         if !matches!(outcome, Outcome::NotApplied { .. }) {
             attempt.refusals = count(attempt.refusals, matches!(outcome, Outcome::Refused { .. }));
         }
+        if let (Call::Labels(pod), Action::Cluster(ClusterAction::Release { .. })) = (call, &attempt.action)
+            && !attempt.succeeded()
+            && !attempt.in_doubt
+        {
+            // Undoing a release that never happened would fail for the same reason, such as a missing permission.
+            self.released.remove(&pod.uid);
+        }
         let (action, succeeded) = (attempt.action.clone(), attempt.succeeded());
         let resized =
             resized_by(&action).filter(|_| !matches!(outcome, Outcome::NotApplied { .. } | Outcome::Observed));
         self.last_resize.extend(resized.map(|group| (group.clone(), at)));
         if let Call::Evict(instance) = call {
             self.evictions.entry(instance.clone()).or_default().extend(evictions.clone());
+            self.released.retain(|uid, _| evictions.get(uid) != Some(&Eviction::Accepted));
         }
         if succeeded {
             self.confirm_marks(&action);
@@ -222,6 +244,7 @@ impl Ledger {
         self.evictions.remove(instance);
         self.drains.remove(instance);
         self.rejoined.remove(instance);
+        self.released.retain(|_, released| released.instance != *instance);
         self.forget(&Call::Evict(instance.clone()));
     }
 
@@ -243,6 +266,10 @@ impl Ledger {
                 if let Some(marked) = self.nodes.get_mut(instance) {
                     marked.confirmed.retain(|mark| !marks.contains(mark));
                 }
+            }
+            Action::Cluster(ClusterAction::Release { instance, pod, workload, revision, .. }) => {
+                let (instance, workload, revision) = (instance.clone(), workload.clone(), revision.clone());
+                self.released.insert(pod.uid.clone(), ReleasedPod { instance, pod: pod.clone(), workload, revision });
             }
             Action::Cloud(CloudAction::Deregister { instance, balancers }) => {
                 self.deregistered.entry(instance.clone()).or_default().extend(balancers.iter().cloned());
@@ -281,6 +308,7 @@ impl Ledger {
                     }
                 }
             }
+            Action::Cluster(ClusterAction::Restore { pod, .. }) => _ = self.released.remove(&pod.uid),
             Action::Cloud(CloudAction::Terminate { instance, .. }) => self.forget_instance(instance),
             Action::Cloud(CloudAction::Register { instance, .. }) => {
                 self.deregistered.remove(instance);
@@ -308,6 +336,7 @@ impl Ledger {
             .iter()
             .map(|(instance, marked)| format!("node {} ({instance}): {}", marked.node.name, list(&marked.intended)));
         let mut lines: Vec<String> = nodes.collect();
+        lines.extend(self.released.values().map(|released| format!("pod {}: out of its ReplicaSet", released.pod)));
         for (group, marks) in &self.groups {
             lines.extend(marks.barrier.iter().map(|_| format!("group {group}: tagged with a read barrier")));
             lines.extend(marks.grown.keys().map(|instance| format!("group {group}: tagged as grown for {instance}")));

@@ -3,6 +3,8 @@
 //! Nothing else may change it, so a runner that starts after a crash is in exactly the state of the one that died.
 
 mod fold;
+mod fold_workloads;
+mod following;
 mod ledger;
 mod phase;
 mod roll;
@@ -10,8 +12,9 @@ mod status;
 mod update;
 
 pub use self::fold::IllegalEvent;
-pub use self::ledger::{Attempt, Ledger, MarkedNode};
+pub use self::following::{Asked, Follow};
+pub use self::ledger::{Attempt, Ledger, MarkedNode, ReleasedPod};
 pub use self::phase::{Phase, PhaseName, Run, UndoStep};
-pub use self::roll::{GroupProgress, Roll};
+pub use self::roll::{GroupProgress, Retreat, Roll};
 pub use self::status::{RollPhase, Status};
 pub use self::update::Update;

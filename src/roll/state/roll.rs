@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::following::Following;
 use super::ledger::{Attempt, Ledger};
 use super::phase::Phase;
 use super::status::{RollPhase, Status};
@@ -12,7 +13,7 @@ use crate::roll::drift::Target;
 use crate::roll::event::{Checkpoint, PlannedGroup, RollSpec, State};
 use crate::roll::fleet::Role;
 use crate::roll::halt::Halt;
-use crate::roll::ids::{GroupName, InstanceId, RollId, Uid};
+use crate::roll::ids::{GroupName, InstanceId, RollId, Uid, WorkloadId};
 use crate::roll::marks::Mark;
 use crate::roll::strategy::{Budget, Rules, Strategy};
 use crate::roll::time::Timestamp;
@@ -42,10 +43,13 @@ pub struct Roll {
     /// Replacements that were lost. A lagging read may still show one, and it must not be claimed again.
     pub released: BTreeSet<InstanceId>,
     pub ledger: Ledger,
+    pub following: Following,
+    /// Present from the failure of a proof until the halt that ends the retreat.
+    pub retreat: Option<Retreat>,
     pub deadlines: BTreeMap<Subject, BTreeMap<WaitKind, Deadline>>,
     /// The points at which the roll has already paused for approval.
     pub checkpoints: BTreeSet<Checkpoint>,
-    /// What an abort could not undo, and why.
+    /// What an abort or a retreat could not undo, and why.
     pub given_up: BTreeMap<Subject, String>,
     /// Changes that can never be put back as they were, in words.
     pub left_behind: Vec<String>,
@@ -66,8 +70,14 @@ pub struct GroupProgress {
     pub accepted: Option<Target>,
     /// An operator resumed after a stale replacement, so those now running are replaced too.
     pub adopts_stale: bool,
-    /// The healthy instance that showed the target to work.
+    /// The healthy instance that showed the target to boot.
     pub proof: Option<InstanceId>,
+    /// The canary's pods have shown the target to work, so other nodes may drain.
+    pub is_image_proved: bool,
+    /// The workloads that have soaked on the target. Any other keeps its old node until it has.
+    pub proved_for: BTreeSet<WorkloadId>,
+    /// The targets from which the roll has retreated.
+    pub rejected: Vec<Target>,
     /// An update of the group has begun.
     pub touched: bool,
     /// An update of the group has ended with a validated replacement.
@@ -79,6 +89,21 @@ pub struct GroupProgress {
     pub open: BTreeSet<InstanceId>,
     /// Those of them that have left the queue.
     pub begun: BTreeSet<InstanceId>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Retreat {
+    /// Absent if it was the validation command that failed.
+    pub workload: Option<WorkloadId>,
+    pub why: String,
+    /// The groups whose targets are to blame.
+    pub rejected: BTreeSet<GroupName>,
+    /// Their instances on those targets, which failing pods are to leave.
+    pub avoided: BTreeSet<InstanceId>,
+    /// How often failing pods have been evicted from each.
+    pub rounds: BTreeMap<InstanceId, u32>,
+    /// How the workloads fare now, once nothing but marks is left to undo.
+    pub outcome: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -97,6 +122,9 @@ impl GroupProgress {
             accepted: None,
             adopts_stale: false,
             proof: None,
+            is_image_proved: false,
+            proved_for: BTreeSet::new(),
+            rejected: Vec::new(),
             touched: false,
             replaced_any: false,
             finished: planned.stale_warm.is_empty(),
@@ -104,6 +132,11 @@ impl GroupProgress {
             open: BTreeSet::new(),
             begun: BTreeSet::new(),
         }
+    }
+
+    pub(super) fn forget_proofs(&mut self) {
+        (self.proof, self.is_image_proved) = (None, false);
+        self.proved_for.clear();
     }
 }
 
@@ -125,6 +158,8 @@ impl Roll {
             claims: BTreeMap::new(),
             released: BTreeSet::new(),
             ledger: Ledger::default(),
+            following: Following::default(),
+            retreat: None,
             deadlines: BTreeMap::new(),
             checkpoints: BTreeSet::new(),
             given_up: BTreeMap::new(),
@@ -190,9 +225,24 @@ impl Roll {
         self.updates.get(self.claims.get(replacement)?).filter(|update| update.state() != State::Done)
     }
 
-    /// Whether a healthy instance has shown that the group's target works.
+    /// Whether a healthy instance has shown that the group's target boots.
     pub fn is_proven(&self, group: &GroupName) -> bool {
         self.groups.get(group).is_some_and(|progress| progress.proof.is_some())
+    }
+
+    pub fn follows_pods(&self, group: &GroupName) -> bool {
+        self.rules(group).follow_pods && !self.strategy.cloud_only
+    }
+
+    /// Whether a canary has yet to prove the group's image. With nothing to judge an image by, none is needed.
+    pub fn needs_canary(&self, group: &GroupName) -> bool {
+        self.groups.get(group).is_some_and(|progress| progress.role.has_nodes() && !progress.is_image_proved)
+            && (self.follows_pods(group) || (self.strategy.validation_command.is_some() && !self.strategy.cloud_only))
+    }
+
+    /// Whether every update in flight is being put back, as in an abort or a retreat.
+    pub fn is_undoing_all(&self) -> bool {
+        self.status() == Status::Aborting || self.retreat.is_some()
     }
 
     /// Whether the instance was in its group when the roll was planned.
@@ -203,6 +253,7 @@ impl Roll {
     /// Whether the roll still means to replace the update's instance.
     pub fn is_going_ahead(&self, update: &Update) -> bool {
         self.status() == Status::Running
+            && self.retreat.is_none()
             && !matches!(update.phase, Phase::Undoing { .. } | Phase::Done { .. })
             && !update.is_given_up()
     }
@@ -248,6 +299,12 @@ impl Roll {
         update.replaces_first()
             && (update.state() > State::Terminating || matches!(update.phase, Phase::ShuttingDown { .. }))
             && !self.groups.get(&update.group).is_some_and(keeps_slot)
+    }
+
+    /// Whether a group cannot replace a dead instance, or a pod is out of its ReplicaSet.
+    pub fn has_urgent_marks(&self) -> bool {
+        self.ledger.groups_that_cannot_heal().next().is_some()
+            || (!self.ledger.released.is_empty() && !self.strategy.cloud_only)
     }
 
     /// Everything that the roll has changed and not put back.

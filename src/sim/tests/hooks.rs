@@ -9,6 +9,7 @@ use crate::roll::halt::Cause;
 use crate::roll::hooks::{Hook, HookPoint, Script};
 use crate::roll::state::Status;
 use crate::roll::strategy::PauseAfter;
+use crate::roll::strategy::Amount;
 use crate::roll::time::Duration;
 use crate::roll::world::Machine;
 
@@ -38,6 +39,7 @@ fn commands_run_in_order_at_their_points_and_their_text_is_not_journaled() {
                         !machine.node.as_ref().unwrap().is_cordoned()
                     }
                     HookPoint::Hook(Hook::AfterDrain | Hook::BeforeTerminate) => !has_pods && machine.doomed.is_none(),
+                    HookPoint::ValidateAfter if index == 0 && machine.doomed.is_none() => !has_pods,
                     HookPoint::Hook(Hook::AfterTerminate) | HookPoint::ValidateAfter => {
                         machine.power == Machine::Terminated
                     }
@@ -47,9 +49,12 @@ fn commands_run_in_order_at_their_points_and_their_text_is_not_journaled() {
             false
         });
         completes_watched(trial, watch).await;
-        assert_eq!(hook_points(trial), HookPoint::ALL.repeat(2));
+        // The canary is also validated before its termination.
+        let mut expected = HookPoint::ALL.repeat(2);
+        expected.insert(3, HookPoint::ValidateAfter);
+        assert_eq!(hook_points(trial), expected);
         let commands = trial.network.commands.borrow();
-        assert!(commands[3].0.duration_since(commands[2].0) >= Duration::from_secs(43));
+        assert!(commands[4].0.duration_since(commands[2].0) >= Duration::from_secs(43));
         assert!(!(format!("{:?}", trial.events()) + &trial.story()).contains("s3cret"));
     });
 }
@@ -65,7 +70,7 @@ fn a_failed_hook_halts_and_runs_again_on_resume() {
             trial.network.failing.set(None);
             trial.completes().await;
             // Before the cordon, the validation runs again too.
-            assert_eq!(hook_points(trial).len(), if hook == Hook::BeforeDrain { 14 } else { 13 });
+            assert_eq!(hook_points(trial).len(), if hook == Hook::BeforeDrain { 15 } else { 14 });
         });
     }
 }
@@ -89,11 +94,16 @@ fn a_hook_that_a_crash_or_a_pause_cut_short_runs_again() {
 
 #[test]
 fn a_validation_command_is_retried_and_nothing_goes_on_without_it() {
-    for (point, lost) in [(HookPoint::ValidateBefore, 0), (HookPoint::ValidateAfter, 1)] {
+    for (point, surge, cause, lost) in [
+        (HookPoint::ValidateBefore, 1, Cause::ValidationTimeout, 0),
+        (HookPoint::ValidateAfter, 1, Cause::WorkloadFailed, 0),
+        (HookPoint::ValidateAfter, 0, Cause::ValidationTimeout, 1),
+    ] {
         on(&workers(3), async |trial| {
+            trial.strategy().rules.max_surge = Amount::Count(surge);
             trial.strategy().validation_command = Some(Script::new("check"));
             trial.network.failing.set(Some(point));
-            assert!(trial.halts(Cause::ValidationTimeout).await.message.contains(&point.to_string()));
+            assert!(trial.halts(cause).await.message.contains(&point.to_string()));
             assert!(trial.lost_originals().len() == lost && hook_points(trial).len() > 50);
             trial.network.failing.set(None);
             trial.completes().await;

@@ -61,7 +61,8 @@ fn a_member_that_is_put_back_again_and_again_halts_the_roll() {
 fn with_a_pinned_pod(role: Role, tolerates_cordon: bool) -> Blueprint {
     let mut blueprint = workers(2);
     blueprint.groups.insert(0, GroupSpec::new("control-plane", Role::ControlPlane, 1));
-    let pinned = Workload { pinned_to: Some(role), tolerates_cordon, ..Workload::new("pinned", 1, None) };
+    let pinned =
+        Workload { pinned_to: Some(role), tolerates_cordon, is_stateful: true, ..Workload::new("pinned", 1, None) };
     blueprint.workloads.push(Workload { cluster_critical: role == Role::ControlPlane, ..pinned });
     blueprint
 }
@@ -70,7 +71,7 @@ fn with_a_pinned_pod(role: Role, tolerates_cordon: bool) -> Blueprint {
 fn evictions(trial: &Trial, machine: usize) -> usize {
     let id = trial.world().machines[machine].id.clone();
     let evicts_it = |event: &&Event| {
-        matches!(event, Event::Attempted { action: Action::Cluster(ClusterAction::Evict { instance, pods }) }
+        matches!(event, Event::Attempted { action: Action::Cluster(ClusterAction::Evict { instance, pods, .. }) }
             if *instance == id && pods.iter().any(|pod| pod.name.starts_with("pinned")))
     };
     trial.events().iter().filter(evicts_it).count()

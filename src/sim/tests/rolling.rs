@@ -8,7 +8,7 @@ use crate::roll::event::Event;
 use crate::roll::fleet::{Lifecycle, Role};
 use crate::roll::state::Status;
 use crate::roll::strategy::Amount;
-use crate::roll::time::Duration;
+use crate::roll::time::{Duration, Timestamp};
 use crate::roll::world::ReadError;
 use crate::sim::blueprint::{Blueprint, GroupSpec, Workload};
 use crate::sim::world::World;
@@ -258,7 +258,7 @@ fn when_many_workers_are_down_they_still_go_a_window_at_a_time() {
 fn a_pod_that_must_not_be_disrupted_is_waited_for() {
     on(&workers(1), async |trial| {
         let job = trial.world().pods.values().find(|pod| pod.workload.is_some()).unwrap().pod.id.uid.clone();
-        trial.world().change_pod(&job, |pod| pod.do_not_disrupt = true);
+        trial.world().change_pod(&job, |pod| pod.protected_until = Some(Timestamp::MAX));
         trial.strategy().rules.drain_timeout = Duration::from_hours(3);
         completes_with(trial, async {
             sleep(7200.0).await;

@@ -8,7 +8,7 @@ use crate::roll::fleet::{Process, Role};
 use crate::roll::halt::Cause;
 use crate::roll::state::Status;
 use crate::roll::strategy::{Amount, PauseAfter};
-use crate::roll::time::Duration;
+use crate::roll::time::{Duration, Timestamp};
 use crate::roll::world::TargetState;
 use crate::sim::blueprint::{Blueprint, GroupSpec};
 
@@ -39,10 +39,10 @@ fn a_halt_registers_the_instance_again_and_resumes_health_checks() {
     on(&obeying_their_balancer(), async |trial| {
         trial.strategy().rules.max_surge = Amount::Count(0);
         let pod = trial.world().pods_on(2).find(|pod| pod.workload.is_some()).unwrap().pod.id.uid.clone();
-        trial.world().change_pod(&pod, |pod| pod.do_not_disrupt = true);
+        trial.world().change_pod(&pod, |pod| pod.protected_until = Some(Timestamp::MAX));
         trial.halts(Cause::DrainTimeout).await;
         assert_health_checks_are_back(trial).await;
-        trial.world().change_pod(&pod, |pod| pod.do_not_disrupt = false);
+        trial.world().change_pod(&pod, |pod| pod.protected_until = None);
         trial.completes().await;
     });
 }

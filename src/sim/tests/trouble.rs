@@ -108,7 +108,7 @@ fn skip_puts_a_blocked_node_off_to_the_end_and_halts_if_it_remains() {
         assert_eq!(trial.lost_originals(), [1, 2]);
         assert_eq!(trial.roll().outstanding(), ["group nodes: tagged with a read barrier"]);
         assert!(!has_standby(&trial.world()));
-        trial.world().workloads[0].max_unavailable = Some(1);
+        trial.world().change_workload(0, |ledger| ledger.max_unavailable = Some(1));
         trial.completes().await;
     });
 }

@@ -8,6 +8,7 @@ use crate::roll::fleet::{Lifecycle, Process, Role};
 use crate::roll::halt::Cause;
 use crate::roll::state::Status;
 use crate::roll::strategy::{Amount, SurgeBy};
+use crate::roll::time::Timestamp;
 use crate::roll::world::TargetState;
 use crate::sim::blueprint::{Blueprint, GroupSpec};
 use crate::sim::world::{Effect, World};
@@ -33,7 +34,7 @@ async fn kill_with_a_surplus_that_cannot_drain(trial: &Trial) {
     };
     trial.kill_when(|world| !pods(world).is_empty()).await;
     let mut world = trial.world();
-    pods(&world).iter().for_each(|uid| world.change_pod(uid, |pod| pod.do_not_disrupt = true));
+    pods(&world).iter().for_each(|uid| world.change_pod(uid, |pod| pod.protected_until = Some(Timestamp::MAX)));
 }
 
 #[test]
@@ -77,7 +78,7 @@ fn a_second_abort_does_not_size_a_group_down_again_that_its_owner_has_corrected(
             world.groups[0].desired = 3;
             world.reconcile(0);
             let pods: Vec<_> = world.pods.keys().cloned().collect();
-            pods.iter().for_each(|uid| world.change_pod(uid, |pod| pod.do_not_disrupt = false));
+            pods.iter().for_each(|uid| world.change_pod(uid, |pod| pod.protected_until = None));
         }
         sleep(120.0).await;
         trial.abort().await;
@@ -124,7 +125,7 @@ fn a_halt_repeats_a_lost_call_to_resume_health_checks() {
     on(&behind_a_balancer(true), async |trial| {
         trial.strategy().rules.max_surge = Amount::Count(0);
         let pods: Vec<_> = trial.world().pods.keys().cloned().collect();
-        pods.iter().for_each(|uid| trial.world().change_pod(uid, |pod| pod.do_not_disrupt = true));
+        pods.iter().for_each(|uid| trial.world().change_pod(uid, |pod| pod.protected_until = Some(Timestamp::MAX)));
         trial.network.weather.borrow_mut().loses_request_to =
             Some(|effect| matches!(effect, Effect::Cloud(CloudAction::Resume { .. })));
         let losing_one = async {

@@ -2,8 +2,10 @@
 //! that is undone. Whether it may go is the caller's question.
 
 mod balancers;
+mod blockers;
 pub mod hooks;
 mod pods;
 mod removal;
+mod round;
 
 pub use self::removal::{Removal, ensure_termination_observed};

@@ -1,29 +1,22 @@
 //! Which pods to ask to leave a cordoned node, and what holds the rest.
 //!
-//! Pods leave only by eviction, so every PodDisruptionBudget has its say. A pod that one refuses is asked again when
-//! the watch shows room in that budget.
+//! Pods leave only by eviction, so every PodDisruptionBudget has its say. Critical pods go last, since the others may
+//! need them while they shut down.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::roll::action::{Call, Eviction};
-use crate::roll::cluster::{DisruptionBudget, Host, Pod, PodRef};
-use crate::roll::decide::engine::{Condition, Context, Ensured, Gate, On, record, wait, wait_turn};
+use super::round::Round;
+use crate::roll::action::{Action, Call, ClusterAction};
+use crate::roll::cluster::{Host, Pod, Priority};
+use crate::roll::decide::engine::{Condition, Context, Ensured, Gate, On, record, wait};
+use crate::roll::decide::gates::pacing::{Pacer, Turn};
 use crate::roll::event::Event;
+use crate::roll::fleet::Group;
 use crate::roll::health::HealthChecker;
-use crate::roll::ids::{InstanceId, Uid};
-use crate::roll::state::Phase;
+use crate::roll::ids::InstanceId;
+use crate::roll::state::Attempt;
 use crate::roll::text::list;
-use crate::roll::time::{Duration, after};
 use crate::roll::wait::WaitKind;
-
-/// The least time between two rounds for the same pod.
-const SOON: Duration = Duration::from_millis(500);
-/// A blocked pod is retried when its budget has room, and this often in any case.
-const REGARDLESS: Duration = Duration::from_secs(10);
-
-/// A pod whose successors are bound to the node in spite of the cordon would be evicted for ever. After this many
-/// latecomers the drain stops evicting them, and times out.
-const LATECOMERS_EVICTED: usize = 5;
 
 /// Records which pods the drain is for, from the first live read after the cordon.
 pub(super) fn ensure_listed(
@@ -56,88 +49,54 @@ pub(super) fn to_leave<'a>(
     host.pods().filter(move |pod| pod.blocks_drain() && !has_come_back(pod))
 }
 
-/// The pods to evict now. None once the node is drained and its volumes are detached.
-pub(super) fn next_to_evict(
+/// The next evictions, or the release of a pod. None once the node is drained and its volumes are detached.
+pub(super) fn next_round(
     cx: &Context<'_>,
     health: &HealthChecker<'_>,
+    group: &Group,
     instance: &InstanceId,
     host: Host<'_>,
-) -> Gate<Vec<PodRef>> {
-    let ledger = &cx.roll.ledger;
-    let last_round = ledger.attempt(&Call::Evict(instance.clone())).map(|attempt| attempt.at);
-    let rested = |span| last_round.is_none_or(|at| cx.has_come(after(at, span)));
-    let mut budgets = BTreeMap::<&String, (i32, i32)>::new();
-    let mut queued = BTreeSet::new();
-    let (mut due, mut blocked, mut protected, mut stopping) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-
-    let answers = ledger.evictions.get(instance);
-    let is_latecomer = |uid: &Uid| ledger.drains.get(instance).is_some_and(|listed| !listed.contains(uid));
-    let latecomers = answers.into_iter().flat_map(BTreeMap::keys).filter(|uid| is_latecomer(uid)).count();
-
-    for pod in to_leave(cx, instance, host).filter(|pod| !is_abandoned(cx, host, pod)) {
-        match answers.and_then(|answers| answers.get(&pod.id.uid)) {
-            _ if pod.stopping.is_some() => stopping.push(&pod.id),
-            Some(Eviction::Accepted) => stopping.push(&pod.id),
-            // Such a pod is left to finish, which on a node that is not Ready it never would.
-            _ if pod.do_not_disrupt && host.node.ready => protected.push(&pod.id),
-            None if latecomers >= LATECOMERS_EVICTED && is_latecomer(&pod.id.uid) => {
-                blocked.push(format!("pod {} (pods keep being bound to the cordoned node)", pod.id))
+) -> Gate<Option<ClusterAction>> {
+    let (ledger, Some(kube)) = (&cx.roll.ledger, health.kube) else { return Ok(None) };
+    let mut left: Vec<&Pod> = to_leave(cx, instance, host).filter(|pod| !is_abandoned(cx, host, pod)).collect();
+    // A node that is not Ready stops no pod, so there the order would only cost time.
+    if host.node.ready && left.iter().any(|pod| pod.priority == Priority::Ordinary) {
+        left.retain(|pod| pod.priority == Priority::Ordinary);
+    }
+    let (mut round, mut pacer) = (Round::default(), Pacer::new(cx, kube.cache, group, instance));
+    for pod in left {
+        if !round.is_due(cx, kube.cache, instance, host, pod) {
+            continue;
+        }
+        let call = Call::Labels(pod.id.clone());
+        let turn = match ledger.released.get(&pod.id.uid) {
+            // The release may not have landed. It is safe to repeat.
+            Some(released) if !pod.is_released() && !ledger.attempt(&call).is_some_and(is_release) => {
+                pacer.release(released.clone())
             }
-            None => due.push(pod.id.clone()),
-            Some(Eviction::Retry { .. }) if rested(SOON * 2) => due.push(pod.id.clone()),
-            Some(Eviction::Retry { cause }) => blocked.push(format!("pod {} ({cause})", pod.id)),
-            Some(Eviction::Blocked { budget, cause }) => {
-                let known = budget.as_ref().and_then(|name| Some((name, *health.kube?.cache.budgets.get(name)?)));
-                let (has_room, is_behind) = known.map_or((false, false), |(name, status)| {
-                    let (left, ahead) =
-                        budgets.entry(name).or_insert_with(|| (status.allowed, pods_ahead(cx, health, instance, name)));
-                    *left = left.saturating_sub(1);
-                    (*left >= *ahead, *ahead > 0)
-                });
-                if (rested(REGARDLESS) && !is_behind) || (has_room && rested(SOON)) {
-                    due.push(pod.id.clone());
-                } else if is_behind {
-                    queued.extend(budget);
-                } else {
-                    blocked.push(obstacle(pod, known, cause));
-                }
+            Some(released) => pacer.turn_of_released(&released.workload),
+            // Another roll released it, and the sweep gives it back first.
+            None if pod.is_released() => {
+                return wait(WaitKind::Call, On::Watch, format!("pod {} to be given back", pod.id));
             }
+            None => pacer.require_turn(pod)?,
+        };
+        match turn {
+            Turn::Evict => round.due.push(pod.id.clone()),
+            Turn::Release(action) => return Ok(Some(*action)),
+            Turn::Wait(workload) if round.paced.iter().any(|known| known.id == workload.id) => {}
+            Turn::Wait(workload) => round.paced.push(workload),
         }
     }
-    let reason = if !due.is_empty() {
-        return Ok(due);
-    } else if !blocked.is_empty() {
-        format!("the eviction of {}", list(blocked))
-    } else if !protected.is_empty() {
-        format!("pods with karpenter.sh/do-not-disrupt to finish: {}", list(protected))
-    } else if !stopping.is_empty() {
-        format!("pods to stop: {}", list(stopping))
-    } else if !queued.is_empty() {
-        return wait_turn(format!("an earlier drain to finish with PodDisruptionBudget {}", list(queued)));
-    } else {
-        return require_volumes_detached(health, host).map(|()| due);
-    };
-    wait(WaitKind::Drain, On::Watch, reason)
+    if !round.due.is_empty() {
+        return Ok(Some(ClusterAction::Evict { instance: instance.clone(), pods: round.due, moves: pacer.moves }));
+    }
+    round.require_none_left(cx)?;
+    require_volumes_detached(health, host).map(|()| None)
 }
 
-/// How many pods of earlier drains wait for this PodDisruptionBudget. They go first: drains that took turns at a
-/// budget would all end late, and so free their slots late.
-fn pods_ahead(cx: &Context<'_>, health: &HealthChecker<'_>, instance: &InstanceId, budget: &str) -> i32 {
-    let roll = cx.roll;
-    let place = |id: &InstanceId| {
-        let update = roll
-            .updates
-            .get(id)
-            .filter(|update| matches!(&update.phase, Phase::Draining { drain, .. } if !drain.is_forced))?;
-        Some((update.since, id.clone()))
-    };
-    let Some(own) = place(instance) else { return 0 };
-    let earlier = roll.ledger.evictions.iter().filter(|(id, _)| place(id).is_some_and(|place| place < own));
-    let waiting = earlier.flat_map(|(id, answers)| {
-        let is_blocked = |pod: &&Pod| matches!(answers.get(&pod.id.uid), Some(Eviction::Blocked { budget: Some(name), .. }) if name == budget);
-        health.kube.and_then(|kube| kube.cache.host(id)).into_iter().flat_map(|host| host.pods()).filter(|pod| pod.stopping.is_none()).filter(is_blocked)
-    });
-    waiting.count().try_into().unwrap_or(i32::MAX)
+fn is_release(attempt: &Attempt) -> bool {
+    attempt.succeeded() && matches!(attempt.action, Action::Cluster(ClusterAction::Release { .. }))
 }
 
 /// A volume that is still mounted when its instance stops keeps its pod down for minutes. A node
@@ -148,7 +107,7 @@ fn require_volumes_detached(health: &HealthChecker<'_>, host: Host<'_>) -> Gate 
         .filter(|attachment| attachment.node == host.node.name)
         .map(|attachment| &attachment.volume)
         .collect();
-    let kept: usize = host.pods().filter(|pod| !pod.finished).map(|pod| pod.claims).sum();
+    let kept: usize = host.pods().filter(|pod| !pod.finished).map(|pod| pod.claims.len()).sum();
     if attached.len() <= kept || !host.node.ready {
         return Ok(());
     }
@@ -159,15 +118,4 @@ fn require_volumes_detached(health: &HealthChecker<'_>, host: Host<'_>) -> Gate 
 fn is_abandoned(cx: &Context<'_>, host: Host<'_>, pod: &Pod) -> bool {
     !host.node.ready
         && pod.stopping.is_some_and(|grace| cx.has_held(Condition::StoppingOnDeadNode(pod.id.uid.clone()), grace))
-}
-
-fn obstacle(pod: &Pod, budget: Option<(&String, DisruptionBudget)>, cause: &str) -> String {
-    let Some((name, DisruptionBudget { allowed, healthy, required })) = budget else {
-        return format!("pod {} ({cause})", pod.id);
-    };
-    let unready = if pod.ready { "" } else { "; the pod is itself not ready, and serves nothing" };
-    format!(
-        "pod {} (PodDisruptionBudget {name} has {healthy} healthy, needs {required}, allows {allowed} disruptions{unready})",
-        pod.id
-    )
 }

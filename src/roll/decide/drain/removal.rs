@@ -41,13 +41,24 @@ impl Removal<'_> {
     }
 
     /// The next act, once it may be sent. It is returned and not sent, so that the caller can ask again on a live read.
-    pub fn next_act(&self, cx: &Context<'_>, health: &HealthChecker<'_>) -> Ensured<Action> {
-        let action = self.drain_and_terminate(cx, health)?;
+    /// `may_go` has the last word on a node that has been drained.
+    pub fn next_act(
+        &self,
+        cx: &Context<'_>,
+        health: &HealthChecker<'_>,
+        may_go: impl Fn() -> Ensured,
+    ) -> Ensured<Action> {
+        let action = self.drain_and_terminate(cx, health, may_go)?;
         cx.require_sendable(&action.call())?;
         Ok(action)
     }
 
-    fn drain_and_terminate(&self, cx: &Context<'_>, health: &HealthChecker<'_>) -> Ensured<Action> {
+    fn drain_and_terminate(
+        &self,
+        cx: &Context<'_>,
+        health: &HealthChecker<'_>,
+        may_go: impl Fn() -> Ensured,
+    ) -> Ensured<Action> {
         let (group, instance) = (self.group, self.instance.id.clone());
         let host = health.host(&instance);
         if let Some(host) = host.filter(|_| !self.has_cordoned(cx, health)) {
@@ -62,9 +73,8 @@ impl Removal<'_> {
             matches!(self.update, Some(Update { phase: Phase::Draining { drain, .. }, .. }) if drain.is_forced);
         if let Some(host) = host.filter(|_| !is_forced) {
             pods::ensure_listed(cx, health, &instance, host)?;
-            let pods = pods::next_to_evict(cx, health, &instance, host)?;
-            if !pods.is_empty() {
-                return Ok(ClusterAction::Evict { instance, pods }.into());
+            if let Some(action) = pods::next_round(cx, health, group, &instance, host)? {
+                return Ok(action.into());
             }
         }
         // An instance that seems to have no Node may have one that cannot be matched to it, with pods on it.
@@ -74,7 +84,9 @@ impl Removal<'_> {
             return wait(WaitKind::Validation, On::Watch, reason);
         }
         cx.require_reply(&Call::Evict(instance.clone()))?;
-        self.update.map_or(Ok(()), |update| ensure_post_drain_steps(cx, update))?;
+        self.update.map_or(Ok(()), |update| {
+            ensure_post_drain_steps(cx, update, || if is_forced { Ok(()) } else { may_go() })
+        })?;
         if matches!(self.via, Via::GroupWithDecrement { .. }) {
             sizes::require_current(cx, &group.name, Some(&instance))?;
         }
@@ -82,10 +94,11 @@ impl Removal<'_> {
     }
 }
 
-fn ensure_post_drain_steps(cx: &Context<'_>, update: &Update) -> Ensured {
+fn ensure_post_drain_steps(cx: &Context<'_>, update: &Update, may_go: impl Fn() -> Ensured) -> Ensured {
     hooks::ensure_run(cx, update, Hook::AfterDrain)?;
     let delay = cx.roll.rules(&update.group).post_drain_delay;
     let drained = cx.first_seen(Condition::Drained(update.instance.clone(), update.since));
+    may_go()?;
     if !cx.has_come(after(drained, delay)) {
         return wait(WaitKind::Turn, On::Time, format!("the post-drain delay of {} to pass", format_duration(delay)));
     }

@@ -58,13 +58,18 @@ impl Context<'_> {
     }
 
     pub fn is_overdue(&self, subject: &Subject, kind: WaitKind) -> bool {
-        let Some(deadline) = self.roll.deadlines.get(subject).and_then(|waits| waits.get(&kind)) else { return false };
+        let deadline = self.roll.deadlines.get(subject).and_then(|waits| waits.get(&kind));
+        deadline.is_some_and(|deadline| self.has_passed(deadline.since, deadline.at))
+    }
+
+    /// Whether the deadline of a wait that began at `since` has passed.
+    pub fn has_passed(&self, since: Timestamp, deadline: Timestamp) -> bool {
         // While the journal kept the runner waiting, the roll could do nothing about this wait.
-        let lost = self.world.slow_append.filter(|append| deadline.since <= append.asked).map(Timed::took);
-        let at = after(deadline.at, lost.unwrap_or_default());
+        let lost = self.world.slow_append.filter(|append| since <= append.asked).map(Timed::took);
+        let at = after(deadline, lost.unwrap_or_default());
         // What the roll waited for may have happened while no process was watching.
         let first_look = after(self.watching_since(), FIRST_LOOK.saturating_add(self.roll.strategy.settle));
-        self.has_come(if deadline.since < self.watching_since() { at.max(first_look) } else { at })
+        self.has_come(if since < self.watching_since() { at.max(first_look) } else { at })
     }
 
     /// Since when this process has been deciding without a break.

@@ -126,20 +126,21 @@ impl<'a> Driver<'a> {
         Ok(())
     }
 
-    /// An abort is not stopped by one thing that it cannot undo: it gives that up, and goes on with the rest.
+    /// An abort or a retreat is not stopped by one thing that it cannot undo: it gives that up, and goes on with the rest.
     fn halt(&mut self, subject: &Subject, cause: Cause, message: String) -> Decided {
         let halt = Halt { subject: subject.clone(), cause, message };
-        self.record_or_hold_back(if self.roll.status() == Status::Aborting {
-            Event::GaveUp(halt)
-        } else {
-            Event::Halted(halt)
-        })
+        if self.roll.is_undoing_all() { self.record(Event::GaveUp(halt)) } else { self.halt_for_good(halt) }
     }
 
-    /// A roll does not stop by itself while it keeps a group from replacing dead instances. See `stop.rs`.
+    /// Halts even a roll that is retreating.
+    pub fn halt_for_good(&mut self, halt: Halt) -> Decided {
+        if self.memory().pending_stop.is_some() { Ok(()) } else { self.record_or_hold_back(Event::Halted(halt)) }
+    }
+
+    /// A roll does not stop by itself while it has marks that cannot wait for a person. See `stop.rs`.
     fn record_or_hold_back(&mut self, event: Event) -> Decided {
         let stops = matches!(event, Event::Halted(_) | Event::PausedForApproval { .. } | Event::Paused { .. });
-        if stops && self.roll.ledger.groups_that_cannot_heal().next().is_some() {
+        if stops && self.roll.has_urgent_marks() {
             self.memory().pending_stop = Some((event, self.now));
             return Ok(());
         }
@@ -151,7 +152,10 @@ impl<'a> Driver<'a> {
         cx.poll(&wait.on);
         let condition = Condition::Waiting(subject.clone(), kind);
         let is_brief = || matches!(kind, WaitKind::Call | WaitKind::Outage) && !cx.has_held(condition.clone(), BRIEF);
-        let (since, deadline) = match self.roll.deadlines.get(subject).and_then(|waits| waits.get(&kind)) {
+        // Each workload has a deadline of its own in `follow.rs`, so a wait for one after another is only renewed.
+        let is_renewed = kind == WaitKind::Workload && self.roll.retreat.is_none() && cx.is_overdue(subject, kind);
+        let known = self.roll.deadlines.get(subject).and_then(|waits| waits.get(&kind)).filter(|_| !is_renewed);
+        let (since, deadline) = match known {
             Some(deadline) if cx.is_overdue(subject, kind) => {
                 let waited = format_duration(self.now.duration_since(deadline.since));
                 let (cause, reason) = match self.world.slow_append {

@@ -63,6 +63,11 @@ impl<'a> Context<'a> {
         if health.kube.is_none_or(|kube| kube.live.is_none()) {
             return Ok(());
         }
+        self.require_synced_cache()
+    }
+
+    /// The same for a conclusion that rests on the cache alone.
+    pub fn require_synced_cache(&self) -> Gate {
         match self.fresh_sync().map(|sync| &sync.value) {
             Some(Ok(())) => Ok(()),
             Some(Err(error)) => wait(WaitKind::Outage, On::OwnWork, format!("the Kubernetes API: {error}")),

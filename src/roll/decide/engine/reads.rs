@@ -52,6 +52,12 @@ impl<'a> Context<'a> {
         self.part(self.cloud()?.value.machines.get(instance)).copied()
     }
 
+    /// The AMI that the instance was launched from, if EC2 lists it.
+    pub fn image_id(&self, instance: &InstanceId) -> Gate<Option<&'a str>> {
+        self.machine(instance)?;
+        Ok(self.cloud()?.value.images.get(instance).map(|image| &**image))
+    }
+
     /// What the group's newest failed launch says, if it came after `since`.
     pub fn launch_failure(&self, group: &GroupName, since: Timestamp) -> Gate<Option<&'a str>> {
         self.scratch.borrow_mut().needs.scope.failures.insert(group.clone());

@@ -78,6 +78,10 @@ impl Block {
 }
 
 impl Step {
+    pub fn is_record(&self) -> bool {
+        matches!(self, Self::Record(_))
+    }
+
     pub fn is_wait_for(&self, kind: WaitKind) -> bool {
         matches!(self, Self::Block(Block::Wait(wait)) if wait.kind == kind)
     }

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use crate::roll::drift::LaunchSource;
-use crate::roll::ids::{GroupName, InstanceId, Uid};
+use crate::roll::ids::{GroupName, InstanceId, Uid, WorkloadId};
 use crate::roll::time::{Duration, Timestamp};
 use crate::roll::wait::{Subject, WaitKind};
 
@@ -45,6 +45,22 @@ pub enum Condition {
     StaleNewcomer(InstanceId),
     TargetMoved(GroupName, Vec<LaunchSource>),
     StoppingOnDeadNode(Uid),
+    /// The pod is starting, or is a StatefulSet's and stopping.
+    Away(Uid),
+    /// The pod has a fault that may yet pass.
+    Failing(Uid),
+    /// With the sum of its successors' restarts.
+    Serves(WorkloadId, u64),
+    /// It has fewer pods than it had, and its controller cannot be read.
+    LacksPods(WorkloadId),
+    /// A successor has no place until a draining node is gone.
+    Stranded(WorkloadId),
+    /// The same, and no other node is coming for it.
+    Blocking(WorkloadId),
+    /// A successor has no place, and the roll is doing nothing that would give it one.
+    Unhelped(WorkloadId),
+    /// A successor has no place or is refused, and nobody else is likely to mend that either.
+    Hopeless(WorkloadId),
     CloudDenied,
     ClusterDenied,
     Waiting(Subject, WaitKind),

@@ -3,6 +3,10 @@
 //! A read can be older than a call that AWS has acknowledged, so neither is believed alone. Nothing here acts.
 
 pub mod baseline;
+pub mod census;
 pub mod desired;
+pub mod images;
 pub mod presence;
+pub mod successors;
 pub mod targets;
+pub mod verdict;

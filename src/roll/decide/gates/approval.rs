@@ -8,7 +8,7 @@ use crate::roll::decide::engine::{Gate, wait_turn};
 use crate::roll::event::Checkpoint;
 use crate::roll::fleet::{Group, Role};
 use crate::roll::ids::GroupName;
-use crate::roll::state::{GroupProgress, Roll};
+use crate::roll::state::Roll;
 use crate::roll::strategy::PauseAfter;
 
 /// An approval after each instance is worth nothing if a second update is already under way.
@@ -29,11 +29,8 @@ pub fn require_canary_alone(roll: &Roll, name: &GroupName) -> Gate {
 }
 
 fn is_canary_unapproved(roll: &Roll, name: &GroupName) -> bool {
-    let needs_canary = |group: &GroupProgress| {
-        group.role != Role::Bastion && group.proof.as_ref().is_none_or(|proof| !roll.is_original(name, proof))
-    };
     roll.strategy.pause_after.contains(&PauseAfter::Canary)
-        && roll.groups.get(name).is_some_and(needs_canary)
+        && roll.groups.get(name).is_some_and(|group| group.role != Role::Bastion)
         && !roll.checkpoints.contains(&Checkpoint::Canary(name.clone()))
 }
 

@@ -4,9 +4,11 @@ pub mod approval;
 pub mod balancers;
 pub mod canary;
 pub mod capacity;
+pub mod pacing;
 pub mod quorum;
 pub mod replacement;
 pub mod sizes;
 pub mod slots;
 #[cfg(test)]
 mod tests;
+pub mod workloads;

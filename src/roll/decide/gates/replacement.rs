@@ -3,11 +3,11 @@
 //! A roll never goes by counts: "ready equals desired" also holds when an autoscaler has given up on a launch. Each
 //! update needs one named, healthy instance, or proof that its group wants none.
 
-use crate::roll::cluster::Host;
+use crate::roll::cluster::{Host, Owner, Pod};
 use crate::roll::decide::engine::{Condition, Context, Gate, On, halt, wait, wait_longer};
 use crate::roll::decide::facts::{desired, targets};
-use crate::roll::event::State;
-use crate::roll::fleet::{Balancer, Group, Instance, Lifecycle, Role};
+use crate::roll::event::{Baseline, State};
+use crate::roll::fleet::{Balancer, DECLARED_TAINT, Group, Instance, Lifecycle, Role};
 use crate::roll::halt::Cause;
 use crate::roll::health::{HealthChecker, critical_daemons};
 use crate::roll::ids::InstanceId;
@@ -26,6 +26,9 @@ pub fn require_healthy(cx: &Context<'_>, health: &HealthChecker<'_>, group: &Gro
     if let Some(why) = why_unready(cx, health, group, new, run.baseline.daemons.iter().map(String::as_str)) {
         let in_service = new.lifecycle == Lifecycle::InService;
         return wait_because(if in_service { On::Watch } else { On::Boot(group.role, Some(new.id.clone())) }, why);
+    }
+    if let Some(why) = health.host(&new.id).and_then(|host| why_unfit(group, &run.baseline, host)) {
+        return wait_because(On::Watch, why);
     }
     let is_unserved = |balancer: &&Balancer| {
         detail.is_unserved_by(balancer, &new.id) && !targets::is_ignored(cx.roll, group, balancer)
@@ -107,6 +110,22 @@ pub fn why_unready<'a>(
         .why_unavailable(group.role, instance)
         .or_else(|| missing_daemon(cx, health.host(&instance.id)?, daemons))
         .or_else(|| missing_label(cx.roll, health, group, &instance.id))
+}
+
+/// Why a healthy node cannot take the pods that the old one had.
+fn why_unfit(group: &Group, baseline: &Baseline, host: Host<'_>) -> Option<String> {
+    let key = |taint: &str| taint.split(':').next().unwrap_or_default().to_owned();
+    let mut added = baseline.taints.iter().flat_map(|before| host.node.taints.difference(before));
+    if let Some(taint) = added.find(|taint| !group.declared_taints.contains(&key(taint))) {
+        let tag = format!("{DECLARED_TAINT}{}", key(taint));
+        return Some(format!("has the taint {taint} that the old node lacks (if that is meant, tag the group {tag})"));
+    }
+    if let Some(resource) = baseline.resources.difference(&host.node.resources).next() {
+        return Some(format!("offers no {resource}, which the old node's pods ask for"));
+    }
+    let is_needed = |pod: &&Pod| matches!(&pod.owner, Owner::DaemonSet(name) if baseline.daemons.contains(&**name));
+    let unplaced = host.unplaced_daemons().find(is_needed)?;
+    Some(format!("lacks a critical pod: {} {}", unplaced.id, unplaced.plight()))
 }
 
 /// A node turns Ready before its DaemonSet pods exist, and for that moment it looks healthy.

@@ -4,7 +4,7 @@
 //! which the termination does. Bastions and control-plane members have one slot for the whole role, and never surge:
 //! a second etcd member on the same volumes cannot start.
 
-use super::{approval, sizes};
+use super::{approval, sizes, workloads};
 use crate::roll::decide::engine::{Condition, Context, Gate, On, halt, wait, wait_turn};
 use crate::roll::event::{Method, State};
 use crate::roll::fleet::{Group, Instance, Lifecycle, Process};
@@ -66,7 +66,10 @@ pub fn require_slot(cx: &Context<'_>, group: &Group, old: &Instance) -> Gate<Met
     }
     let can_go_first =
         is_free(budget.unavailable, roll.strategy.max_total_unavailable, &|other| terminates_first(other));
-    if can_go_first && (is_proven || budget.surge == 0) { Ok(Method::TerminateFirst) } else { wait_turn("its turn") }
+    if !can_go_first || (budget.surge > 0 && (!is_proven || roll.needs_canary(name))) {
+        return wait_turn("its turn");
+    }
+    workloads::require_canary_done(roll, name).map(|()| Method::TerminateFirst)
 }
 
 /// For an update that has a slot and is yet to grow its group. Growths taken over from another roll ask for no slot,

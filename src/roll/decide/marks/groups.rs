@@ -11,7 +11,7 @@ use crate::roll::decide::gates::{capacity, sizes};
 use crate::roll::event::Method;
 use crate::roll::fleet::{Group, Process, RaisedMax};
 use crate::roll::ids::{GroupName, InstanceId};
-use crate::roll::state::{Phase, Roll, Status, Update};
+use crate::roll::state::{Phase, Roll, Update};
 use crate::roll::strategy::SurgeBy;
 use crate::roll::time::after;
 
@@ -110,7 +110,7 @@ pub fn ensure_unused_growth_noted(cx: &Context<'_>, group: &Group, id: &Instance
 }
 
 fn is_rolling(roll: &Roll, name: &GroupName) -> bool {
-    roll.status() == Status::Running && roll.groups.get(name).is_some_and(|group| !group.finished)
+    !roll.is_undoing_all() && roll.groups.get(name).is_some_and(|group| !group.finished)
 }
 
 fn is_growth_tag_wanted(cx: &Context<'_>, name: &GroupName, id: &InstanceId) -> bool {

@@ -1,4 +1,4 @@
-//! Marks: what a roll changes on nodes and groups for a while, and must put back.
+//! Marks: what a roll changes on nodes, pods and groups for a while, and must put back.
 //!
 //! A phase places the marks that it needs. None removes one. Instead each tick sweeps: it works out which marks are
 //! still wanted, and removes the rest. So an abort, a crash or a skipped node needs no cleaning code of its own.
@@ -8,6 +8,7 @@ pub mod balancers;
 mod barrier;
 pub mod groups;
 pub mod nodes;
+pub mod pods;
 mod sweep;
 
 pub use self::barrier::write_barriers;

@@ -1,7 +1,8 @@
 //! Marks on nodes: which are due, and which are no longer wanted.
 //!
 //! Every stale worker gets a soft taint, so that evicted pods do not land on a node that is next. The old and the new
-//! node of a surge are shielded from cluster-autoscaler, which would otherwise remove whichever looks empty.
+//! node of a surge are shielded from cluster-autoscaler, which would otherwise remove whichever looks empty. In a retreat
+//! the taint changes sides, so that pods leave the rejected image.
 
 use std::collections::BTreeSet;
 
@@ -79,16 +80,21 @@ fn due(roll: &Roll, id: &InstanceId, tainted: Option<Role>) -> Option<Mark> {
     let is_rolling = |update: &Update| {
         roll.is_going_ahead(update) && roll.groups.get(&update.group).is_some_and(|group| Some(group.role) == tainted)
     };
-    if roll.updates.get(id).is_some_and(is_rolling) && !roll.is_leaving(id) {
+    if is_avoided(roll, id) || (roll.updates.get(id).is_some_and(is_rolling) && !roll.is_leaving(id)) {
         Some(Mark::SoftTaint)
     } else {
         roll.open_claim(id).is_some_and(is_rolling).then_some(Mark::ScaleDownShield)
     }
 }
 
-fn is_wanted(cx: &Context<'_>, id: &InstanceId, mark: Mark) -> bool {
+fn is_avoided(roll: &Roll, id: &InstanceId) -> bool {
+    roll.retreat.as_ref().is_some_and(|retreat| retreat.avoided.contains(id)) && !roll.is_leaving(id)
+}
+
+pub(super) fn is_wanted(cx: &Context<'_>, id: &InstanceId, mark: Mark) -> bool {
     let roll = cx.roll;
     match (roll.open_claim(id), roll.updates.get(id)) {
+        _ if mark == Mark::SoftTaint && is_avoided(roll, id) => true,
         // The replacement of an update that is being undone is the surplus, and may be draining.
         (Some(replaced), _) if replaced.is_undoing() => !roll.has_given_up_on(replaced),
         (Some(replaced), _) => mark == Mark::ScaleDownShield && roll.is_going_ahead(replaced),

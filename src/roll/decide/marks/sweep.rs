@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::nodes::CALLS_AT_ONCE;
-use super::{adopt, groups, nodes};
+use super::{adopt, groups, nodes, pods};
 use crate::roll::decide::engine::{Context, Decided, Driver};
 use crate::roll::fleet::Role;
 use crate::roll::ids::{GroupName, InstanceId};
@@ -41,7 +41,7 @@ pub fn sweep(driver: &mut Driver<'_>, role: Option<Role>) -> Decided<bool> {
     let roll = driver.roll();
     let others = if role.is_none() {
         // This includes the nodes of instances that no group lists any more.
-        roll.ledger.nodes.keys().cloned().collect()
+        roll.ledger.nodes.keys().chain(roll.retreat.iter().flat_map(|retreat| &retreat.avoided)).cloned().collect()
     } else {
         // Also in a clean group, a replacement is shielded the moment that it joins.
         let busy =
@@ -50,6 +50,7 @@ pub fn sweep(driver: &mut Driver<'_>, role: Option<Role>) -> Decided<bool> {
         updates.flat_map(|update| [&update.instance].into_iter().chain(update.replacement())).cloned().collect()
     };
     done &= sweep_nodes(driver, others, tainted)?;
+    done &= driver.run(&Subject::PodMarks, |cx| pods::ensure_restored(cx, false))?;
     let roll = driver.roll();
     // An update that an abort has given up on may have left an instance out of its load balancers.
     let given_up = roll.given_up.keys().filter_map(|subject| match subject {

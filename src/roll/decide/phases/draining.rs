@@ -5,7 +5,7 @@
 //! termination.
 
 use super::live::check_live;
-use super::{claim, shutting_down, undoing};
+use super::{claim, proof, shutting_down, undoing};
 use crate::roll::action::{Action, Call, Via};
 use crate::roll::decide::drain::{Removal, hooks};
 use crate::roll::decide::engine::{Block, Condition, Context, Ensured, LiveScope, Step, attempt, record};
@@ -51,7 +51,7 @@ pub fn step(cx: &Context<'_>, group: &Group, update: &Update, run: &Run) -> Ensu
         if group.role.is_serial() {
             canary::require_new_peers_settled(cx, health, group.role)?;
         }
-        removal.next_act(cx, health)
+        removal.next_act(cx, health, || proof::ensure_before_termination(cx, health, group, update))
     };
     match check_act_live(cx, update, &removal, next_act) {
         Ok(action) => attempt(action),
@@ -99,7 +99,7 @@ fn check_act_live<'a>(
     }
     let scope = LiveScope { instance: &update.instance, partner: update.replacement(), control_plane: false };
     let action = cx.check_live(&scope, next_act)?;
-    if !matches!(action.call(), Call::Evict(_)) {
+    if !matches!(action.call(), Call::Evict(_) | Call::Labels(_)) {
         cx.require_fresh_cloud()?;
     }
     Ok(action)

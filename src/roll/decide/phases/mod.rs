@@ -16,6 +16,7 @@ pub mod awaiting_replacement;
 mod claim;
 pub mod draining;
 mod live;
+pub mod proof;
 pub mod queued;
 pub mod shutting_down;
 pub mod surging;

@@ -7,7 +7,7 @@ use super::live::check_live;
 use super::{claim, undoing};
 use crate::roll::decide::engine::{Context, Ensured, finish, transition};
 use crate::roll::decide::facts::presence::{Presence, presence};
-use crate::roll::decide::gates::{canary, capacity};
+use crate::roll::decide::gates::{canary, capacity, workloads};
 use crate::roll::decide::surge::{grow, standby};
 use crate::roll::event::{Ending, State};
 use crate::roll::fleet::Group;
@@ -33,6 +33,7 @@ pub fn step(cx: &Context<'_>, group: &Group, update: &Update, run: &Run) -> Ensu
             Some(new) => claim::ensure_proved(cx, health, group, run, new)?,
             None => canary::require_proven_or_alone(cx.roll, group)?,
         }
+        workloads::require_canary_done(cx.roll, &group.name)?;
         Ok(capacity::require_spare(cx, health, group, update, old)?)
     })?;
     transition(update, State::Terminating)

@@ -1,19 +1,21 @@
 //! Undoing: the instance is put back as it was, and its update is queued again.
 //!
-//! That happens on an abort, when the launch template is reverted, when a drain is skipped or gives way, and when
+//! That happens on an abort or a retreat, when the launch template is reverted, when a drain is skipped or gives way, and when
 //! someone else interferes with a surge. It is possible until AWS has accepted the termination.
 
+use super::queued;
 use crate::roll::action::Call;
 use crate::roll::decide::drain::ensure_termination_observed;
-use crate::roll::decide::engine::{Context, Ensured, record, transition, wait_turn};
+use crate::roll::decide::engine::{Context, Decided, Driver, Ensured, record, transition, wait_turn};
 use crate::roll::decide::facts::presence::present;
 use crate::roll::decide::marks::{balancers, groups};
 use crate::roll::decide::replan::stale;
 use crate::roll::decide::surge::{grow, standby, surplus};
 use crate::roll::event::{Event, Method, State, UndoReason};
 use crate::roll::fleet::{Group, Instance};
+use crate::roll::ids::InstanceId;
 use crate::roll::marks::Mark;
-use crate::roll::state::{UndoStep, Update};
+use crate::roll::state::{Phase, UndoStep, Update};
 use crate::roll::wait::Subject;
 
 pub fn step(cx: &Context<'_>, update: &Update, step: UndoStep) -> Ensured {
@@ -51,6 +53,29 @@ pub fn step(cx: &Context<'_>, update: &Update, step: UndoStep) -> Ensured {
         return wait_turn("its node to be uncordoned");
     }
     record(Event::PutBack { instance: id.clone() })
+}
+
+/// Steps every open update back. True when none has anything left to undo.
+pub fn undo_all(driver: &mut Driver<'_>, why: UndoReason) -> Decided<bool> {
+    let open: Vec<InstanceId> = driver.roll().groups.values().flat_map(|group| group.open.iter().cloned()).collect();
+    open.iter().try_fold(true, |is_undone, id| {
+        Ok(driver.run_update(id, |cx, update| step_back(cx, update, why))? && is_undone)
+    })
+}
+
+/// An instance that is already terminated is left to its group.
+fn step_back(cx: &Context<'_>, update: &Update, why: UndoReason) -> Ensured {
+    match &update.phase {
+        Phase::Queued => queued::adopt_for_undo(cx, update),
+        Phase::Surging { .. } | Phase::Draining { .. } => {
+            begin_unless_too_late(cx, cx.group(&update.group)?, update, why)
+        }
+        Phase::Undoing { step: next, .. } => step(cx, update, *next),
+        Phase::ShuttingDown { .. }
+        | Phase::AwaitingReplacement { .. }
+        | Phase::Validating { .. }
+        | Phase::Done { .. } => Ok(()),
+    }
 }
 
 /// Moves a surging or draining update into this phase. `Ok` means that the instance is already being terminated.

@@ -3,14 +3,12 @@
 //! A bastion or a control-plane member holds its role's only slot until this ends. That is why nothing is done to
 //! the control plane before the bastion is back, or to a second member before the first is.
 
-use super::claim;
-use crate::roll::decide::drain::hooks;
+use super::{claim, proof};
 use crate::roll::decide::engine::{Condition, Context, Ensured, Gate, LiveScope, On, finish, transition, wait_longer};
 use crate::roll::decide::gates::quorum;
 use crate::roll::event::{Ending, State};
 use crate::roll::fleet::{Group, Role};
 use crate::roll::health::HealthChecker;
-use crate::roll::hooks::HookPoint;
 use crate::roll::state::{Run, Update};
 use crate::roll::time::{Duration, format_duration};
 use crate::roll::wait::WaitKind;
@@ -24,7 +22,7 @@ pub fn step(cx: &Context<'_>, group: &Group, update: &Update, run: &Run) -> Ensu
         let cluster = require_stable_cluster(cx, health, group, update, run);
         claim::ensure_proved(cx, health, group, run, new)?;
         cluster?;
-        hooks::ensure_validated(cx, update, HookPoint::ValidateAfter)
+        proof::ensure_after_termination(cx, health, update)
     })?;
     finish(update, Ending::Replaced)
 }

@@ -22,8 +22,9 @@ pub fn ensure_pinned(cx: &Context<'_>, group: &Group, progress: &GroupProgress) 
     if cx.require_lasting(name, Condition::TargetMoved(name.clone(), sources)).is_err() {
         return wait(WaitKind::Call, On::Aws, format!("more reads to confirm that its target is now {target}"));
     }
-    let follows =
-        cx.roll.strategy.on_target_change == OnTargetChange::Follow || progress.accepted.as_ref() == Some(target);
+    // Only a person goes back to a target that the roll has retreated from.
+    let follows = (cx.roll.strategy.on_target_change == OnTargetChange::Follow && !progress.rejected.contains(target))
+        || progress.accepted.as_ref() == Some(target);
     if follows && target.base.is_some() {
         return record(Event::GroupReplanned { group: name.clone(), target: target.clone() });
     }

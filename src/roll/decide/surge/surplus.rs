@@ -149,7 +149,7 @@ fn remove(cx: &Context<'_>, group: &Group, update: &Update, surplus: &Instance) 
         if !cx.roll.ledger.deregistered.contains_key(extra) {
             capacity::require_no_dead_member(cx, health, group, extra)?;
         }
-        removal.next_act(cx, health)
+        removal.next_act(cx, health, || Ok(()))
     })?;
     attempt(action)
 }

@@ -9,6 +9,7 @@ use strum::IntoEnumIterator;
 
 use crate::roll::fleet::Role;
 use crate::roll::ids::Uid;
+use crate::roll::time::Timestamp;
 use crate::sim::blueprint::{Blueprint, GroupSpec, Workload};
 use crate::sim::tests::referee::is_cordoned;
 use crate::sim::tests::trial::{Trial, sleep};
@@ -93,6 +94,7 @@ impl Extras {
             blueprint.workloads.push(Workload {
                 pinned_to,
                 tolerates_cordon: true,
+                is_stateful: true,
                 ..Workload::new("agent", rng.u32(1..=2), None)
             });
         }
@@ -163,9 +165,9 @@ impl Extras {
             if machine.is_some_and(|machine| is_cordoned(&trial.world(), machine)) {
                 return;
             }
-            trial.world().change_pod(&pod, |pod| pod.do_not_disrupt = true);
+            trial.world().change_pod(&pod, |pod| pod.protected_until = Some(Timestamp::MAX));
             sleep(span + 200.0).await;
-            trial.world().change_pod(&pod, |pod| pod.do_not_disrupt = false);
+            trial.world().change_pod(&pod, |pod| pod.protected_until = None);
         };
         futures::join!(silence, crash, flapping, dying, stuck);
     }

@@ -24,7 +24,12 @@ pub fn open_attempt(journal: &[Entry], effect: &Effect) -> Option<(usize, Call)>
         (Action::Cluster(ClusterAction::Unmark { node, marks, .. }), Effect::RemoveMarks(sent, removed)) => {
             (node, marks) == (sent, removed)
         }
-        (Action::Cluster(ClusterAction::Evict { pods, .. }), Effect::Evict(pod)) => pods.contains(pod),
+        (
+            Action::Cluster(ClusterAction::Evict { pods, .. } | ClusterAction::EvictStrays { pods, .. }),
+            Effect::Evict(pod),
+        ) => pods.contains(pod),
+        (Action::Cluster(ClusterAction::Release { pod, .. }), Effect::Release(sent))
+        | (Action::Cluster(ClusterAction::Restore { pod, .. }), Effect::Restore(sent)) => pod == sent,
         _ => false,
     };
     let mut settled = BTreeSet::new();

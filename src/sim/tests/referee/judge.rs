@@ -151,6 +151,7 @@ impl Case<'_> {
                 let includes = marks.contains(&Mark::BalancerExclusion) && world.has_controller(machine);
                 self.on_machine(machine, [includes.then_some(Deed::JoinBalancer)])
             }
+            Effect::Release(_) | Effect::Restore(_) => None,
             Effect::Evict(pod) => {
                 let truth = world.pods.get(&pod.uid)?;
                 self.check_eviction(truth.machine?, truth);

@@ -18,7 +18,7 @@ impl Case<'_> {
     pub fn check_eviction(&self, machine: usize, SimPod { pod, .. }: &SimPod) {
         let fault = || format!("evicted {} from {}", pod.id, self.id(machine));
         self.check_not_paused(machine, "evicted from");
-        let is_protected = pod.do_not_disrupt && !self.may_seem_down(machine);
+        let is_protected = pod.protected_until > Some(self.world.now) && !self.may_seem_down(machine);
         self.score.check(Check::Evictable, None, is_cordoned(self.world, machine) && !is_protected, fault);
         self.check_out_of_balancer(machine);
 

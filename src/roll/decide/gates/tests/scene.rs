@@ -84,6 +84,8 @@ impl Scene {
                 target: Target { base: source(2), overrides: BTreeSet::new() },
                 zones: BTreeSet::new(),
                 other_roller_tag: None,
+                is_autoscaled: false,
+                declared_taints: Default::default(),
                 obeys_balancer_health: false,
                 balancers: (role == Role::Node).then(web).into_iter().collect(),
                 has_warm_pool: false,
@@ -233,16 +235,12 @@ fn set_target(cloud: &mut CloudView, id: &str, state: TargetState) {
 fn pod(node: &str, owner: Owner) -> Pod {
     let name = format!("{owner:?} on {node}");
     Pod {
-        id: PodRef { namespace: "kube-system".into(), name: name.as_str().into(), uid: name.into() },
         node: Some(node.into()),
         owner,
         priority: Priority::NodeCritical,
         ready: true,
-        finished: false,
-        do_not_disrupt: false,
         tolerates_cordon: true,
-        claims: 0,
-        stopping: None,
+        ..Pod::named(PodRef { namespace: "kube-system".into(), name: name.as_str().into(), uid: name.into() })
     }
 }
 
@@ -278,6 +276,8 @@ fn add(cloud: &mut CloudView, cluster: &mut ClusterView, id: &str, version: i64)
         ready_changed: None,
         network_unavailable: false,
         awaits_controller: false,
+        taints: BTreeSet::new(),
+        resources: BTreeSet::new(),
         needs_update: false,
         labels: BTreeMap::new(),
         cycled_by_cyclops: false,

@@ -26,6 +26,8 @@ fn surge_slots_are_used_first_and_the_others_only_after_the_canary() {
     scene.begin("worker-0", Method::Surge);
     assert_eq!(slot(&mut scene, "worker-1"), None);
     scene.prove("worker");
+    assert_eq!(slot(&mut scene, "worker-1"), None);
+    scene.record(Event::ImageProved { group: "worker".into(), instance: "worker-0".into() });
     assert_eq!(slot(&mut scene, "worker-1"), Some(Method::TerminateFirst));
     assert!(!are_all_taken(&scene.roll, &"worker".into()));
     scene.begin("worker-1", Method::TerminateFirst);

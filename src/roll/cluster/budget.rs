@@ -1,0 +1,73 @@
+//! A PodDisruptionBudget, and which pods it covers.
+
+use std::collections::BTreeSet;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct DisruptionBudget {
+    pub allowed: i32,
+    pub healthy: i32,
+    pub required: i32,
+    /// How many pods it would have if none were missing.
+    pub expected: i32,
+    /// With no selector it covers no pod, and with an empty one every pod of its namespace.
+    pub selector: Option<Vec<Requirement>>,
+}
+
+impl DisruptionBudget {
+    /// It needs every one of its pods, so no amount of waiting gives it room.
+    pub fn is_immovable(&self) -> bool {
+        self.expected > 0 && self.required >= self.expected
+    }
+
+    pub(super) fn selects(&self, labels: &Labels) -> bool {
+        self.selector.as_ref().is_some_and(|selector| selector.iter().all(|part| part.is_met_by(labels)))
+    }
+}
+
+/// One part of a label selector.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Requirement {
+    pub key: String,
+    /// Absent where any value will do.
+    pub values: Option<BTreeSet<String>>,
+    pub is_negated: bool,
+}
+
+impl Requirement {
+    fn is_met_by(&self, labels: &Labels) -> bool {
+        let is_listed = |value| self.values.as_ref().is_none_or(|values| values.contains::<str>(value));
+        labels.get(&self.key).is_some_and(is_listed) != self.is_negated
+    }
+}
+
+/// A pod's labels as `key=value,key=value`, which takes a fraction of a map's memory. Neither sign is legal in a label.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Labels(Box<str>);
+
+impl Labels {
+    pub fn new<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        Self(pairs.into_iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",").into())
+    }
+
+    fn get(&self, key: &str) -> Option<&str> {
+        self.0.split(',').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_requirement_matches_as_in_kubernetes() {
+        let labels = Labels::new([("app", "web"), ("application", "shop"), ("tier", "")]);
+        let is_met = |key: &str, values: Option<&[&str]>, is_negated| {
+            let values = values.map(|values| values.iter().map(ToString::to_string).collect());
+            Requirement { key: key.to_owned(), values, is_negated }.is_met_by(&labels)
+        };
+        assert!(is_met("app", Some(&["db", "web"]), false) && !is_met("app", Some(&["shop"]), false));
+        assert!(is_met("tier", None, false) && is_met("tier", Some(&[""]), false) && !is_met("ap", None, false));
+        assert!(is_met("absent", Some(&["web"]), true) && !is_met("app", Some(&["web"]), true));
+        assert!(is_met("absent", None, true) && !is_met("tier", None, true));
+    }
+}

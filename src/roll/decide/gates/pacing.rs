@@ -1,0 +1,175 @@
+//! How many pods of a workload may leave at once, over all the nodes that drain.
+//!
+//! Where a PodDisruptionBudget covers a pod, the API server does the counting. For the rest it is done here.
+
+use std::collections::BTreeMap;
+
+use super::workloads::RESCHEDULING;
+use crate::roll::action::ClusterAction;
+use crate::roll::cluster::{ClusterView, Pod};
+use crate::roll::decide::engine::{Condition, Context, Gate, halt};
+use crate::roll::decide::facts::census::{Census, count};
+use crate::roll::decide::facts::images::Image;
+use crate::roll::decide::facts::successors::{Progress, is_held_for, is_node_coming};
+use crate::roll::decide::facts::verdict::Verdict;
+use crate::roll::fleet::Group;
+use crate::roll::halt::Cause;
+use crate::roll::ids::{InstanceId, WorkloadId};
+use crate::roll::moves::{Move, Moves};
+use crate::roll::state::{Phase, ReleasedPod, Update};
+use crate::roll::time::Duration;
+use crate::roll::wait::{Subject, WaitKind};
+use crate::roll::workloads::{may_autoscale, most_at_once, why_no_surge};
+
+/// How long an autoscaler gets to add a node for a Pending pod, before a drain without surge stops waiting for that.
+const TO_AUTOSCALE: Duration = Duration::from_mins(5);
+
+pub enum Turn<'a> {
+    Evict,
+    /// It is to get its successor first, by this call.
+    Release(Box<ClusterAction>),
+    /// It stays until this workload has got further.
+    Wait(Census<'a>),
+}
+
+/// Gives out the turns of one round of one drain.
+pub struct Pacer<'a> {
+    cx: &'a Context<'a>,
+    view: &'a ClusterView,
+    group: &'a Group,
+    instance: &'a InstanceId,
+    /// For each workload, how many serving pods this round takes.
+    taken: BTreeMap<&'a WorkloadId, u32>,
+    /// What the round's evictions are to be recorded with.
+    pub moves: Moves,
+}
+
+impl<'a> Pacer<'a> {
+    pub fn new(cx: &'a Context<'a>, view: &'a ClusterView, group: &'a Group, instance: &'a InstanceId) -> Self {
+        Self { cx, view, group, instance, taken: BTreeMap::new(), moves: Moves::new() }
+    }
+
+    /// For a pod that the drain would evict now.
+    pub fn require_turn(&mut self, pod: &'a Pod) -> Gate<Turn<'a>> {
+        let Some(id) = pod.workload().filter(|_| self.cx.roll.follows_pods(&self.group.name)) else {
+            return Ok(Turn::Evict);
+        };
+        let workload = Census::of(self.cx, self.view, id);
+        // The pod may come from a live read, and the count comes from the cache.
+        let serves = pod.ready || workload.pods.get(&pod.id.uid).is_some_and(Pod::is_serving);
+        if serves && !workload.has_asked(self.instance, &pod.id.uid) {
+            match self.require_room(workload, pod)? {
+                Turn::Evict => *self.taken.entry(id).or_default() += 1,
+                other => return Ok(other),
+            }
+        }
+        // A pod that a rejected image broke has a chance again, and so proves the mended one.
+        let is_rescued = !serves && matches!(workload.image(pod), Image::Rejected);
+        if serves || is_rescued || workload.follow.is_some() {
+            let moved =
+                self.moves.entry(id.clone()).or_insert_with(|| Move { pods: [].into(), before: workload.before() });
+            moved.pods.insert(pod.id.uid.clone());
+            if is_rescued && moved.before.down.remove(&pod.id.uid) {
+                moved.before.serving += 1;
+            }
+        }
+        Ok(Turn::Evict)
+    }
+
+    pub fn release(&self, ReleasedPod { instance, pod, workload, revision }: ReleasedPod) -> Turn<'a> {
+        let moved = Move { pods: [pod.uid.clone()].into(), before: Census::of(self.cx, self.view, &workload).before() };
+        let moves = [(workload.clone(), moved)].into();
+        Turn::Release(Box::new(ClusterAction::Release { instance, pod, workload, revision, moves }))
+    }
+
+    /// For a released pod: it goes once its successor has soaked, or cannot come while it stays.
+    pub fn turn_of_released(&self, id: &'a WorkloadId) -> Turn<'a> {
+        let workload = Census::of(self.cx, self.view, id);
+        let is_awaited = workload.follow.is_some() && self.cx.roll.follows_pods(&self.group.name);
+        if is_awaited && !self.is_stranded(workload) { Turn::Wait(workload) } else { Turn::Evict }
+    }
+
+    fn require_room(&self, workload: Census<'a>, pod: &Pod) -> Gate<Turn<'a>> {
+        self.require_retreat_does_no_harm(workload)?;
+        if self.is_stranded(workload) {
+            return Ok(Turn::Evict);
+        } else if self.is_on_trial_elsewhere(workload) {
+            return Ok(Turn::Wait(workload));
+        }
+        let budget = self.view.budgets_of(pod).next().map(|(_, budget)| budget);
+        let may_surge = self.cx.roll.rules(&self.group.name).surge_pods && workload.id.kind() == WorkloadId::DEPLOYMENT;
+        if budget.is_some() && !may_surge {
+            return Ok(Turn::Evict);
+        }
+        let (serving, coming) = (workload.serving(), count(workload.on_their_way()));
+        let taken = self.taken.get(workload.id).copied().unwrap_or(0);
+        let left = serving.saturating_sub(taken);
+        if may_surge && (left <= 1 || budget.is_some_and(|budget| budget.is_immovable())) {
+            // One at a time, and only from a workload that is at rest.
+            let is_released = self.cx.roll.ledger.released.values().any(|other| other.workload == *workload.id);
+            if is_released || taken + coming > 0 || !matches!(workload.progress(), Progress::Serving) {
+                return Ok(Turn::Wait(workload));
+            } else if let (None, Some(revision)) =
+                (why_no_surge(self.view, pod), pod.member.as_ref().and_then(|it| it.revision.clone()))
+            {
+                let (instance, pod, workload) = (self.instance.clone(), pod.id.clone(), workload.id.clone());
+                return Ok(self.release(ReleasedPod { instance, pod, workload, revision }));
+            }
+        }
+        let size = workload.expected().max(workload.within_wanted(serving + coming));
+        let has_room = budget.is_some() || left + most_at_once(workload.id, size) > size;
+        Ok(if has_room { Turn::Evict } else { Turn::Wait(workload) })
+    }
+
+    /// Absent for the surplus of a surge that is being undone.
+    fn update(&self) -> Option<&'a Update> {
+        self.cx.roll.updates.get(self.instance).filter(|update| matches!(update.phase, Phase::Draining { .. }))
+    }
+
+    /// Whether its successors have no place until this node is gone, so that waiting for them would be a deadlock.
+    fn is_stranded(&self, workload: Census<'a>) -> bool {
+        let cx = self.cx;
+        // One node goes ahead, and its replacement may be all the room that the others need.
+        let draining = workload.sources().filter(|source| matches!(source.phase, Phase::Draining { .. }));
+        let is_first = draining.min_by_key(|source| source.since).is_none_or(|first| first.instance == *self.instance);
+        let has_surged = self.update().is_none_or(Update::replaces_first);
+        if !is_first || !workload.progress().needs_termination(has_surged) || is_node_coming(cx.roll) {
+            return false;
+        }
+        let is_autoscaled = || cx.cloud().is_ok_and(|cloud| may_autoscale(&cloud.value.fleet, self.view));
+        let may_get_room = matches!(workload.progress(), Progress::Unplaced(_))
+            && !has_surged
+            && !self.group.role.is_serial()
+            && is_autoscaled();
+        let patience = if may_get_room { workload.patience(TO_AUTOSCALE) } else { RESCHEDULING };
+        cx.has_held(Condition::Blocking(workload.id.clone()), patience)
+    }
+
+    /// Whether another node waits for the workload to soak, which it never would while further drains disturb it.
+    fn is_on_trial_elsewhere(&self, workload: Census<'a>) -> bool {
+        let roll = self.cx.roll;
+        let is_waiting = |other: &Update| {
+            let waits = roll.deadlines.get(&Subject::Update(other.instance.clone()));
+            is_held_for(roll, other, workload.id) && waits.is_some_and(|waits| waits.contains_key(&WaitKind::Workload))
+        };
+        self.update().is_some_and(|update| !is_held_for(roll, update, workload.id))
+            && workload.sources().any(is_waiting)
+    }
+
+    /// A retreat empties the surplus only while that mends more than it breaks.
+    fn require_retreat_does_no_harm(&self, workload: Census<'a>) -> Gate {
+        let Some(retreat) = &self.cx.roll.retreat else { return Ok(()) };
+        let refusal = retreat.workload.as_ref().and_then(|id| self.view.controllers.get(id)?.refusal.as_ref());
+        let fails_at_home = workload.follow.is_some_and(|follow| match workload.verdict(follow) {
+            Verdict::Failed(failure) => {
+                failure.pod().is_some_and(|pod| pod.node.is_some() && !workload.image(pod).is_new())
+            }
+            _ => false,
+        });
+        if refusal.is_none() && !fails_at_home {
+            return Ok(());
+        }
+        let (instance, id) = (self.instance, workload.id);
+        halt(Cause::WorkloadFailed, format!("{instance} stays, since {id} serves on it and might not come back"))
+    }
+}
