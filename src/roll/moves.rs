@@ -25,12 +25,12 @@ pub struct Before {
     pub had_controller: bool,
     /// It had fewer pods than its controller wanted.
     pub was_short: bool,
-    /// A pod on an old node was crashing or unable to start.
+    /// A pod was crashing or unable to start, and not because of a new node.
     pub was_failing: bool,
     /// The most that any pod had restarted.
     pub restarts: u32,
     /// When its latest pod was bound, by the cluster's clock. Any later one is a successor.
     pub newest: Timestamp,
-    /// A pod of another revision means that it has been redeployed.
+    /// The revisions that served. A pod of another one means that it is being redeployed.
     pub revisions: BTreeSet<String>,
 }

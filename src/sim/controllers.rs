@@ -13,6 +13,7 @@ use super::world::{SimPod, Timer, World};
 use crate::roll::action::Eviction;
 use crate::roll::cluster::{Controller, DisruptionBudget, Labels, Member, Pod, Priority, Requirement};
 use crate::roll::ids::Uid;
+use crate::roll::time::Timestamp;
 
 /// The label by which a simulated budget selects its pods.
 const BUDGET_LABEL: &str = "budget";
@@ -25,6 +26,12 @@ pub struct Tally {
     counted: BTreeSet<Uid>,
     /// Of all its pods, released ones included.
     pub ready: i32,
+    /// For the tests' referee: when each pod first got Ready, when one last lacked a node, when the owner last changed
+    /// the workload, and whether a pod has failed for good.
+    pub starts: Vec<Timestamp>,
+    pub last_unplaced: Option<Timestamp>,
+    pub last_changed: Option<Timestamp>,
+    pub has_failed: bool,
     /// The names that a StatefulSet's pods have left free.
     free_names: BTreeSet<Arc<str>>,
     made: u32,
@@ -41,13 +48,16 @@ impl World {
             tolerates_cordon: workload.tolerates_cordon,
             ..plain_pod(&workload.name)
         });
-        let (counted, free_names) = Default::default();
         let index = self.workloads.len();
         self.index.tallies.push(Tally {
             model,
-            counted,
+            counted: BTreeSet::new(),
             ready: 0,
-            free_names,
+            starts: Vec::new(),
+            last_unplaced: None,
+            last_changed: None,
+            has_failed: false,
+            free_names: BTreeSet::new(),
             made: 0,
             revision: 1,
             is_rolling_out: false,
@@ -80,6 +90,7 @@ impl World {
     /// For a change to the workload's own fields.
     pub fn change_workload(&mut self, index: usize, change: impl FnOnce(&mut Workload)) {
         change(&mut self.workloads[index]);
+        self.index.tallies[index].last_changed = Some(self.now);
         self.reconcile_pods(index, None);
         self.publish_controller(index);
         self.publish_budget(index);
@@ -90,6 +101,7 @@ impl World {
     pub fn redeploy(&mut self, index: usize) {
         let tally = &mut self.index.tallies[index];
         (tally.revision, tally.is_rolling_out) = (tally.revision + 1, true);
+        tally.last_changed = Some(self.now);
         self.label_model(index);
         self.reconcile_pods(index, None);
     }
@@ -132,6 +144,7 @@ impl World {
             } else if tally.counted.len() >= wanted {
                 return;
             } else if self.workloads[index].refusal.is_some() {
+                self.index.tallies[index].has_failed = true;
                 return self.publish_controller(index);
             } else {
                 let uid = self.create_member(index, None);

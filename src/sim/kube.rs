@@ -169,17 +169,20 @@ impl World {
         let uid = Uid::from(format!("pod-{}", self.next_serial()));
         let (id, since) = (PodRef { uid: uid.clone(), ..model.id }, self.now);
         let pod = Pod { id, since, node: None, ready: false, restarts: 0, fault: None, stopping: None, ..model };
-        self.pods.insert(uid.clone(), SimPod { pod, machine: None, bound: self.now, workload });
+        self.pods.insert(uid.clone(), SimPod { pod, machine: None, bound: self.now, workload, ready_since: None });
         self.change_pod(&uid, |_| {});
         uid
     }
 
     pub fn change_pod(&mut self, uid: &Uid, change: impl FnOnce(&mut Pod)) {
-        let Some(SimPod { pod, workload, .. }) = self.pods.get_mut(uid) else { return };
+        let Some(SimPod { pod, workload, ready_since, .. }) = self.pods.get_mut(uid) else { return };
         let was_ready = pod.ready;
         change(pod);
         self.feed.push(self.now, Change::Pod(pod.clone()));
         let Some(workload) = workload.filter(|_| pod.ready != was_ready) else { return };
+        if !was_ready && ready_since.replace(self.now).is_none() {
+            self.index.tallies[workload].starts.push(self.now);
+        }
         self.index.tallies[workload].ready += if was_ready { -1 } else { 1 };
         self.publish_budget(workload);
     }
@@ -218,7 +221,8 @@ impl World {
     }
 
     fn note_if_unplaced(&mut self, uid: &Uid) {
-        if self.pods[uid].machine.is_none() {
+        if let SimPod { machine: None, workload: Some(workload), .. } = self.pods[uid] {
+            self.index.tallies[workload].last_unplaced = Some(self.now);
             self.change_pod(uid, |pod| pod.fault = Some(fault(FaultKind::Unschedulable)));
         }
     }
@@ -241,6 +245,9 @@ impl World {
         if let Some(node) = node.clone().filter(|_| !self.pods[uid].pod.claims.is_empty()) {
             self.attachments.insert(uid.clone(), (machine, self.now));
             self.feed.push(self.now, Change::Attached(Attachment { node, volume: uid.to_string() }));
+        }
+        if let Some(workload) = workload.filter(|_| self.pods[uid].pod.fault.is_some()) {
+            self.index.tallies[workload].last_unplaced = Some(self.now);
         }
         let (now, start) = (self.now, workload.and_then(|workload| self.workloads[workload].start));
         self.change_pod(uid, |pod| (pod.node, pod.since, pod.fault) = (node, now, None));
@@ -283,7 +290,8 @@ impl World {
 
     /// The kubelet tries again after a pause that doubles.
     pub fn fail_pod(&mut self, uid: &Uid, defect: Defect) {
-        if !self.has_kubelet(uid) || self.pods[uid].pod.stopping.is_some() {
+        let is_mended = |pod: &SimPod| pod.workload.is_none_or(|workload| self.workloads[workload].defect.is_none());
+        if !self.has_kubelet(uid) || self.pods[uid].pod.stopping.is_some() || is_mended(&self.pods[uid]) {
             return;
         }
         let has_crashed = matches!(defect.fault, Some(FaultKind::CrashLoop | FaultKind::OutOfMemory));
@@ -291,6 +299,9 @@ impl World {
             (pod.ready, pod.fault) = (false, defect.fault.map(fault));
             pod.restarts += u32::from(has_crashed);
         });
+        if let Some(workload) = self.pods[uid].workload.filter(|_| defect.crashes == u32::MAX) {
+            self.index.tallies[workload].has_failed = true;
+        }
         if has_crashed {
             self.after(f64::from(BACK_OFF << self.pods[uid].pod.restarts.min(6)), Timer::PodReady(uid.clone()));
         }

@@ -110,6 +110,8 @@ pub struct SimPod {
     /// When it was bound to that machine.
     pub bound: Timestamp,
     pub workload: Option<usize>,
+    /// When it last got Ready.
+    pub ready_since: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug)]

@@ -97,6 +97,11 @@ impl Pod {
         self.fault.as_ref().map(|fault| fault.kind)
     }
 
+    /// A container of it has ended or cannot start. It may be running again.
+    pub fn has_crashed(&self) -> bool {
+        self.fault_kind() > Some(FaultKind::Unschedulable)
+    }
+
     /// The workload whose controller counts it.
     pub fn workload(&self) -> Option<&WorkloadId> {
         self.member.as_ref().filter(|member| !member.is_released).map(|member| &member.workload)

@@ -74,6 +74,15 @@ impl WorkloadPods {
         self.revisions.keys()
     }
 
+    /// Those of which a pod serves.
+    pub fn serving_revisions(&self) -> impl Iterator<Item = &String> {
+        let down = |revision| self.down().filter(|pod| live_revision(pod) == Some(revision)).count();
+        self.revisions
+            .iter()
+            .filter(move |(revision, count)| **count as usize > down(*revision))
+            .map(|(revision, _)| revision)
+    }
+
     /// The latest `since` that any of its pods has had.
     pub fn newest(&self) -> Timestamp {
         self.newest

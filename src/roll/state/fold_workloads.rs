@@ -22,7 +22,7 @@ impl Roll {
                     }
                 }
             }
-            Event::WorkloadLetGo { workload, .. } => self.following.let_go(workload),
+            Event::WorkloadLetGo { workload, .. } => self.following.let_go(workload, at),
             Event::ImageProved { group, instance } => {
                 self.groups.get_mut(group).ok_or("the group is not part of the roll")?.is_image_proved = true;
                 // The validation command runs again once the canary is gone, as it does after every instance.

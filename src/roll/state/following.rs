@@ -35,7 +35,7 @@ pub enum Asked {
     Accepted,
 }
 
-/// A workload that serves again. It is still watched for a while, in case its new pods begin to crash.
+/// A workload that serves again, or has been let go. It is still watched for a while, in case its new pods begin to crash.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Served {
     pub before: Before,
@@ -110,15 +110,17 @@ impl Following {
     pub(super) fn serve(&mut self, id: &WorkloadId, at: Timestamp) {
         let Some(Follow { mut before, group, .. }) = self.end(id) else { return };
         // Pods that began to fail between two moves are still the roll's doing, so the first comparison stands.
-        if let Some(earlier) = self.served.remove(id).filter(|earlier| earlier.before.revisions == before.revisions) {
-            before = earlier.before;
+        let earlier = self.served.remove(id).filter(|earlier| earlier.before.revisions == before.revisions);
+        if let Some(earlier) = earlier.filter(|_| !before.was_failing) {
+            before = Before { was_failing: false, ..earlier.before };
         }
         self.served.insert(id.clone(), Served { before, group, at });
     }
 
-    pub(super) fn let_go(&mut self, id: &WorkloadId) {
-        self.end(id);
-        self.served.remove(id);
+    /// The pods that it leaves failing must not count against the image when the next one moves.
+    pub(super) fn let_go(&mut self, id: &WorkloadId, at: Timestamp) {
+        self.awaited.get_mut(id).into_iter().for_each(|follow| follow.before.was_failing = true);
+        self.serve(id, at);
     }
 
     /// The instance's update has got further, which may be what its pods' successors were waiting for.

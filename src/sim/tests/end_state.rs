@@ -94,6 +94,9 @@ fn check_machine(world: &World, referee: &Referee, index: usize) {
         || lost(Deed::LeaveBalancer),
         || format!("{} is out of its load balancer", machine.id),
     );
+    let orphan = world.pods_on(index).find(|pod| pod.pod.is_released());
+    let excuse = || referee.strategy.cloud_only.then_some("--cloudonly");
+    score.check_or(Check::NoMarks, orphan.is_none(), excuse, || format!("{} has a released pod", machine.id));
     if let Some(marks) = machine.node.as_ref().map(|node| &node.marks) {
         let theirs = referee.shielded_before.contains(&index).then_some(Mark::ScaleDownShield);
         let is_clean = marks.ours.is_empty() && marks.present.iter().copied().eq(theirs);

@@ -12,6 +12,7 @@ use crate::roll::fleet::{Lifecycle, Process};
 use crate::roll::marks::Mark;
 use crate::roll::time::{Duration, after};
 use crate::roll::world::ReadError;
+use crate::sim::blueprint::{Defect, Workload};
 use crate::sim::feed::Watch;
 use crate::sim::world::{Timer, World};
 
@@ -130,6 +131,30 @@ impl Trial {
         }
     }
 
+    pub fn change_app(&self, name: &str, change: impl FnOnce(&mut Workload)) {
+        let index = self.app(name);
+        self.world().change_workload(index, change);
+    }
+
+    /// Its pods fail from now on for reasons of its own, which must never halt a roll.
+    pub fn break_app(&self, name: &str, defect: Defect) {
+        self.network.referee.borrow_mut().own_faults.insert(self.app(name));
+        self.change_app(name, |app| app.defect = Some(defect));
+    }
+
+    pub fn redeploy(&self, name: &str, defect: Option<Defect>) {
+        match defect {
+            Some(defect) => self.break_app(name, defect),
+            None => self.change_app(name, |app| app.defect = None),
+        }
+        let index = self.app(name);
+        self.world().redeploy(index);
+    }
+
+    fn app(&self, name: &str) -> usize {
+        self.world().workloads.iter().position(|workload| workload.name == name).unwrap()
+    }
+
     /// Ends every fault. Even instances of a bad image join at last.
     pub fn heal(&self) {
         self.network.weather.replace_with(|weather| Weather { clock_skew: weather.clock_skew, ..Weather::default() });
@@ -140,6 +165,17 @@ impl Trial {
         for group in &mut world.groups {
             group.out_of_capacity = false;
             group.bad_versions.clear();
+        }
+        world.workloads.iter_mut().for_each(|workload| workload.defect = None);
+        let failed: Vec<_> = world
+            .pods
+            .iter()
+            .filter(|(_, pod)| pod.machine.is_some() && (pod.pod.is_down() || pod.pod.restarts > 0))
+            .map(|(uid, _)| uid.clone())
+            .collect();
+        for uid in failed {
+            world.change_pod(&uid, |pod| (pod.restarts, pod.fault) = (0, None));
+            world.after(1.0, Timer::PodReady(uid));
         }
         for machine in 0..world.machines.len() {
             if world.role(machine).has_nodes() {

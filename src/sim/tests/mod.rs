@@ -22,12 +22,15 @@ mod reads;
 mod referee;
 mod regressions;
 mod released_journals;
+mod retreat;
 mod rolling;
 mod stalls;
+mod surge_pods;
 mod takeover;
 mod time;
 mod trial;
 mod trouble;
 mod undo;
+mod workloads;
 
 pub use self::trial::{plain_cluster, sample_journal};

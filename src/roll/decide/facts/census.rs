@@ -5,7 +5,7 @@
 
 use super::images::{self, Image};
 use crate::roll::action::Call;
-use crate::roll::cluster::{ClusterView, Controller, FaultKind, Pod, WorkloadPods};
+use crate::roll::cluster::{ClusterView, Controller, Pod, WorkloadPods};
 use crate::roll::decide::engine::{Condition, Context};
 use crate::roll::ids::{InstanceId, Uid, WorkloadId};
 use crate::roll::moves::Before;
@@ -125,7 +125,9 @@ impl<'a> Census<'a> {
                 ..before.clone()
             };
         }
-        let is_failing = |pod: &Pod| pod.fault_kind() > Some(FaultKind::Unschedulable) && self.image(pod).is_old();
+        // A pod that fails on a new node is the image's doing, unless the workload was known to fail by itself.
+        let was_excused = self.cx.roll.following.served.get(self.id).is_some_and(|served| served.before.was_failing);
+        let is_failing = |pod: &Pod| pod.has_crashed() && (was_excused || self.image(pod).is_old());
         Before {
             serving: self.within_wanted(self.serving()),
             down: self.pods.down().map(|pod| pod.id.uid.clone()).collect(),
@@ -140,7 +142,7 @@ impl<'a> Census<'a> {
                 .max()
                 .unwrap_or(0),
             newest: self.pods.newest(),
-            revisions: self.pods.revisions().cloned().collect(),
+            revisions: self.pods.serving_revisions().cloned().collect(),
         }
     }
 

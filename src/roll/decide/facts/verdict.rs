@@ -46,7 +46,7 @@ impl<'a> Failure<'a> {
     }
 
     fn is_crash(&self) -> bool {
-        self.pod().is_some_and(|pod| pod.fault_kind() > Some(FaultKind::Unschedulable))
+        self.pod().is_some_and(Pod::has_crashed)
     }
 }
 
@@ -55,7 +55,7 @@ impl<'a> Census<'a> {
         let progress = self.progress();
         let is_whole = matches!(progress, Progress::Serving);
         let failing = self.pods.notable().filter(|pod| {
-            pod.fault_kind() > Some(FaultKind::Unschedulable)
+            pod.has_crashed()
                 && pod.stopping.is_none()
                 && self.is_successor(&follow.before, pod)
                 && (!is_whole || self.image(pod).is_new())

@@ -65,12 +65,14 @@ impl<'a> Pacer<'a> {
         }
         // A pod that a rejected image broke has a chance again, and so proves the mended one.
         let is_rescued = !serves && matches!(workload.image(pod), Image::Rejected);
-        if serves || is_rescued || workload.follow.is_some() {
+        // One that fails here already will go on failing on a new node, and that must not be taken for the image's fault.
+        if serves || is_rescued || pod.has_crashed() || workload.follow.is_some() {
             let moved =
                 self.moves.entry(id.clone()).or_insert_with(|| Move { pods: [].into(), before: workload.before() });
             moved.pods.insert(pod.id.uid.clone());
             if is_rescued && moved.before.down.remove(&pod.id.uid) {
                 moved.before.serving += 1;
+                moved.before.revisions.extend(pod.member.iter().filter_map(|member| member.revision.clone()));
             }
         }
         Ok(Turn::Evict)

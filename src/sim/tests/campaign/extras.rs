@@ -28,6 +28,10 @@ pub enum Extra {
     DyingReplacements,
     ToleratingPods,
     StuckPod,
+    SlowApp,
+    BusyApp,
+    BadForAnApp,
+    SurgePods,
 }
 
 impl Extra {
@@ -38,6 +42,7 @@ impl Extra {
             Self::SilentWatch | Self::TwoJournals | Self::ToleratingPods => 6,
             Self::LongLag | Self::WarmPool | Self::FlappingPeer => 8,
             Self::Weights | Self::DyingReplacements => 10,
+            Self::SlowApp | Self::BusyApp | Self::BadForAnApp | Self::SurgePods => 5,
             Self::StuckPod => 16,
             Self::LargeGroup => 40,
         }
@@ -169,7 +174,7 @@ impl Extras {
             sleep(span + 200.0).await;
             trial.world().change_pod(&pod, |pod| pod.protected_until = None);
         };
-        futures::join!(silence, crash, flapping, dying, stuck);
+        futures::join!(silence, crash, flapping, dying, stuck, self.keep_busy(trial, span));
     }
 }
 

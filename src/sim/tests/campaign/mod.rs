@@ -1,5 +1,6 @@
 //! The fault campaign: each seed draws a cluster, settings and faults, and the referee judges the roll.
 
+mod apps;
 mod draws;
 mod extras;
 mod operator;
@@ -135,8 +136,10 @@ fn run_seed(seed: u64, extras: &Extras, prints_journal: bool) -> Results {
     let mut rng = Rng::with_seed(seed);
     let mut blueprint = draw_cluster(seed, &mut rng);
     extras.change_cluster(&mut blueprint);
+    extras.add_apps(&mut blueprint);
     let test = async |trial: &Trial| {
         draw_settings(trial, &blueprint, &mut rng);
+        extras.change_settings(trial);
         extras.change_network(trial);
         // What was set up has to show in every read.
         let lag = trial.network.weather.borrow().cloud_lag;

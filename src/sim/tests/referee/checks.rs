@@ -70,6 +70,20 @@ pub enum Check {
     Rolled,
     #[strum(to_string = "rule 12: a pod is evicted a few times at most")]
     EvictionsEnd,
+    #[strum(to_string = "rule 8: critical pods go last")]
+    CriticalLast,
+    #[strum(to_string = "rule 14: a workload without a budget is paced")]
+    Paced,
+    #[strum(to_string = "rule 14: a lone pod gets its successor first")]
+    NoGap,
+    #[strum(to_string = "rule 14: what was moved serves at the end")]
+    ServesAtEnd,
+    #[strum(to_string = "rule 14: only a workload's own fault ends the wait for it")]
+    LetGo,
+    #[strum(to_string = "rule 15: the old node stays until its pods have soaked")]
+    Soaked,
+    #[strum(to_string = "rule 15: no false halt")]
+    TrueHalt,
 }
 
 /// Why a check does not apply.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::roll::action::{Action, Call, ClusterAction, Outcome};
+use crate::roll::cluster::PodRef;
 use crate::roll::drift::Reason;
 use crate::roll::event::{Entry, Event, Loss, Method, State};
 use crate::roll::ids::InstanceId;
@@ -51,6 +52,20 @@ pub fn latest_try(journal: &[Entry], id: &InstanceId) -> Option<(usize, Method)>
         Event::UpdateBegan { instance, method, .. } if instance == id => Some((place, *method)),
         _ => None,
     })
+}
+
+/// Whether the roller says that it evicts the pod outside any drain.
+pub fn is_stray(journal: &[Entry], pod: &PodRef) -> bool {
+    let latest = latest_roll(journal).find_map(|(_, entry)| match &entry.event {
+        Event::Attempted { action: Action::Cluster(ClusterAction::Evict { pods, .. }) } if pods.contains(pod) => {
+            Some(false)
+        }
+        Event::Attempted { action: Action::Cluster(ClusterAction::EvictStrays { pods, .. }) } if pods.contains(pod) => {
+            Some(true)
+        }
+        _ => None,
+    });
+    latest == Some(true)
 }
 
 /// Where a runner last started or resumed the roll.

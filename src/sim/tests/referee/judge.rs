@@ -28,6 +28,7 @@ impl Referee {
         self.note_uneven_zones(world);
         let case = Case::new(self, world, journal, &call);
         case.check_not_acknowledged(&call);
+        let debt = case.debt_of(effect);
         let Some(Deeds { group, machine, deeds }) = case.check(effect) else { return world.apply(effect) };
 
         let horizon = case.cloud_horizon;
@@ -44,6 +45,12 @@ impl Referee {
         self.score.check_or(Check::NoVictim, survivors(world) == before, excuse, || format!("{effect:?}"));
 
         if matches!(reply, Ok(Eviction::Accepted)) {
+            self.knowledge.debts.extend(debt);
+            // A pod that is given back has no successor to wait for.
+            if let Effect::Restore(pod) = effect {
+                let workload = world.pods.get(&pod.uid).and_then(|pod| pod.workload);
+                self.knowledge.debts.retain(|debt| Some(debt.workload) != workload);
+            }
             for deed in deeds {
                 match (&deed, effect) {
                     (Deed::Cordon, _) => self.cordoned.extend(machine.map(|machine| (machine, world.now))),
@@ -64,6 +71,7 @@ impl Referee {
     /// Sees entries as the runner hands them to the journal, which may be a while before they are durable.
     pub fn note_decision(&mut self, world: &World, journal: &[Entry], entries: &[Entry]) {
         for entry in entries {
+            self.note_conclusion(world, journal, &entry.event);
             match &entry.event {
                 Event::Attempted { action } => _ = self.decided.insert(action.call(), world.now),
                 Event::CallEnded { call, outcome: Outcome::Observed, .. } => self.note_observed(world, journal, call),
@@ -151,7 +159,7 @@ impl Case<'_> {
                 let includes = marks.contains(&Mark::BalancerExclusion) && world.has_controller(machine);
                 self.on_machine(machine, [includes.then_some(Deed::JoinBalancer)])
             }
-            Effect::Release(_) | Effect::Restore(_) => None,
+            Effect::Release(pod) | Effect::Restore(pod) => self.on_machine(world.pods.get(&pod.uid)?.machine?, []),
             Effect::Evict(pod) => {
                 let truth = world.pods.get(&pod.uid)?;
                 self.check_eviction(truth.machine?, truth);
@@ -234,6 +242,7 @@ impl Case<'_> {
         if truth.doomed.is_none() {
             self.check_stale(machine);
             self.check_drained(machine);
+            self.check_proved(machine);
             self.check_disruption(machine, "terminated");
             if decrements {
                 self.check_decrement(machine);

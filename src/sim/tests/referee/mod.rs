@@ -3,7 +3,7 @@
 //! The referee reads the simulator's ground truth and the journal's events, and shares no code with the decider.
 //! It excuses only what the roller could not have known, and `checks` counts each excuse.
 //!
-//! `judge` takes an effect to the rules in `calls`, `disruption`, `balancers`, `pods` and `sizes`. They look at it
+//! `judge` takes an effect to the rules in `calls`, `disruption`, `balancers`, `pods`, `sizes` and `workloads`. They look at it
 //! through a `case`, which knows how far behind a read may be.
 
 mod balancers;
@@ -17,6 +17,7 @@ mod pods;
 mod sizes;
 mod state;
 mod truth;
+mod workloads;
 
 pub use self::checks::{Check, Score};
 pub use self::events::has_unconfirmed_resize;

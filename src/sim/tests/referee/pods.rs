@@ -3,7 +3,7 @@
 
 use super::case::{Case, UNSEEN};
 use super::checks::{Check, Waiver};
-use super::events::{forced_after, latest_start};
+use super::events::{forced_after, is_stray, latest_start};
 use super::state::Deed;
 use super::truth::{is_cordoned, is_ready};
 use crate::roll::strategy::OnDrainTimeout;
@@ -15,12 +15,21 @@ use crate::sim::world::SimPod;
 const MOST_EVICTIONS: usize = 10;
 
 impl Case<'_> {
-    pub fn check_eviction(&self, machine: usize, SimPod { pod, .. }: &SimPod) {
+    pub fn check_eviction(&self, machine: usize, truth @ SimPod { pod, .. }: &SimPod) {
         let fault = || format!("evicted {} from {}", pod.id, self.id(machine));
         self.check_not_paused(machine, "evicted from");
         let is_protected = pod.protected_until > Some(self.world.now) && !self.may_seem_down(machine);
+        if is_stray(self.journal, &pod.id) {
+            let is_harmless = !pod.ready || pod.is_released();
+            let has_recovered =
+                truth.ready_since.is_some_and(|since| after(since, self.referee.watch_lag) >= self.cluster_horizon);
+            return self.score.check_or(Check::Evictable, is_harmless, || has_recovered.then_some(UNSEEN), fault);
+        }
         self.score.check(Check::Evictable, None, is_cordoned(self.world, machine) && !is_protected, fault);
         self.check_out_of_balancer(machine);
+        if pod.stopping.is_none() {
+            self.check_pacing(machine, truth);
+        }
 
         let (started, deed) = (latest_start(self.journal), Deed::Evict(pod.id.name.to_string()));
         let earlier = self.acts_of_this_try(machine).filter(|act| act.place >= started && act.deed == deed).count();
@@ -68,12 +77,12 @@ impl Case<'_> {
     }
 
     /// Its node is not Ready, or has only just become so.
-    fn may_seem_down(&self, machine: usize) -> bool {
+    pub fn may_seem_down(&self, machine: usize) -> bool {
         let changed = self.world.machines[machine].node.as_ref().and_then(|node| node.ready_changed);
         !is_ready(self.world, machine) || changed >= Some(self.cluster_horizon)
     }
 
-    fn why_not_drained(&self, machine: usize) -> Waiver {
+    pub fn why_not_drained(&self, machine: usize) -> Waiver {
         let rules = self.rules(self.group_of(machine));
         let has_timed_out =
             forced_after(self.journal, self.id(machine)).is_some_and(|lasted| lasted >= rules.drain_timeout);

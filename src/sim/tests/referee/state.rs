@@ -41,6 +41,8 @@ pub struct Referee {
     /// When each machine was last cordoned, and each pod evicted.
     pub cordoned: BTreeMap<usize, Timestamp>,
     pub evicted: BTreeMap<Uid, Timestamp>,
+    /// The workloads that their owners have broken.
+    pub own_faults: BTreeSet<usize>,
     pub score: Score,
 }
 
@@ -74,6 +76,14 @@ pub struct Knowledge {
     /// With the number of instances that each had when the roll was planned.
     pub selected: BTreeMap<GroupName, u32>,
     pub acts: Vec<Act>,
+    pub debts: Vec<Debt>,
+}
+
+/// A serving pod that the roller has evicted or released.
+pub struct Debt {
+    pub at: Timestamp,
+    pub machine: usize,
+    pub workload: usize,
 }
 
 /// A call that took effect.
@@ -160,11 +170,13 @@ impl Referee {
         let lost: Vec<Act> = self.knowledge.acts.extract_if(.., |act| act.place >= keep).collect();
         lost.iter().for_each(|act| self.doubt_size(world, act));
         self.forgotten.extend(lost);
+        self.knowledge.debts.clear();
     }
 
     /// Another journal takes the place of `journal`. Returns what goes with that one.
     pub fn change_journal(&mut self, world: &World, journal: &[Entry], next: Knowledge) -> Knowledge {
-        let left = std::mem::replace(&mut self.knowledge, next);
+        // Whatever the other journal did to the workloads meanwhile, this one cannot know.
+        let left = std::mem::replace(&mut self.knowledge, Knowledge { debts: Vec::new(), ..next });
         for act in &left.acts {
             // Leaving Standby raises desired capacity, and no mark on the group says so.
             let is_unmarked = |machine: usize| {
