@@ -109,7 +109,9 @@ pub struct Work<'a> {
     pub waiting: usize,
     /// How long each update in flight has been so.
     pub in_flight: Vec<Duration>,
+    /// No instance has shown yet that the target boots.
     pub needs_canary: bool,
+    pub is_image_proved: bool,
 }
 
 impl Work<'_> {
@@ -139,7 +141,19 @@ impl Work<'_> {
         let width = (self.budget.slots() as usize).min(self.waiting + slots.len());
         slots.resize(width, if goes_alone { cycle } else { 0.0 });
         let end = in_turn(slots, std::iter::repeat_n(cycle, self.waiting - usize::from(goes_alone)));
-        end.map_or(0.0, |end| end + tail + if is_canary { strategy.settle.as_secs_f64() } else { 0.0 })
+        let settle = if is_canary { strategy.settle.as_secs_f64() } else { 0.0 };
+        end.map_or(0.0, |end| end + tail + settle + self.proof(strategy).as_secs_f64())
+    }
+
+    /// What proving the image adds: the canary soaks, and any other node that is ready waits for its drain.
+    fn proof(&self, strategy: &Strategy) -> Duration {
+        let is_due = self.rules.follow_pods && !strategy.cloud_only && !self.role.is_serial() && !self.is_image_proved;
+        let has_company = self.budget.surge > 0 && self.budget.slots() > 1 && self.waiting + self.in_flight.len() > 1;
+        match (is_due, has_company) {
+            (false, _) => Duration::ZERO,
+            (true, false) => strategy.soak(),
+            (true, true) => strategy.soak().saturating_add(self.pace.drain),
+        }
     }
 }
 
@@ -185,6 +199,7 @@ pub fn time_left(roll: &Roll, now: Timestamp) -> Duration {
             waiting: roll.open_updates(name).filter(|update| update.is_queued()).count(),
             in_flight: starts.map(|start| now.duration_since(start.began)).collect(),
             needs_canary: run.proof.is_none(),
+            is_image_proved: run.is_image_proved,
         }
     });
     duration(&work.collect::<Vec<_>>(), &roll.strategy)

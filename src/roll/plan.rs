@@ -126,6 +126,7 @@ fn duration(groups: &[GroupSummary], strategy: &Strategy) -> Duration {
         waiting: group.stale as usize,
         in_flight: Vec::new(),
         needs_canary: group.stale == group.instances,
+        is_image_proved: false,
     });
     estimate::duration(&work.collect::<Vec<_>>(), strategy)
 }

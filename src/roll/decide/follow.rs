@@ -61,8 +61,8 @@ fn has_soaked(workload: Census<'_>) -> bool {
     let roll = workload.cx.roll;
     let soak = if held_for(workload).next().is_some() { roll.strategy.soak() } else { Duration::ZERO };
     // A released pod stays until its successor is available, as it would in a deploy.
-    let has_released = roll.ledger.released.values().any(|released| released.workload == *workload.id);
-    let min_ready = workload.controller.filter(|_| has_released).map_or(Duration::ZERO, |it| it.min_ready);
+    let min_ready =
+        workload.controller.filter(|_| workload.released().is_some()).map_or(Duration::ZERO, |it| it.min_ready);
     let is_moved = |pod: &&_| workload.follow.is_some_and(|follow| workload.is_successor(&follow.before, pod));
     let restarts = workload.pods.notable().filter(is_moved).map(|pod| u64::from(pod.restarts)).sum();
     workload.cx.has_held(Condition::Serves(workload.id.clone(), restarts), soak.max(min_ready))

@@ -4,6 +4,7 @@ use super::crashes::at_every_crash_point;
 use super::rolling::is_draining;
 use super::trial::{End, Trial, on, sleep};
 use super::workloads::{app, run_counting, serving, with_app};
+use crate::roll::admit::awaits_person;
 use crate::roll::cluster::FaultKind;
 use crate::roll::event::Event;
 use crate::roll::halt::Cause;
@@ -128,6 +129,7 @@ fn after_a_revert_or_a_mended_image_the_rejected_instances_go_first() {
             trial.strategy().rules.max_surge = Amount::Count(0);
             trial.halts(Cause::WorkloadFailed).await;
             assert_eq!(trial.lost_originals().len(), 1);
+            assert!(awaits_person(&trial.roll()));
             let (rejected, seen) = (trial.world().machines[4].id.clone(), trial.events().len());
             trial.set_version(0, version);
             trial.completes().await;
@@ -188,4 +190,18 @@ fn a_retreat_can_be_paused_or_aborted() {
             assert_eq!((serving(trial), trial.lost_originals()), (4, vec![]));
         });
     }
+}
+
+#[test]
+fn a_new_node_with_a_taint_that_never_lifts_gets_no_pod_and_is_named() {
+    on(&with_app(app(4)), async |trial| {
+        let taint = async {
+            trial.until(|world| world.machines.get(4).is_some_and(|new| new.node.is_some())).await;
+            trial.world().change_node(4, |node| _ = node.taints.insert("agent-not-ready:NoSchedule".into()));
+            trial.until(is_draining).await;
+            panic!("a pod was evicted");
+        };
+        assert_eq!(trial.run_with(taint).await, End::Stopped(Status::Halted));
+        assert!(trial.roll().halt().unwrap().message.contains("the taint agent-not-ready:NoSchedule"));
+    });
 }

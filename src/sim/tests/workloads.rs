@@ -202,3 +202,41 @@ fn a_budget_that_blocks_is_explained_by_the_sibling_that_is_down() {
         assert!(!halt.cause.remedy().contains("budget") && !halt.cause.remedy().contains("on-drain-timeout"));
     });
 }
+
+#[test]
+fn a_silent_watch_proves_no_soak() {
+    let defect = Defect { healthy_for: 8.0, ..Defect::CRASH_LOOP };
+    on(&with_app(Workload { defect: Some(defect), ..app(4) }), async |trial| {
+        trial.strategy().soak = Some(Duration::from_secs(20));
+        let silence = async {
+            trial.until(|world| world.index.tallies[0].starts.len() == 5).await;
+            sleep(3.0).await;
+            trial.silence_watch();
+            sleep(60.0).await;
+            trial.network.weather.borrow_mut().watch_silent_since = None;
+        };
+        assert_eq!(trial.run_with(silence).await, End::Stopped(Status::Halted));
+        assert_eq!(trial.lost_originals(), [0; 0]);
+    });
+}
+
+#[test]
+fn a_crash_during_another_apps_slow_start_still_saves_the_canary() {
+    let mut blueprint =
+        with_app(Workload { defect: Some(Defect { healthy_for: 40.0, ..Defect::CRASH_LOOP }), ..app(4) });
+    blueprint.workloads.push(Workload { start: Some(120.0), ..Workload::new("slow", 4, None) });
+    on(&blueprint, async |trial| {
+        trial.halts(Cause::WorkloadFailed).await;
+        assert_eq!(trial.lost_originals(), [0; 0]);
+        assert!(!trial.story().split("retreating").next().unwrap().contains("serving again"));
+    });
+}
+
+#[test]
+fn the_time_left_allows_for_the_soak() {
+    on(&with_app(app(4)), async |trial| {
+        let short = trial.plan().await.unwrap().0.estimated_seconds;
+        trial.strategy().soak = Some(Duration::from_secs(610));
+        assert_eq!(trial.plan().await.unwrap().0.estimated_seconds, short + 600);
+    });
+}

@@ -5,7 +5,7 @@
 
 use super::images::{self, Image};
 use crate::roll::action::Call;
-use crate::roll::cluster::{ClusterView, Controller, Pod, WorkloadPods};
+use crate::roll::cluster::{ClusterView, Controller, Pod, PodRef, WorkloadPods};
 use crate::roll::decide::engine::{Condition, Context};
 use crate::roll::ids::{InstanceId, Uid, WorkloadId};
 use crate::roll::moves::Before;
@@ -71,6 +71,17 @@ impl<'a> Census<'a> {
                 None => roll.is_gone(instance) || roll.ledger.succeeded(&Call::Terminate(instance.clone())),
             })
         })
+    }
+
+    /// Its pod that the roll has taken out of its ReplicaSet. There is one at most.
+    pub fn released(&self) -> Option<&'a PodRef> {
+        self.cx
+            .roll
+            .ledger
+            .released
+            .values()
+            .find(|released| released.workload == *self.id)
+            .map(|released| &released.pod)
     }
 
     pub fn has_asked(&self, instance: &InstanceId, pod: &Uid) -> bool {

@@ -69,6 +69,9 @@ impl<'a> Census<'a> {
                 Some(pod) => format!("{} to be whole: pod {} {}", self.id, pod.id, pod.plight()),
                 None => format!("{} to be whole", self.id),
             },
+            progress if let Some(old) = self.released() => {
+                format!("the successor of pod {old} of {}, which still serves: {progress}", self.id)
+            }
             progress => {
                 format!("{} to serve again ({} of {} pods do): {progress}", self.id, self.serving(), self.expected())
             }

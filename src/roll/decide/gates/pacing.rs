@@ -108,8 +108,8 @@ impl<'a> Pacer<'a> {
         let left = serving.saturating_sub(taken);
         if may_surge && (left <= 1 || budget.is_some_and(|budget| budget.is_immovable())) {
             // One at a time, and only from a workload that is at rest.
-            let is_released = self.cx.roll.ledger.released.values().any(|other| other.workload == *workload.id);
-            if is_released || taken + coming > 0 || !matches!(workload.progress(), Progress::Serving) {
+            if workload.released().is_some() || taken + coming > 0 || !matches!(workload.progress(), Progress::Serving)
+            {
                 return Ok(Turn::Wait(workload));
             } else if let (None, Some(revision)) =
                 (why_no_surge(self.view, pod), pod.member.as_ref().and_then(|it| it.revision.clone()))

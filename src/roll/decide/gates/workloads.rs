@@ -28,7 +28,7 @@ pub fn require_soaked(cx: &Context<'_>, health: &HealthChecker<'_>, update: &Upd
     if awaited.is_empty() { Ok(stranded.is_empty()) } else { wait_for(cx, &awaited) }
 }
 
-/// The gate before the roll completes.
+/// The gate before the roll completes or pauses by itself, after which nobody would be watching.
 pub fn require_all_serving(cx: &Context<'_>) -> Gate {
     let mut awaited =
         cx.roll.following.awaited.iter().filter(|(_, follow)| cx.roll.follows_pods(&follow.group)).peekable();

@@ -4,7 +4,7 @@ use super::live::check_live;
 use crate::roll::decide::engine::{Context, Ensured, Gate, finish, record, wait_turn};
 use crate::roll::decide::facts::presence::{Presence, presence};
 use crate::roll::decide::facts::{baseline, desired};
-use crate::roll::decide::gates::{approval, balancers, capacity, quorum, slots};
+use crate::roll::decide::gates::{approval, balancers, capacity, quorum, slots, workloads};
 use crate::roll::decide::marks::nodes;
 use crate::roll::decide::replan::{stale, warm_pool};
 use crate::roll::event::{Ending, Event, Method};
@@ -83,6 +83,7 @@ pub fn adopt_for_undo(cx: &Context<'_>, update: &Update) -> Ensured {
 fn ensure_window_open(cx: &Context<'_>, group: &Group, old: &Instance) -> Ensured {
     let Some(by) = cx.world.pause_wanted else { return Ok(()) };
     if cx.roll.groups.values().all(|group| group.begun.is_empty()) {
+        workloads::require_all_serving(cx)?;
         return record(Event::Paused { by: by.clone() });
     }
     // A broken instance still goes, since it may be what the updates in flight are waiting for.
@@ -92,7 +93,11 @@ fn ensure_window_open(cx: &Context<'_>, group: &Group, old: &Instance) -> Ensure
 
 fn ensure_approved(cx: &Context<'_>) -> Ensured {
     let checkpoints = approval::due_checkpoints(cx.roll);
-    if checkpoints.is_empty() { Ok(()) } else { record(Event::PausedForApproval { checkpoints }) }
+    if checkpoints.is_empty() {
+        return Ok(());
+    }
+    workloads::require_all_serving(cx)?;
+    record(Event::PausedForApproval { checkpoints })
 }
 
 /// Right after an undo, a lagging read still shows the Standby or the deregistration that it ended.

@@ -78,6 +78,13 @@ pub fn was_acknowledged(journal: &[Entry], wanted: &Call) -> bool {
     journal.iter().any(|entry| is_it(&entry.event))
 }
 
+/// The request may have been lost, so this can be true of an instance that runs on.
+pub fn has_tried_to_terminate(journal: &[Entry], id: &InstanceId) -> bool {
+    let is_it =
+        |event: &Event| matches!(event, Event::Attempted { action } if action.call() == Call::Terminate(id.clone()));
+    surplus_of(journal, id).is_none() && latest_roll(journal).any(|(_, entry)| is_it(&entry.event))
+}
+
 /// Each replacement that is claimed now, with the instance that it replaces.
 pub fn claims(journal: &[Entry]) -> BTreeMap<&InstanceId, &InstanceId> {
     let (mut claims, mut seen) = (BTreeMap::new(), BTreeSet::new());

@@ -5,8 +5,8 @@
 
 use super::case::{Case, UNSEEN};
 use super::checks::{Check, Waiver};
-use super::events::{latest_try, surplus_of};
-use super::state::{Debt, Deed, READ_AGE, Referee};
+use super::events::{has_tried_to_terminate, latest_try, surplus_of};
+use super::state::{Act, Debt, Deed, READ_AGE, Referee};
 use super::truth::{is_cordoned, is_ready};
 use crate::roll::cluster::Priority;
 use crate::roll::event::{Entry, Event, Method};
@@ -159,9 +159,9 @@ impl Case<'_> {
         if !has_surged || !is_ready(world, machine) || surplus_of(self.journal, id).is_some() {
             return;
         }
-        let is_canary = !self.peers(machine).any(|peer| self.has_terminated(peer));
+        let is_canary = !self.peers(machine).any(|peer| has_tried_to_terminate(self.journal, self.id(peer)));
         for index in 0..world.workloads.len() {
-            let moved_elsewhere = |act: &super::state::Act| {
+            let moved_elsewhere = |act: &Act| {
                 act.machine != Some(machine)
                     && matches!(&act.deed, Deed::Evict(name) if name.starts_with(&world.workloads[index].name))
             };

@@ -1,7 +1,8 @@
 use super::scene::{Asked, OPEN, Scene, assert_says};
+use crate::roll::cluster::{Owner, Pod, PodRef};
 use crate::roll::decide::engine::Gate;
 use crate::roll::decide::gates::replacement::*;
-use crate::roll::event::{Event, Loss, Method};
+use crate::roll::event::{Baseline, Event, Loss, Method};
 use crate::roll::world::{LaunchFailure, TargetState};
 
 fn surging() -> Scene {
@@ -85,4 +86,30 @@ fn after_its_surge_an_update_waits_for_a_launch_with_no_deadline_while_other_gro
     assert_says(scene.ask("worker-0", none_owed), "waits (Launch)", "to launch a replacement");
     scene.record(Event::ReplacementClaimed { instance: "worker-1".into(), replacement: "worker-new".into() });
     assert_says(scene.ask("worker-0", none_owed), "waits (Turn)", "to launch a replacement");
+}
+
+#[test]
+fn a_replacement_must_be_able_to_take_the_old_nodes_pods() {
+    let mut scene = Scene::new();
+    let (taints, resources) = (Some(["old:NoSchedule".into()].into()), ["nvidia.com/gpu".into()].into());
+    let baseline = Baseline { taints, resources, daemons: ["cni".into()].into(), ..Baseline::default() };
+    scene.record(Event::UpdateBegan { instance: "worker-0".into(), method: Method::Surge, baseline });
+    scene.launch("worker-new");
+    assert_says(scene.ask("worker-0", healthy), "waits (Health)", "offers no nvidia.com/gpu");
+    scene.edit_node("worker-new", |node| {
+        node.resources.insert("nvidia.com/gpu".into());
+        node.taints = ["old:NoSchedule".into(), "agent:NoExecute".into()].into();
+    });
+    assert_says(scene.ask("worker-0", healthy), "waits (Health)", "the taint agent:NoExecute");
+    scene.edit_group("worker", |group| group.declared_taints = ["agent".into()].into());
+    assert_eq!(scene.ask("worker-0", healthy), OPEN);
+
+    for (daemon, is_needed) in [("optional", false), ("cni", true)] {
+        scene.cluster.put_pod(Pod {
+            owner: Owner::DaemonSet(daemon.into()),
+            meant_for: Some(Box::new("worker-new".into())),
+            ..Pod::named(PodRef { namespace: "kube-system".into(), name: daemon.into(), uid: daemon.into() })
+        });
+        assert_eq!(scene.ask("worker-0", healthy).contains("lacks a critical pod: kube-system/cni"), is_needed);
+    }
 }
