@@ -22,7 +22,9 @@ def test_hooks_get_their_values_from_the_environment_and_stay_out_of_the_journal
     run = bed.roll(*(f"--{flag}={command}" for flag in flags)).expect(0)
 
     (old,) = bed.old(workers)
-    hooks = ["validate-before", *flags[1:], "validate-after"]
+    # The canary is validated while it is still there to go back to, and again once it is gone.
+    proof = ["validate-before", "before-drain", "after-drain", "validate-after"]
+    hooks = [*proof, "after-terminate", "validate-after"]
     expected = [f"{hook} {CLUSTER} {workers.name} {old.id} {old.node_name}" for hook in hooks]
     assert log.read_text().splitlines() == expected
     assert "said" in run.stderr

@@ -30,7 +30,9 @@ def installed(servers):
     labels = {"pod-security.kubernetes.io/warn": "restricted"}
     metadata = {"name": "noderoll", "labels": labels}
     servers.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
-    return servers.helm("install", "noderoll", CHART, "--namespace=noderoll", *VALUES)
+    # Pods of the chart's Deployment would be a workload in every later test.
+    idle = "--set=replicas=0"
+    return servers.helm("install", "noderoll", CHART, "--namespace=noderoll", *VALUES, idle)
 
 
 @pytest.fixture
@@ -53,6 +55,11 @@ def replica(bed, s3, installed):
     return start
 
 
+def rendered(bed, kind, *values):
+    objects = yaml.safe_load_all(bed.control_plane.helm("template", CHART, *VALUES, *values))
+    return [found for found in objects if found and found["kind"] == kind]
+
+
 def create(bed, name, group, **spec):
     spec = {"asgName": group, "strategy": {"mode": "eager", "maxUnavailable": 1}, **spec}
     kind = {"apiVersion": "upgrademgr.keikoproj.io/v1alpha1", "kind": "RollingUpgrade"}
@@ -70,14 +77,27 @@ def until(bed, name, status):
 def test_the_chart_lints_and_installs_as_a_restricted_workload(bed, installed):
     bed.control_plane.helm("lint", "--strict", CHART, *VALUES)
     assert "PodSecurity" not in installed
-    spec = bed.kube.get("/apis/apps/v1/namespaces/noderoll/deployments/noderoll")["spec"]
+    (spec,) = (found["spec"] for found in rendered(bed, "Deployment"))
     (container,) = spec["template"]["spec"]["containers"]
     assert (spec["replicas"], container["securityContext"]["readOnlyRootFilesystem"]) == (2, True)
     with pytest.raises(AssertionError, match="set journalUrl"):
         bed.control_plane.helm("template", CHART, VALUES[0], VALUES[2])
-    narrow = ("--set=rollingUpgrades.namespace=ops,tokenSecret=token,daemon.driftInterval=5m",)
-    rendered = yaml.safe_load_all(bed.control_plane.helm("template", CHART, *VALUES, *narrow))
-    assert [found["kind"] for found in rendered if found].count("ClusterRole") == 1
+    narrow = "--set=rollingUpgrades.namespace=ops,tokenSecret=token,daemon.driftInterval=5m"
+    assert len(rendered(bed, "ClusterRole", narrow)) == 1
+
+
+def test_the_chart_grants_the_patching_of_pods_only_when_asked(bed):
+    def rules(*values):
+        return [rule for role in rendered(bed, "ClusterRole", *values) for rule in role["rules"]]
+
+    usual, asked = rules(), "--set=rbac.surgePods=true"
+    role, _ = yaml.safe_load_all((DOCS / "rbac-surge-pods.yaml").read_text())
+
+    assert [rule for rule in rules(asked) if rule not in usual] == role["rules"]
+    on_pods = [rule["verbs"] for rule in usual if "pods" in rule.get("resources", [])]
+    assert on_pods == [["list", "watch"]]
+    bound = {binding["roleRef"]["name"] for binding in rendered(bed, "ClusterRoleBinding", asked)}
+    assert bound == {role["metadata"]["name"] for role in rendered(bed, "ClusterRole", asked)}
 
 
 def test_an_upgrade_completes_though_its_leader_is_killed_in_mid_roll(bed, replica):

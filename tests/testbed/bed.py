@@ -11,9 +11,11 @@ from testbed.aws.model import REGION, Group, Instance
 from testbed.binary import Binary, Environment, Run
 from testbed.kube import manifests
 from testbed.kube.audit import Audit
+from testbed.kube.client import Json
 from testbed.kube.forwarder import Forwarder
 from testbed.kube.kubelet import Kubelet
 from testbed.kube.servers import ControlPlane
+from testbed.kube.serving import PODS, Serving, count_serving
 from testbed.timeline import Timeline
 from testbed.waiting import Ticker, wait_for
 
@@ -79,6 +81,33 @@ class Bed:
         self.control_plane.apply(manifests.budget(name, min_available))
         path = f"/apis/policy/v1/namespaces/default/poddisruptionbudgets/{name}-budget"
         wait_for(name, lambda: self.kube.get(path)["status"]["currentHealthy"] == replicas)
+
+    def run_apps(self, *objects: Json) -> Serving:
+        """Runs these controllers and budgets, and counts their serving pods once all are up."""
+        for manifest in objects:
+            self.control_plane.apply(manifest)
+        controllers = [each for each in objects if "replicas" in each["spec"]]
+        wanted = {each["metadata"]["name"]: each["spec"]["replicas"] for each in controllers}
+
+        def is_known_to_all() -> bool:
+            budgets = self.kube.items("/apis/policy/v1/poddisruptionbudgets")
+            deployments = self.kube.items("/apis/apps/v1/namespaces/default/deployments")
+            return all(
+                0 < b["status"]["expectedPods"] == b["status"]["currentHealthy"] for b in budgets
+            ) and all(
+                d["status"].get("availableReplicas") == d["spec"]["replicas"] for d in deployments
+            )
+
+        wait_for("the apps to serve", lambda: count_serving(self.kube.items(PODS)) == wanted)
+        wait_for("the controllers to see that", is_known_to_all)
+        serving = Serving(self.kube)
+        self._stack.callback(serving.close)
+        return serving
+
+    def pods_of(self, app: str) -> list[Json]:
+        """Those that are not stopping, read live."""
+        pods = self.kube.items(f"{PODS}?labelSelector=app={app}")
+        return [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
 
     def _ready_in(self, namespace: str) -> int:
         pods = self.kubelet.pods()

@@ -8,9 +8,11 @@ from testbed.bed import Bed
 from testbed.clusters import Whole
 from testbed.kube import manifests
 from testbed.kube.client import Json
+from testbed.kube.serving import PODS, count_serving
 from testbed.waiting import wait_for
 
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
+RELEASED = "noderoll.io/released"
 
 
 def _marks(node: Json) -> set[str]:
@@ -117,6 +119,29 @@ def assert_restored(bed: Bed, before: Json, group: Group) -> None:
             i for i, target in balancer.targets.copy().items() if target.state != "draining"
         }
         assert registered == {instance.id for instance in bed.old(group)}
+
+
+def assert_serving(bed: Bed, wanted: dict[str, int]) -> None:
+    """Just so many pods of each app serve now, with no time given for any to start."""
+    assert count_serving(bed.kube.items(PODS)) == wanted
+
+
+def assert_no_orphans(bed: Bed) -> None:
+    """Every pod that stays has its controller and its label, and no mark of a roll."""
+
+    def staying() -> list[Json]:
+        pods = [pod["metadata"] for pod in bed.kube.items(PODS)]
+        return [meta for meta in pods if "deletionTimestamp" not in meta]
+
+    for meta in staying():
+        assert RELEASED not in meta.get("annotations", {}), f"{meta['name']} is still released"
+        assert "pod-template-hash" in meta["labels"], f"{meta['name']} lacks its label"
+    # A ReplicaSet takes a moment to adopt a pod that has its label again.
+    wait_for(
+        "every pod to have an owner",
+        lambda: all(meta.get("ownerReferences") for meta in staying()),
+        timeout=10,
+    )
 
 
 def assert_one_at_a_time(bed: Bed, *groups: Group) -> None:

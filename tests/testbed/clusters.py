@@ -46,6 +46,14 @@ def outdate(*groups: Group) -> None:
         group.template.publish()
 
 
+def idle_workers(bed: Bed, size: int = 1) -> Group:
+    """One control-plane node, and workers that are up to date and run no app."""
+    control_plane(bed, members=1)
+    workers = kops_group(bed, "nodes", size=size)
+    bed.boot()
+    return workers
+
+
 def stale_workers(bed: Bed, size: int = 2, **fields: Any) -> Group:
     """The least cluster worth rolling: one current control-plane node, and workers with an app."""
     control_plane(bed, members=1)

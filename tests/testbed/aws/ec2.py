@@ -84,11 +84,11 @@ def describe_versions(cloud: Cloud, request: Json) -> Json:
     for template in cloud.templates:
         if template.id == request["LaunchTemplateId"]:
             is_alias = template.parameter and not request.get("ResolveAlias")
-            data = {"ImageId": "resolve:ssm:/image" if is_alias else image_of(Spec(template))}
-            described = [
-                {"VersionNumber": int(version), "LaunchTemplateData": data}
-                for version in request["Versions"]
-            ]
+            described = []
+            for version in request["Versions"]:
+                image = "resolve:ssm:/image" if is_alias else image_of(Spec(template, version))
+                data = {"ImageId": image}
+                described.append({"VersionNumber": int(version), "LaunchTemplateData": data})
             return {"LaunchTemplateVersions": described}
     raise AwsError("InvalidLaunchTemplateId.NotFound", "The launch template does not exist.")
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 REGION = "us-east-1"
 ACCOUNT = "123456789012"
+IMAGE = "ami-0123456789abcdef0"
 
 Json = dict[str, Any]
 Role = Literal["bastion", "control-plane", "node"]
@@ -38,9 +39,15 @@ class Template:
     broken: set[int] = field(default_factory=set)
     # If set, the template names an SSM parameter, and this is the image in it now.
     parameter: str | None = None
+    # The versions that name another image than the usual one.
+    images: dict[int, str] = field(default_factory=dict)
 
-    def publish(self, *, broken: bool = False, make_default: bool = True) -> None:
+    def publish(
+        self, *, broken: bool = False, make_default: bool = True, image: str | None = None
+    ) -> None:
         self.latest += 1
+        if image:
+            self.images[self.latest] = image
         if broken:
             self.broken.add(self.latest)
         if make_default:
@@ -65,8 +72,10 @@ Source = Spec | str
 
 
 def image_of(source: Source) -> str:
-    parameter = source.template.parameter if isinstance(source, Spec) else None
-    return parameter or "ami-0123456789abcdef0"
+    if not isinstance(source, Spec):
+        return IMAGE
+    version = int(source.resolved().version or 0)
+    return source.template.parameter or source.template.images.get(version, IMAGE)
 
 
 @dataclass

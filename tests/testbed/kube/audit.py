@@ -29,6 +29,10 @@ class Audit:
         self._log = log
         self._since = time.time()
 
+    def forget(self) -> None:
+        """Leaves out the requests so far, for a test that has judged them itself."""
+        self._since = time.time()
+
     def requests(self) -> list[Request]:
         # The last piece is empty, or a line still being written.
         lines = self._log.read_text().split("\n")[:-1]

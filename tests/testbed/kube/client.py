@@ -70,13 +70,21 @@ class Client:
 
 
 class Watch:
-    """A live copy of one collection. `changed` gets each object before and after."""
+    """A live copy of one collection. `changed` gets each object before and after, and
+    `reached` every state of the whole collection, from the first."""
 
-    def __init__(self, client: Client, path: str, changed: Callable[[Json, Json], None]) -> None:
-        self._changed = changed
+    def __init__(
+        self,
+        client: Client,
+        path: str,
+        changed: Callable[[Json, Json], None] = lambda *_: None,
+        reached: Callable[[list[Json]], None] | None = None,
+    ) -> None:
+        self._changed, self._reached = changed, reached
         self._closed = False
         listed = client.get(path)
         self._objects = {item["metadata"]["uid"]: item for item in listed["items"]}
+        self._report()
         self._connection = client.connect(timeout=None)
         since = listed["metadata"]["resourceVersion"]
         query = f"{path}?watch=true&resourceVersion={since}"
@@ -102,6 +110,11 @@ class Watch:
             self._objects.pop(uid, None)
         else:
             self._objects[uid] = after
+        self._report()
+
+    def _report(self) -> None:
+        if self._reached:
+            self._reached(self.objects())
 
     def close(self) -> None:
         if self._closed:

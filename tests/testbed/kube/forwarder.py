@@ -4,6 +4,8 @@ import contextlib
 import socket
 import socketserver
 import threading
+from collections.abc import Callable
+from dataclasses import dataclass
 from http.client import HTTPException
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -65,8 +67,20 @@ class Forwarder(socketserver.ThreadingTCPServer):
             replies.join()
 
 
+@dataclass
+class Trap:
+    """Runs `action` at the first request that fits, which then gets no reply."""
+
+    method: str
+    path_part: str
+    # Whether the API server gets the request, and carries it out, before the action.
+    lands: bool
+    action: Callable[[], object]
+
+
 class WatchForwarder(ThreadingHTTPServer):
-    """Holds back watches while `flowing` is clear. It serves plain HTTP, to see which they are."""
+    """Holds back watches while `flowing` is clear, and springs `trap`. It serves plain HTTP, to
+    see which request is which."""
 
     request_queue_size = 64
 
@@ -75,7 +89,17 @@ class WatchForwarder(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         self.upstream = upstream
         self.flowing = threading.Event()
+        self.trap: Trap | None = None
+        self._lock = threading.Lock()
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def take_trap(self, method: str, path: str) -> Trap | None:
+        with self._lock:
+            trap = self.trap
+            if trap is None or trap.method != method or trap.path_part not in path:
+                return None
+            self.trap = None
+            return trap
 
     def close(self) -> None:
         self.flowing.set()
@@ -91,10 +115,17 @@ class _Relay(BaseHTTPRequestHandler):
 
     def relay(self) -> None:
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        trap = self.server.take_trap(self.command, self.path)
+        if trap and not trap.lands:
+            trap.action()
+            return
         upstream = self.server.upstream.connect(timeout=None)
         with contextlib.closing(upstream), contextlib.suppress(OSError, HTTPException):
             upstream.request(self.command, self.path, body, dict(self.headers))
             reply = upstream.getresponse()
+            if trap:
+                trap.action()
+                return
             self.send_response(reply.status)
             self.end_headers()
             while True:

@@ -1,6 +1,7 @@
 """Stands in for every node's kubelet, and for the cloud controller."""
 
 import time
+from typing import Literal
 
 from testbed.aws.cloud import Cloud
 from testbed.aws.model import Instance
@@ -13,6 +14,7 @@ POD_START_SECONDS = 0.2
 POD_STOP_SECONDS = 0.4
 # Later than the Node and its other pods, so that trusting those alone shows in the timeline.
 STATIC_POD_START_SECONDS = 1.0
+RESTART_SECONDS = 0.2
 
 
 class Kubelet:
@@ -21,6 +23,14 @@ class Kubelet:
         self.failing_pods: set[str] = set()
         # While set, evicted pods do not finish stopping.
         self.hold_pods = False
+        # For an app, how long its pods take to become ready. A change applies to those starting.
+        self.start_seconds: dict[str, float] = {}
+        # For an app and a machine image, how the app's containers keep ending on that image.
+        self.crashes: dict[tuple[str, str], Literal["Error", "OOMKilled"]] = {}
+        # For a machine image, what its nodes offer besides, or instead of, the usual resources.
+        self.room: dict[str, Json] = {}
+        # For a machine image, the taints that its nodes register with.
+        self.taints: dict[str, list[Json]] = {}
         self._client, self._cloud, self._timeline = client, cloud, cloud.timeline
         self._joined: dict[str, Instance] = {}
         self._first_seen: dict[str, float] = {}
@@ -95,7 +105,9 @@ class Kubelet:
         self._joined[instance.node_name] = instance
         # Good news is recorded before it is told, so nothing can react to it earlier.
         self._timeline.record("joined", instance.id)
-        node = self._client.create("/api/v1/nodes", manifests.node(instance))
+        node = manifests.node(instance, self.room.get(instance.image))
+        node["spec"]["taints"] += self.taints.get(instance.image, [])
+        node = self._client.create("/api/v1/nodes", node)
         if instance.group.role == "control-plane":
             for app in manifests.STATIC_PODS:
                 pod = manifests.mirror_pod(app, node)
@@ -109,7 +121,9 @@ class Kubelet:
         path = f"/api/v1/namespaces/{meta['namespace']}/pods/{meta['name']}"
         ready = meta["name"] not in self.failing_pods
         mirror = manifests.MIRROR in meta.get("annotations", {})
-        start_seconds = STATIC_POD_START_SECONDS if mirror else POD_START_SECONDS
+        app = manifests.app_of(pod)
+        usual = STATIC_POD_START_SECONDS if mirror else POD_START_SECONDS
+        start_seconds = self.start_seconds.get(app, usual)
         if instance.power == "terminated":
             self._client.delete(path)
         elif not manifests.is_ready(nodes.get(instance.node_name, {})):
@@ -118,6 +132,14 @@ class Kubelet:
             if self.hold_pods or not self._waited(f"stop {meta['uid']}", POD_STOP_SECONDS):
                 return
             self._client.delete(path)
+        elif reason := self.crashes.get((app, instance.image)):
+            containers = pod["status"].get("containerStatuses", [])
+            restarts = max((container["restartCount"] for container in containers), default=0)
+            # The back-off doubles, as a real one does.
+            if not self._waited(f"crash {restarts} {meta['uid']}", RESTART_SECONDS * 2**restarts):
+                return
+            status = manifests.crashed_status(pod, reason, restarts + 1)
+            self._client.patch(f"{path}/status", {"status": status})
         elif manifests.is_ready(pod) != ready and self._waited(meta["uid"], start_seconds):
             if ready:
                 self._timeline.record("pod_ready", instance.id, meta["name"])

@@ -17,7 +17,7 @@ def _pod_spec(**fields: object) -> Json:
     return {"containers": [container], "terminationGracePeriodSeconds": 5, **fields}
 
 
-def node(instance: Instance) -> Json:
+def node(instance: Instance, room: Json | None = None) -> Json:
     labels = {
         "kubernetes.io/hostname": instance.node_name,
         "topology.kubernetes.io/zone": instance.zone,
@@ -28,7 +28,7 @@ def node(instance: Instance) -> Json:
         # kOps sets this label itself, so a roll must not take it for its own.
         labels[EXCLUDED] = ""
         taints.append({"key": CONTROL_PLANE, "effect": "NoSchedule"})
-    room = {"cpu": "4", "memory": "16Gi", "pods": "110"}
+    room = {"cpu": "4", "memory": "16Gi", "pods": "110", **(room or {})}
     return {
         "apiVersion": "v1",
         "kind": "Node",
@@ -84,6 +84,18 @@ def pod_status(pod: Json, *, ready: bool) -> Json:
     }
 
 
+def crashed_status(pod: Json, reason: str, restarts: int) -> Json:
+    """What a kubelet reports while it waits to start a container again."""
+    status = pod_status(pod, ready=False)
+    ended = {"reason": reason, "exitCode": 137 if reason == "OOMKilled" else 1}
+    waiting = {"reason": "CrashLoopBackOff", "message": "back-off 10s restarting failed container"}
+    for container in status["containerStatuses"]:
+        container.update(
+            restartCount=restarts, state={"waiting": waiting}, lastState={"terminated": ended}
+        )
+    return status
+
+
 def _controller(kind: str, namespace: str, name: str, pod: Json, **fields: object) -> Json:
     labels = {"app": name}
     template = {"metadata": {"labels": labels}, "spec": pod}
@@ -95,9 +107,9 @@ def _controller(kind: str, namespace: str, name: str, pod: Json, **fields: objec
     }
 
 
-def network_daemon() -> Json:
+def network_daemon(name: str = "cni") -> Json:
     pod = _pod_spec(priorityClassName="system-node-critical", tolerations=[{"operator": "Exists"}])
-    return _controller("DaemonSet", "kube-system", "cni", pod)
+    return _controller("DaemonSet", "kube-system", name, pod)
 
 
 def app(name: str, replicas: int) -> Json:
@@ -115,18 +127,70 @@ def app(name: str, replicas: int) -> Json:
     return _controller("ReplicaSet", "default", name, pod, replicas=replicas)
 
 
-def budget(name: str, min_available: int) -> Json:
+def deployment(name: str, replicas: int = 1, **fields: object) -> Json:
+    pod = app(name, replicas)["spec"]["template"]["spec"]
+    return _controller("Deployment", "default", name, pod, replicas=replicas, **fields)
+
+
+def stateful_set(name: str, replicas: int) -> Json:
+    return {**deployment(name, replicas, podManagementPolicy="Parallel"), "kind": "StatefulSet"}
+
+
+def asking_for(controller: Json, resources: Json) -> Json:
+    (container,) = controller["spec"]["template"]["spec"]["containers"]
+    container["resources"] = {"limits": resources}
+    return controller
+
+
+def service(name: str, selector: Json) -> Json:
+    return {
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"name": name, "namespace": "default", "labels": {"app": name}},
+        "spec": {"selector": selector, "ports": [{"port": 80}]},
+    }
+
+
+def refusal(name: str, message: str) -> list[Json]:
+    """An admission policy, and its binding, under which no pod of this app can be created."""
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
+    policy = {
+        "matchConstraints": {
+            "resourceRules": [{**rule, "operations": ["CREATE"]}],
+            "objectSelector": {"matchLabels": {"app": name}},
+        },
+        "validations": [{"expression": "false", "message": message}],
+    }
+    binding = {"policyName": name, "validationActions": ["Deny"]}
+    common = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": name}}
+    return [
+        {**common, "kind": "ValidatingAdmissionPolicy", "spec": policy},
+        {**common, "kind": "ValidatingAdmissionPolicyBinding", "spec": binding},
+    ]
+
+
+def budget(name: str, min_available: int | None = None, max_unavailable: int | None = None) -> Json:
+    limits = {"minAvailable": min_available, "maxUnavailable": max_unavailable}
     return {
         "apiVersion": "policy/v1",
         "kind": "PodDisruptionBudget",
         "metadata": {"name": f"{name}-budget", "namespace": "default"},
-        "spec": {"minAvailable": min_available, "selector": {"matchLabels": {"app": name}}},
+        "spec": {**limits, "selector": {"matchLabels": {"app": name}}},
     }
 
 
 def is_ready(thing: Json) -> bool:
     conditions = thing.get("status", {}).get("conditions", [])
     return any(c["type"] == "Ready" and c["status"] == "True" for c in conditions)
+
+
+def app_of(pod: Json) -> str:
+    return str(pod["metadata"].get("labels", {}).get("app", ""))
+
+
+def is_serving(pod: Json) -> bool:
+    """Whether a Service would send it requests."""
+    return is_ready(pod) and "deletionTimestamp" not in pod["metadata"]
 
 
 def needs_draining(pod: Json) -> bool:

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+import re
 import secrets
 import socket
 import subprocess
@@ -17,7 +18,8 @@ from testbed.kube import audit
 from testbed.kube.client import Client, Json, KubeError
 from testbed.waiting import wait_for
 
-CONTROLLERS = "replicaset,daemonset,disruption,nodelifecycle"
+CONTROLLERS = "deployment,replicaset,statefulset,daemonset,disruption,nodelifecycle"
+ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 
 
 def _free_ports(count: int) -> list[int]:
@@ -31,7 +33,8 @@ def _collection(manifest: Json) -> str:
     root = f"/apis/{version}" if "/" in version else f"/api/{version}"
     namespace = manifest["metadata"].get("namespace")
     scope = f"/namespaces/{namespace}" if namespace else ""
-    return f"{root}{scope}/{manifest['kind'].lower()}s"
+    kind = re.sub("y$", "ie", manifest["kind"].lower())
+    return f"{root}{scope}/{kind}s"
 
 
 class ControlPlane:
@@ -79,8 +82,19 @@ class ControlPlane:
             self.apply(manifest)
         return self.token_in("kube-system")
 
-    def token_in(self, namespace: str) -> str:
-        path = f"/api/v1/namespaces/{namespace}/serviceaccounts/noderoll/token"
+    def grant_apart(self, suffix: str, *roles: Path) -> str:
+        """As `grant`, with a suffix to every name, so that the usual account gains nothing."""
+        for manifest in (each for path in roles for each in yaml.safe_load_all(path.read_text())):
+            role = [manifest["roleRef"]] if "roleRef" in manifest else []
+            for named in (manifest["metadata"], *role, *manifest.get("subjects", [])):
+                named["name"] += f"-{suffix}"
+            # An earlier test on this control plane may have needed the same account.
+            self.client.delete(f"{_collection(manifest)}/{manifest['metadata']['name']}")
+            self.apply(manifest)
+        return self.token_in("kube-system", f"noderoll-{suffix}")
+
+    def token_in(self, namespace: str, account: str = "noderoll") -> str:
+        path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token"
         granted = self.client.create(path, {"spec": {"expirationSeconds": 24 * 3600}})
         return str(granted["status"]["token"])
 
@@ -103,16 +117,21 @@ class ControlPlane:
         """Removes everything a test can have made."""
         client = self.client
         namespaces = ("default", "kube-system")
+        client.delete(f"{ADMISSION}/validatingadmissionpolicybindings")
+        client.delete(f"{ADMISSION}/validatingadmissionpolicies")
+        client.delete("/api/v1/namespaces/default/services?labelSelector=app")
         for namespace in namespaces:
-            client.delete(f"/apis/apps/v1/namespaces/{namespace}/replicasets")
-            client.delete(f"/apis/apps/v1/namespaces/{namespace}/daemonsets")
+            for kind in ("deployments", "replicasets", "statefulsets", "daemonsets"):
+                client.delete(f"/apis/apps/v1/namespaces/{namespace}/{kind}")
             client.delete(f"/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets")
         for lease in ("noderoll", "noderoll-leader"):
             client.delete(f"/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/{lease}")
         client.delete("/api/v1/namespaces/default/events")
         client.delete("/api/v1/nodes")
-        # A controller that has not yet heard of the deletions may still make a pod.
-        while client.items("/api/v1/pods"):
+        # A controller that has not yet heard of the deletions may still make a ReplicaSet or a pod.
+        replica_sets = "/apis/apps/v1/namespaces/default/replicasets"
+        while client.items(replica_sets) or client.items("/api/v1/pods"):
+            client.delete(replica_sets)
             for namespace in namespaces:
                 client.delete(f"/api/v1/namespaces/{namespace}/pods")
             time.sleep(0.2)
