@@ -85,8 +85,9 @@ def delete(bed, app):
         time.sleep(0.5)
 
 
-def until_waiting_for_a_successor(run):
-    run.until("a wait for a successor", lambda: re.search("default/lone.*is not Ready", run.stderr))
+def until_waiting_for_a_successor(bed, run):
+    run.until("a wait for the successor", lambda: re.search("waits for .*default/lone", run.stderr))
+    run.until("the successor to be starting", lambda: is_in_mid_move(bed, "lone"))
 
 
 def until_redeployed(bed, app):
@@ -224,7 +225,7 @@ def test_a_move_survives_a_kill_at_every_step(bed):
         assert kill_at("PATCH", f"{PODS}/{old}", lands=False) == (False, 1)
         assert kill_at("PATCH", f"{PODS}/{old}", lands=True) == (True, 1)
         run = roll()
-        until_waiting_for_a_successor(run)
+        until_waiting_for_a_successor(bed, run)
         run.kill()
         assert state() == (True, 1)
         bed.kubelet.start_seconds.clear()
@@ -277,7 +278,7 @@ def test_a_new_roll_finishes_a_move_whose_journal_is_lost(bed):
 
     run = bed.roll(*SURGE, *DESPITE_BUDGETS)
 
-    until_waiting_for_a_successor(run)
+    until_waiting_for_a_successor(bed, run)
     assert bed.timeline.of("evicted") == []
     bed.kubelet.start_seconds.clear()
     run.expect(0)

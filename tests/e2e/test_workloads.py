@@ -89,7 +89,6 @@ def test_a_retreat_survives_kills_and_after_a_revert_nothing_is_left_to_replace(
     assert "CrashLoopBackOff" in assert_retreated(bed, before, workers)
 
     workers.source = Spec(workers.template, "1")
-    # The last kill is still armed, and its process has ended.
     bed.resume().expect(0)
 
     assert bed.status()["status"] == "Completed"
