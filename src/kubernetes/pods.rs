@@ -170,6 +170,7 @@ impl From<SlimPod> for Pod {
             },
             since: status.bound().or(created).unwrap_or_default(),
             ready: status.is_ready(),
+            has_served: false,
             finished: status.is_finished(),
             restarts: status.restarts(),
             fault: status.fault().map(Box::new),

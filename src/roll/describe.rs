@@ -49,12 +49,15 @@ impl Display for Event {
             }
             Self::GroupMarksInherited { group, .. } => write!(f, "{group} has marks of an earlier roll"),
             Self::LeftBehind { what } => write!(f, "not put back: {what}"),
-            Self::CanaryProved { group, instance } => write!(f, "{instance} shows that the target of {group} works"),
+            Self::CanaryProved { group, instance } => write!(f, "{instance} shows that the target of {group} boots"),
             Self::WorkloadsServe { proofs } => write!(f, "serving again: {}", list(proofs.keys())),
-            Self::WorkloadLetGo { workload, why } => write!(f, "the roll goes on without {workload}: {why}"),
+            Self::WorkloadLetGo { workload, why, .. } => write!(f, "the roll goes on without {workload}: {why}"),
+            Self::WorkloadsInherited { instance, moves } => {
+                write!(f, "an earlier roll moved these from {instance}: {}", list(moves.keys()))
+            }
             Self::ImageProved { group, instance } => write!(f, "the pods of {instance} prove the image of {group}"),
             Self::RetreatBegan { why, .. } => write!(f, "retreating: {why}"),
-            Self::RetreatEnded { outcome } => write!(f, "the retreat is over: {outcome}"),
+            Self::RetreatEnded { outcome, .. } => write!(f, "the retreat is over: {outcome}"),
             Self::GroupReplanned { group, target } => write!(f, "{group} now rolls to {target}"),
             Self::GroupFinished { group } => write!(f, "{group} is finished"),
             Self::WaitBegan { subject, reason, deadline, .. } => {

@@ -16,6 +16,7 @@ use super::fleet::{Balancer, GroupMarks, Role};
 use super::halt::Halt;
 use super::ids::{ClusterName, GroupName, InstanceId, NodeName, RollId, Uid, WorkloadId};
 use super::marks::Mark;
+use super::moves::Moves;
 use super::pace::Pace;
 use super::selection::Selection;
 use super::strategy::Strategy;
@@ -139,6 +140,12 @@ pub enum Event {
     WorkloadLetGo {
         workload: WorkloadId,
         why: String,
+        fails_by_itself: bool,
+    },
+    /// The instance was drained by a roll whose journal is lost, and these are found on its replacement.
+    WorkloadsInherited {
+        instance: InstanceId,
+        moves: Moves,
     },
     /// The pods of the group's canary serve elsewhere, and the validation command has passed.
     ImageProved {
@@ -153,9 +160,11 @@ pub enum Event {
         rejected: BTreeSet<GroupName>,
         avoided: BTreeSet<InstanceId>,
     },
-    /// Only the last marks are left to remove before the halt.
+    /// Only the last marks are left to remove before the halt. If the workload fails on old nodes too, that clears
+    /// the image.
     RetreatEnded {
         outcome: String,
+        clears_image: bool,
     },
     GroupReplanned {
         group: GroupName,

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::cluster::Pod;
 use super::ids::{Uid, WorkloadId};
 use super::time::Timestamp;
 
@@ -23,8 +24,8 @@ pub struct Before {
     pub down: BTreeSet<Uid>,
     /// Its controller could be read, so one that is missing later has been deleted.
     pub had_controller: bool,
-    /// It had fewer pods than its controller wanted.
-    pub was_short: bool,
+    /// Its controller could not create all the pods that it wanted.
+    pub was_refused: bool,
     /// A pod was crashing or unable to start, and not because of a new node.
     pub was_failing: bool,
     /// The most that any pod had restarted.
@@ -33,4 +34,21 @@ pub struct Before {
     pub newest: Timestamp,
     /// The revisions that served. A pod of another one means that it is being redeployed.
     pub revisions: BTreeSet<String>,
+}
+
+impl Before {
+    /// Counts a pod that is down among those that the roll must bring back.
+    pub fn expect_to_serve(&mut self, pod: &Pod) {
+        if self.down.remove(&pod.id.uid) {
+            self.serving += 1;
+            self.revisions.extend(pod.member.iter().filter_map(|member| member.revision.clone()));
+        }
+    }
+
+    pub fn has_revision_of(&self, pod: &Pod) -> bool {
+        pod.member
+            .iter()
+            .filter_map(|member| member.revision.as_ref())
+            .all(|revision| self.revisions.contains(revision))
+    }
 }

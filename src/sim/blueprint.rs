@@ -142,6 +142,8 @@ pub struct Workload {
 pub struct Defect {
     /// The version of the machines on which it shows. Without one it shows on all.
     pub version: Option<i64>,
+    /// It shows only in pods of the latest revision.
+    pub is_in_the_code: bool,
     /// Without one the pod just never gets Ready.
     pub fault: Option<FaultKind>,
     /// How long the pod is healthy first.
@@ -152,8 +154,13 @@ pub struct Defect {
 
 impl Defect {
     /// The pods crash-loop on the new image.
-    pub const CRASH_LOOP: Self =
-        Self { version: Some(2), fault: Some(FaultKind::CrashLoop), healthy_for: 0.0, crashes: u32::MAX };
+    pub const CRASH_LOOP: Self = Self {
+        version: Some(2),
+        is_in_the_code: false,
+        fault: Some(FaultKind::CrashLoop),
+        healthy_for: 0.0,
+        crashes: u32::MAX,
+    };
 }
 
 impl Workload {

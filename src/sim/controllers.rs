@@ -106,6 +106,11 @@ impl World {
         self.reconcile_pods(index, None);
     }
 
+    pub fn is_latest(&self, index: usize, pod: &Pod) -> bool {
+        let revision = |pod: &Pod| pod.member.as_ref().and_then(|member| member.revision.clone());
+        revision(pod) == revision(&self.index.tallies[index].model)
+    }
+
     fn publish_controller(&mut self, index: usize) {
         let workload = &self.workloads[index];
         let controller = Controller {
@@ -128,8 +133,7 @@ impl World {
         loop {
             let tally = &self.index.tallies[index];
             let pods = || tally.counted.iter().map(|uid| &self.pods[uid].pod).filter(|pod| pod.stopping.is_none());
-            let revision = |pod: &Pod| pod.member.as_ref().and_then(|member| member.revision.clone());
-            let is_outdated = |pod: &Pod| revision(pod) != revision(&tally.model);
+            let is_outdated = |pod: &Pod| !self.is_latest(index, pod);
             let outdated = tally.is_rolling_out.then(|| pods().find(|pod| is_outdated(pod))).flatten();
             let wanted = replicas + usize::from(outdated.is_some() && replicas > 0);
             let surplus = match outdated {

@@ -168,7 +168,17 @@ impl World {
     pub fn create_pod(&mut self, model: Pod, workload: Option<usize>) -> Uid {
         let uid = Uid::from(format!("pod-{}", self.next_serial()));
         let (id, since) = (PodRef { uid: uid.clone(), ..model.id }, self.now);
-        let pod = Pod { id, since, node: None, ready: false, restarts: 0, fault: None, stopping: None, ..model };
+        let pod = Pod {
+            id,
+            since,
+            node: None,
+            ready: false,
+            has_served: false,
+            restarts: 0,
+            fault: None,
+            stopping: None,
+            ..model
+        };
         self.pods.insert(uid.clone(), SimPod { pod, machine: None, bound: self.now, workload, ready_since: None });
         self.change_pod(&uid, |_| {});
         uid
@@ -273,7 +283,10 @@ impl World {
             defect.version.is_none_or(|version| version == self.machines[machine].version)
                 && pod.restarts < defect.crashes
         };
-        let defect = workload.and_then(|workload| self.workloads[workload].defect).filter(shows_here);
+        let has_it = |workload: usize| {
+            self.workloads[workload].defect.filter(|defect| !defect.is_in_the_code || self.is_latest(workload, pod))
+        };
+        let defect = workload.and_then(has_it).filter(shows_here);
         let is_ready =
             pod.stopping.is_none() && defect.is_none_or(|defect| defect.healthy_for > 0.0 && pod.restarts == 0);
         self.change_pod(uid, |pod| {

@@ -54,10 +54,11 @@ stored! {
         LeftBehind { what: String },
         CanaryProved { group: String, instance: String },
         WorkloadsServe { proofs: Map<Vec<String>> },
-        WorkloadLetGo { workload: String, why: String },
+        WorkloadLetGo { workload: String, why: String, fails_by_itself: bool },
+        WorkloadsInherited { instance: String, moves: Map<Move> },
         ImageProved { group: String, instance: String },
         RetreatBegan { workload: Option<String>, why: String, rejected: Vec<String>, avoided: Vec<String> },
-        RetreatEnded { outcome: String },
+        RetreatEnded { outcome: String, clears_image: bool },
         GroupReplanned { group: String, target: Target },
         GroupFinished { group: String },
         WaitBegan { subject: Subject, kind: Word<WaitKind>, reason: String, deadline: Timestamp },
@@ -310,7 +311,7 @@ stored! {
         down: Vec<String>,
         had_controller: bool,
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-        was_short: bool,
+        was_refused: bool,
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         was_failing: bool,
         restarts: u32,

@@ -36,6 +36,8 @@ pub struct Pod {
     /// When it was bound to its node, or else when it was created. This is by the cluster's clock.
     pub since: Timestamp,
     pub ready: bool,
+    /// The watch has seen it Ready. The view sets this.
+    pub has_served: bool,
     pub finished: bool,
     /// Of the container that has restarted most.
     pub restarts: u32,
@@ -64,6 +66,7 @@ impl Pod {
             priority: Priority::Ordinary,
             since: Timestamp::UNIX_EPOCH,
             ready: false,
+            has_served: false,
             finished: false,
             restarts: 0,
             fault: None,

@@ -61,8 +61,8 @@ pub struct ClusterView {
     unbound: Pods,
     released: Pods,
     workloads: BTreeMap<WorkloadId, WorkloadPods>,
-    /// The workloads that have a pod which is down and has restarted.
-    crashing: BTreeSet<WorkloadId>,
+    /// The workloads that have a pod which is down, and has restarted or was Ready before.
+    ailing: BTreeSet<WorkloadId>,
     pub controllers: BTreeMap<WorkloadId, Controller>,
     /// The Services that select pods by their revision, as `namespace/name`, each with that revision.
     pub pinned_services: BTreeMap<String, String>,
@@ -117,6 +117,8 @@ impl ClusterView {
                 pod.member.clone_from(&sibling.member);
             }
         }
+        let known = pod.workload().and_then(|id| self.workload(id).get(&pod.id.uid));
+        pod.has_served = pod.ready || known.is_some_and(|known| known.has_served);
         let (uid, pod) = (pod.id.uid.clone(), Arc::new(pod));
         let on_node = pod.node.clone().map(|node| self.pods.entry(node).or_default());
         let before = on_node.and_then(|pods| pods.insert(uid.clone(), pod.clone()));
@@ -144,7 +146,7 @@ impl ClusterView {
         let state = |pod: &Pod| (pod.is_serving(), pod.restarts, pod.fault_kind());
         self.revision += u64::from(pods.get(&pod.id.uid).map_or((false, 0, None), state) != state(&pod));
         pods.insert(pod);
-        self.note_crashes(id);
+        self.note_ailments(id);
     }
 
     fn leave_workload(&mut self, id: &WorkloadId, uid: &Uid) {
@@ -154,12 +156,12 @@ impl ClusterView {
         if pods.existing() == 0 {
             self.workloads.remove(id);
         }
-        self.note_crashes(id);
+        self.note_ailments(id);
     }
 
-    fn note_crashes(&mut self, id: &WorkloadId) {
-        let is_crashing = self.workload(id).is_crashing();
-        _ = if is_crashing { self.crashing.insert(id.clone()) } else { self.crashing.remove(id) };
+    fn note_ailments(&mut self, id: &WorkloadId) {
+        let is_ailing = self.workload(id).is_ailing();
+        _ = if is_ailing { self.ailing.insert(id.clone()) } else { self.ailing.remove(id) };
     }
 
     pub fn remove_pod(&mut self, pod: &Pod) {
@@ -216,7 +218,7 @@ impl ClusterView {
         self.unbound.clear();
         self.released.clear();
         self.workloads.clear();
-        self.crashing.clear();
+        self.ailing.clear();
     }
 
     pub fn node(&self, name: &NodeName) -> Option<&Node> {
@@ -260,8 +262,8 @@ impl ClusterView {
         self.workloads.iter()
     }
 
-    pub fn crashing_workloads(&self) -> impl Iterator<Item = &WorkloadId> {
-        self.crashing.iter()
+    pub fn ailing_workloads(&self) -> impl Iterator<Item = &WorkloadId> {
+        self.ailing.iter()
     }
 
     /// The disruption budgets that cover a pod of a workload, with their names.

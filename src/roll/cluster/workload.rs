@@ -28,7 +28,7 @@ pub struct WorkloadPods {
     all: BTreeMap<Uid, Arc<Pod>>,
     notable: BTreeMap<Uid, Arc<Pod>>,
     serving: u32,
-    crashing: u32,
+    ailing: u32,
     revisions: BTreeMap<String, u32>,
     newest: Timestamp,
 }
@@ -38,7 +38,7 @@ impl WorkloadPods {
         all: BTreeMap::new(),
         notable: BTreeMap::new(),
         serving: 0,
-        crashing: 0,
+        ailing: 0,
         revisions: BTreeMap::new(),
         newest: Timestamp::MIN,
     };
@@ -88,14 +88,14 @@ impl WorkloadPods {
         self.newest
     }
 
-    pub(super) fn is_crashing(&self) -> bool {
-        self.crashing > 0
+    pub(super) fn is_ailing(&self) -> bool {
+        self.ailing > 0
     }
 
     pub(super) fn insert(&mut self, pod: Arc<Pod>) {
         self.remove(&pod.id.uid);
         self.serving += u32::from(pod.is_serving());
-        self.crashing += u32::from(is_crashing(&pod));
+        self.ailing += u32::from(is_ailing(&pod));
         self.newest = self.newest.max(pod.since);
         if let Some(revision) = live_revision(&pod) {
             *self.revisions.entry(revision.clone()).or_default() += 1;
@@ -110,7 +110,7 @@ impl WorkloadPods {
         let Some(pod) = self.all.remove(uid) else { return };
         self.notable.remove(uid);
         self.serving -= u32::from(pod.is_serving());
-        self.crashing -= u32::from(is_crashing(&pod));
+        self.ailing -= u32::from(is_ailing(&pod));
         if let Some(count) = live_revision(&pod).and_then(|revision| self.revisions.get_mut(revision)) {
             *count -= 1;
             self.revisions.retain(|_, count| *count > 0);
@@ -118,8 +118,8 @@ impl WorkloadPods {
     }
 }
 
-fn is_crashing(pod: &Pod) -> bool {
-    pod.is_down() && pod.restarts > 0
+fn is_ailing(pod: &Pod) -> bool {
+    pod.is_down() && (pod.restarts > 0 || pod.has_served)
 }
 
 fn live_revision(pod: &Pod) -> Option<&String> {

@@ -6,10 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::engine::{Condition, Context, Ensured, record, wait_turn};
+use super::facts::blame::Failure;
 use super::facts::census::Census;
 use super::facts::images::Image;
 use super::facts::successors::{Progress, is_held_for};
-use super::facts::verdict::{Failure, Verdict};
+use super::facts::verdict::Verdict;
 use super::phases::proof;
 use crate::roll::cluster::ClusterView;
 use crate::roll::event::Event;
@@ -26,9 +27,11 @@ pub fn step(cx: &Context<'_>) -> Ensured {
         let workload = Census::of(cx, view, id);
         match workload.verdict(follow) {
             Verdict::Serves if has_soaked(workload) => serving.push(workload),
-            Verdict::Excused(why) => return let_go(id, why),
+            Verdict::Excused(failure, excuse) => {
+                return let_go(id, format!("{}, but {excuse}", workload.describe(&failure)), excuse.is_own_fault());
+            }
             Verdict::Failed(failure) if roll.status() == Status::Aborting => {
-                return let_go(id, format!("{}, and the roll is being aborted", workload.describe(&failure)));
+                return let_go(id, format!("{}, and the roll is being aborted", workload.describe(&failure)), false);
             }
             Verdict::Failed(failure) if roll.retreat.is_none() => {
                 failed.get_or_insert((workload, failure, &follow.group));
@@ -44,8 +47,8 @@ pub fn step(cx: &Context<'_>) -> Ensured {
     if awaited.is_empty() { Ok(()) } else { wait_turn(list_lazily(&awaited, Census::awaited)) }
 }
 
-fn let_go(id: &WorkloadId, why: String) -> Ensured {
-    record(Event::WorkloadLetGo { workload: id.clone(), why })
+fn let_go(id: &WorkloadId, why: String, fails_by_itself: bool) -> Ensured {
+    record(Event::WorkloadLetGo { workload: id.clone(), why, fails_by_itself })
 }
 
 /// The instances that stay until the workload has soaked.
@@ -70,9 +73,6 @@ fn has_soaked(workload: Census<'_>) -> bool {
 
 /// A node's workloads are proved together, so that one which crashes while another is still starting is noticed.
 fn ensure_served_noted(cx: &Context<'_>, serving: &[Census<'_>], awaited: &[Census<'_>]) -> Ensured {
-    let is_stranded = |workload: &&Census<'_>| {
-        workload.sources().any(|source| workload.progress().needs_termination(source.replaces_first()))
-    };
     let mut unfinished: Option<BTreeSet<&InstanceId>> = None;
     let mut proofs = BTreeMap::new();
     for workload in serving {
@@ -82,7 +82,7 @@ fn ensure_served_noted(cx: &Context<'_>, serving: &[Census<'_>], awaited: &[Cens
         }
         let unfinished = unfinished.get_or_insert_with(|| {
             let held = awaited.iter().filter(|other| held_for(**other).next().is_some());
-            held.filter(|other| !is_stranded(other)).flat_map(|other| held_for(*other)).collect()
+            held.filter(|other| !other.is_stranded()).flat_map(|other| held_for(*other)).collect()
         });
         // A watch that has fallen silent would make any pod seem to stay healthy.
         if !held_for(*workload).any(|instance| unfinished.contains(instance)) && cx.require_synced_cache().is_ok() {
@@ -101,10 +101,11 @@ fn groups_that_run(workload: Census<'_>) -> BTreeSet<GroupName> {
 /// A soak is short, so a workload stays under watch for `--validation-timeout` after it has served again.
 fn relapse<'a>(cx: &'a Context<'a>, view: &'a ClusterView) -> Option<(Census<'a>, Failure<'a>, &'a GroupName)> {
     let roll = cx.roll;
-    view.crashing_workloads().filter(|_| !roll.is_undoing_all()).find_map(|id| {
+    view.ailing_workloads().filter(|_| !roll.is_undoing_all()).find_map(|id| {
         let served = roll.following.served.get(id)?;
-        let is_watched =
-            roll.follows_pods(&served.group) && cx.now < after(served.at, roll.strategy.validation_timeout);
+        let is_watched = !served.fails_by_itself
+            && roll.follows_pods(&served.group)
+            && cx.now < after(served.at, roll.strategy.validation_timeout);
         let workload = Some(Census::of(cx, view, id)).filter(|_| is_watched)?;
         Some((workload, workload.relapse(&served.before)?, &served.group))
     })

@@ -92,29 +92,31 @@ fn is_home_open(roll: &Roll, retreat: &Retreat, view: &ClusterView) -> bool {
 /// Waits for the workloads that can still recover, and records how they fare.
 fn ensure_ended(cx: &Context<'_>) -> Ensured {
     let (roll, Some(Retreat { outcome: None, workload, .. })) = (cx.roll, &cx.roll.retreat) else { return Ok(()) };
-    let mut short = Vec::new();
-    if let Some(view) = cx.health()?.kube.map(|kube| kube.cache) {
-        let followed = roll.following.awaited.iter().filter(|(_, follow)| roll.follows_pods(&follow.group));
-        let verdicts = followed
-            .map(|(id, follow)| (Census::of(cx, view, id), follow))
-            .map(|(it, follow)| (it, it.verdict(follow)));
-        let mut awaited = Vec::new();
-        for (workload, verdict) in verdicts {
-            match verdict {
-                Verdict::Failed(failure) => short.push(format!("{} ({})", workload.id, failure.what)),
-                _ => awaited.push(workload),
+    let Some(view) = cx.health()?.kube.map(|kube| kube.cache) else {
+        return record(Event::RetreatEnded { outcome: "no pod was looked at".to_owned(), clears_image: false });
+    };
+    let (mut awaited, mut short, mut clears_image) = (Vec::new(), Vec::new(), false);
+    for (id, follow) in roll.following.awaited.iter().filter(|(_, follow)| roll.follows_pods(&follow.group)) {
+        let census = Census::of(cx, view, id);
+        match census.verdict(follow) {
+            Verdict::Failed(failure) => {
+                clears_image |= workload.as_ref() == Some(id) && census.is_at_home(&failure);
+                short.push(format!("{id} ({})", failure.what));
             }
-        }
-        if !awaited.is_empty() {
-            return Ok(workloads::wait_for(cx, &awaited)?);
+            _ => awaited.push(census),
         }
     }
-    let outcome = match workload {
-        _ if !short.is_empty() => format!("still short of pods: {}", list(short)),
-        Some(id) => format!("{id} serves again"),
+    if !awaited.is_empty() {
+        return Ok(workloads::wait_for(cx, &awaited)?);
+    }
+    let outcome = match workload.as_ref().map(|id| (id, view.workload(id))) {
+        _ if clears_image => format!("it fails on old nodes too, so the image is not rejected: {}", list(short)),
+        _ if !short.is_empty() => format!("these are still short of pods: {}", list(short)),
+        Some((id, pods)) if pods.down().next().is_none() && pods.serving() > 0 => format!("{id} serves again"),
+        Some((id, pods)) => format!("{id} has {} pods that serve", pods.serving()),
         None => "the moved pods serve".to_owned(),
     };
-    record(Event::RetreatEnded { outcome })
+    record(Event::RetreatEnded { outcome, clears_image })
 }
 
 fn halt(roll: &Roll, retreat: &Retreat) -> Halt {

@@ -161,6 +161,7 @@ impl Roll {
             }
             Event::WorkloadsServe { .. }
             | Event::WorkloadLetGo { .. }
+            | Event::WorkloadsInherited { .. }
             | Event::ImageProved { .. }
             | Event::RetreatBegan { .. }
             | Event::RetreatEnded { .. } => self.fold_workloads(event, at)?,
@@ -191,8 +192,10 @@ impl Roll {
                 self.deadlines.remove(&Subject::Group(group.clone()));
             }
             Event::WaitBegan { subject, kind, reason, deadline } => {
-                let deadline = Deadline { since: at, at: *deadline, reason: reason.clone() };
-                self.deadlines.entry(subject.clone()).or_default().insert(*kind, deadline);
+                let waits = self.deadlines.entry(subject.clone()).or_default();
+                // With the same deadline it is the same wait, for a new reason.
+                let since = waits.get(kind).filter(|known| known.at == *deadline).map_or(at, |known| known.since);
+                waits.insert(*kind, Deadline { since, at: *deadline, reason: reason.clone() });
             }
             Event::WaitEnded { subject, kind } => self.end_wait(subject, *kind),
             Event::PausedForApproval { checkpoints } => {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::phase::Phase;
 use super::roll::{Retreat, Roll};
+use super::update::Update;
 use crate::roll::action::{Action, Call, ClusterAction, Eviction};
 use crate::roll::event::Event;
 use crate::roll::hooks::HookPoint;
@@ -16,13 +17,23 @@ impl Roll {
         match event {
             Event::WorkloadsServe { proofs } => {
                 for (id, groups) in proofs {
-                    self.following.serve(id, at);
+                    self.following.finish(id, false, at);
                     for name in groups {
                         self.groups.entry(name.clone()).and_modify(|group| _ = group.proved_for.insert(id.clone()));
                     }
                 }
             }
-            Event::WorkloadLetGo { workload, .. } => self.following.let_go(workload, at),
+            Event::WorkloadLetGo { workload, fails_by_itself, .. } => {
+                self.following.finish(workload, *fails_by_itself, at)
+            }
+            Event::WorkloadsInherited { instance, moves } => {
+                let Some(Update { group, phase: Phase::Draining { drain, .. }, .. }) = self.updates.get_mut(instance)
+                else {
+                    return Err("the instance is not draining");
+                };
+                drain.has_inherited_workloads = true;
+                moves.iter().for_each(|moved| self.following.ask((instance, group), moved, false, at));
+            }
             Event::ImageProved { group, instance } => {
                 self.groups.get_mut(group).ok_or("the group is not part of the roll")?.is_image_proved = true;
                 // The validation command runs again once the canary is gone, as it does after every instance.
@@ -48,12 +59,16 @@ impl Roll {
                     outcome: None,
                 });
                 self.deadlines.clear();
+                workload.iter().for_each(|id| self.following.await_again(id));
                 self.following.renew_deadlines(at);
             }
-            Event::RetreatEnded { outcome } => {
+            Event::RetreatEnded { outcome, clears_image } => {
                 let retreat = self.retreat.as_mut().ok_or("the roll is not retreating")?;
                 retreat.outcome = Some(outcome.clone());
                 retreat.avoided.clear();
+                for name in retreat.rejected.extract_if(.., |_| *clears_image) {
+                    self.groups.entry(name).and_modify(|group| group.rejected.retain(|target| *target != group.target));
+                }
             }
             _ => return Err("it is not about workloads"),
         }
@@ -62,6 +77,14 @@ impl Roll {
 
     /// For an attempt that the ledger has just taken in.
     pub(super) fn follow_attempt(&mut self, action: &Action, at: Timestamp) {
+        // The time for which the roll itself held a pod back does not count against `--drain-timeout`.
+        if let Action::Cluster(ClusterAction::Evict { instance, pods, .. }) = action
+            && let (Some(listed), Some(answers)) =
+                (self.ledger.drains.get(instance), self.ledger.evictions.get(instance))
+            && pods.iter().any(|pod| listed.contains(&pod.uid) && !answers.contains_key(&pod.uid))
+        {
+            self.end_wait(&Subject::Update(instance.clone()), WaitKind::Drain);
+        }
         match action {
             Action::Cluster(
                 ClusterAction::Evict { instance, moves, .. } | ClusterAction::Release { instance, moves, .. },
@@ -104,8 +127,6 @@ impl Roll {
         else {
             return;
         };
-        let (subject, has_moved) =
-            (Subject::Update(instance.clone()), evictions.values().any(|it| *it == Eviction::Accepted));
         for (id, uid) in moves.iter().flat_map(|(id, moved)| moved.pods.iter().map(move |uid| (id, uid))) {
             match (call, evictions.get(uid)) {
                 (_, Some(answer)) => self.following.answer(instance, id, uid, answer, at),
@@ -113,10 +134,6 @@ impl Roll {
                 (Call::Labels(_), _) if !attempt.in_doubt => self.following.take_back(instance, id, uid),
                 _ => {}
             }
-        }
-        // The time in which the roll itself held pods back does not count against `--drain-timeout`.
-        if has_moved && self.deadlines.get(&subject).is_some_and(|waits| waits.contains_key(&WaitKind::Workload)) {
-            self.end_wait(&subject, WaitKind::Drain);
         }
     }
 }

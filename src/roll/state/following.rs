@@ -41,6 +41,8 @@ pub struct Served {
     pub before: Before,
     pub group: GroupName,
     pub at: Timestamp,
+    /// It has failed on old nodes too, so its failing on new ones says nothing about the image.
+    pub fails_by_itself: bool,
 }
 
 impl Following {
@@ -107,20 +109,25 @@ impl Following {
         }
     }
 
-    pub(super) fn serve(&mut self, id: &WorkloadId, at: Timestamp) {
-        let Some(Follow { mut before, group, .. }) = self.end(id) else { return };
+    /// The workload serves again, or is let go.
+    pub(super) fn finish(&mut self, id: &WorkloadId, fails_by_itself: bool, at: Timestamp) {
+        let Some(Follow { before, group, .. }) = self.end(id) else { return };
+        let fails_by_itself = fails_by_itself || before.was_failing;
         // Pods that began to fail between two moves are still the roll's doing, so the first comparison stands.
-        let earlier = self.served.remove(id).filter(|earlier| earlier.before.revisions == before.revisions);
-        if let Some(earlier) = earlier.filter(|_| !before.was_failing) {
-            before = Before { was_failing: false, ..earlier.before };
-        }
-        self.served.insert(id.clone(), Served { before, group, at });
+        let earlier = self
+            .served
+            .remove(id)
+            .filter(|earlier| !earlier.fails_by_itself && earlier.before.revisions == before.revisions);
+        let before = earlier.map_or(before, |earlier| earlier.before);
+        self.served.insert(id.clone(), Served { before, group, at, fails_by_itself });
     }
 
-    /// The pods that it leaves failing must not count against the image when the next one moves.
-    pub(super) fn let_go(&mut self, id: &WorkloadId, at: Timestamp) {
-        self.awaited.get_mut(id).into_iter().for_each(|follow| follow.before.was_failing = true);
-        self.serve(id, at);
+    /// For a workload that has failed after it had served again.
+    pub(super) fn await_again(&mut self, id: &WorkloadId) {
+        let Some(Served { before, group, at, .. }) = self.served.remove(id) else { return };
+        // A later move took the pods that were already down for none of the roll's business.
+        let follow = Follow { before: before.clone(), group, since: at, sources: BTreeMap::new(), has_moved: true };
+        self.awaited.entry(id.clone()).and_modify(|follow| follow.before.down = before.down).or_insert(follow);
     }
 
     /// The instance's update has got further, which may be what its pods' successors were waiting for.

@@ -28,7 +28,7 @@ pub struct Ledger {
     /// The latest answer for each pod that was asked to leave an instance.
     pub evictions: BTreeMap<InstanceId, BTreeMap<Uid, Eviction>>,
     /// The pods that may be out of their ReplicaSets.
-    pub released: BTreeMap<Uid, ReleasedPod>,
+    pub released_pods: BTreeMap<Uid, ReleasedPod>,
     /// When the roll last did something that may have changed a group's sizes.
     pub last_resize: BTreeMap<GroupName, Timestamp>,
 }
@@ -170,7 +170,7 @@ impl Ledger {
             && !attempt.in_doubt
         {
             // Undoing a release that never happened would fail for the same reason, such as a missing permission.
-            self.released.remove(&pod.uid);
+            self.released_pods.remove(&pod.uid);
         }
         let (action, succeeded) = (attempt.action.clone(), attempt.succeeded());
         let resized =
@@ -178,7 +178,7 @@ impl Ledger {
         self.last_resize.extend(resized.map(|group| (group.clone(), at)));
         if let Call::Evict(instance) = call {
             self.evictions.entry(instance.clone()).or_default().extend(evictions.clone());
-            self.released.retain(|uid, _| evictions.get(uid) != Some(&Eviction::Accepted));
+            self.released_pods.retain(|uid, _| evictions.get(uid) != Some(&Eviction::Accepted));
         }
         if succeeded {
             self.confirm_marks(&action);
@@ -244,7 +244,7 @@ impl Ledger {
         self.evictions.remove(instance);
         self.drains.remove(instance);
         self.rejoined.remove(instance);
-        self.released.retain(|_, released| released.instance != *instance);
+        self.released_pods.retain(|_, released| released.instance != *instance);
         self.forget(&Call::Evict(instance.clone()));
     }
 
@@ -269,7 +269,8 @@ impl Ledger {
             }
             Action::Cluster(ClusterAction::Release { instance, pod, workload, revision, .. }) => {
                 let (instance, workload, revision) = (instance.clone(), workload.clone(), revision.clone());
-                self.released.insert(pod.uid.clone(), ReleasedPod { instance, pod: pod.clone(), workload, revision });
+                self.released_pods
+                    .insert(pod.uid.clone(), ReleasedPod { instance, pod: pod.clone(), workload, revision });
             }
             Action::Cloud(CloudAction::Deregister { instance, balancers }) => {
                 self.deregistered.entry(instance.clone()).or_default().extend(balancers.iter().cloned());
@@ -308,7 +309,7 @@ impl Ledger {
                     }
                 }
             }
-            Action::Cluster(ClusterAction::Restore { pod, .. }) => _ = self.released.remove(&pod.uid),
+            Action::Cluster(ClusterAction::Restore { pod, .. }) => _ = self.released_pods.remove(&pod.uid),
             Action::Cloud(CloudAction::Terminate { instance, .. }) => self.forget_instance(instance),
             Action::Cloud(CloudAction::Register { instance, .. }) => {
                 self.deregistered.remove(instance);
@@ -336,7 +337,8 @@ impl Ledger {
             .iter()
             .map(|(instance, marked)| format!("node {} ({instance}): {}", marked.node.name, list(&marked.intended)));
         let mut lines: Vec<String> = nodes.collect();
-        lines.extend(self.released.values().map(|released| format!("pod {}: out of its ReplicaSet", released.pod)));
+        lines
+            .extend(self.released_pods.values().map(|released| format!("pod {}: out of its ReplicaSet", released.pod)));
         for (group, marks) in &self.groups {
             lines.extend(marks.barrier.iter().map(|_| format!("group {group}: tagged with a read barrier")));
             lines.extend(marks.grown.keys().map(|instance| format!("group {group}: tagged as grown for {instance}")));

@@ -15,6 +15,6 @@ pub use self::fold::IllegalEvent;
 pub use self::following::{Asked, Follow};
 pub use self::ledger::{Attempt, Ledger, MarkedNode, ReleasedPod};
 pub use self::phase::{Phase, PhaseName, Run, UndoStep};
-pub use self::roll::{GroupProgress, Retreat, Roll};
+pub use self::roll::{Deadline, GroupProgress, Retreat, Roll};
 pub use self::status::{RollPhase, Status};
 pub use self::update::Update;

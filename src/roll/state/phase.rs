@@ -54,6 +54,8 @@ pub struct Run {
 pub struct Drain {
     /// It timed out under `--on-drain-timeout force`, so the instance goes with its pods.
     pub is_forced: bool,
+    /// What an earlier roll moved off the node is being followed.
+    pub has_inherited_workloads: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -304,7 +304,7 @@ impl Roll {
     /// Whether a group cannot replace a dead instance, or a pod is out of its ReplicaSet.
     pub fn has_urgent_marks(&self) -> bool {
         self.ledger.groups_that_cannot_heal().next().is_some()
-            || (!self.ledger.released.is_empty() && !self.strategy.cloud_only)
+            || (!self.ledger.released_pods.is_empty() && !self.strategy.cloud_only)
     }
 
     /// Everything that the roll has changed and not put back.

@@ -144,7 +144,7 @@ impl Trial {
 
     pub fn redeploy(&self, name: &str, defect: Option<Defect>) {
         match defect {
-            Some(defect) => self.break_app(name, defect),
+            Some(defect) => self.break_app(name, Defect { is_in_the_code: true, ..defect }),
             None => self.change_app(name, |app| app.defect = None),
         }
         let index = self.app(name);

@@ -174,6 +174,65 @@ fn a_retreat_ends_the_same_after_a_crash_at_any_point() {
 }
 
 #[test]
+fn pods_that_turn_unready_after_their_soak_stop_the_roll() {
+    on(&fragile(8, Defect { fault: None, healthy_for: 30.0, ..Defect::CRASH_LOOP }), async |trial| {
+        trial.world().groups[0].spec.timings.join = 200.0;
+        let message = trial.halts(Cause::WorkloadFailed).await.message;
+        assert!(message.contains("is not Ready") && message.contains("serves again"), "{message}");
+        assert_eq!((trial.lost_originals().len(), serving(trial)), (1, 8));
+    });
+}
+
+#[test]
+fn a_journal_that_is_lost_during_the_proof_does_not_pass_the_canary() {
+    on(&fragile(1, Defect::CRASH_LOOP), async |trial| {
+        trial.kill_when(|world| world.pods.values().any(|pod| pod.pod.restarts > 0)).await;
+        sleep(20.0).await;
+        trial.lose_events(0);
+        trial.halts(Cause::WorkloadFailed).await;
+        assert_retreated(trial).await;
+    });
+}
+
+#[test]
+fn an_app_that_fails_at_home_too_clears_the_image() {
+    on(&with_app(app(4)), async |trial| {
+        trial.change_app("app", |app| app.defect = Some(Defect { version: None, ..Defect::CRASH_LOOP }));
+        let message = trial.halts(Cause::WorkloadFailed).await.message;
+        assert!(message.contains("fails on old nodes too") && !message.contains("still launches"), "{message}");
+        assert_eq!((serving(trial), trial.lost_originals()), (3, vec![]));
+        assert!(trial.roll().groups.values().all(|group| group.rejected.is_empty()));
+    });
+}
+
+#[test]
+fn without_surge_pods_that_fit_on_no_new_node_cost_one_old_one() {
+    let mut blueprint = with_app(app(8));
+    blueprint.groups[0].timings.join = 20.0;
+    on(&blueprint, async |trial| {
+        trial.strategy().rules.max_surge = Amount::Count(0);
+        trial.world().pods_per_node = 0;
+        (0..4).for_each(|machine| trial.world().rank(machine));
+        assert_eq!(run_counting(trial).await, (End::Stopped(Status::Halted), 6));
+        assert_eq!((trial.roll().halt().unwrap().cause, trial.lost_originals().len()), (Cause::WorkloadFailed, 1));
+    });
+}
+
+#[test]
+fn a_workload_that_is_not_the_canarys_and_fits_on_no_new_node_costs_one_old_one() {
+    on(&with_app(app(16)), async |trial| {
+        trial.strategy().rules.max_surge = Amount::Count(0);
+        let shrink = async {
+            trial.until(|_| trial.latest().is_some_and(|roll| !roll.needs_canary(&"nodes".into()))).await;
+            trial.world().pods_per_node = 0;
+            (0..5).for_each(|machine| trial.world().rank(machine));
+        };
+        assert_eq!(trial.run_with(shrink).await, End::Stopped(Status::Halted));
+        assert_eq!((trial.roll().halt().unwrap().cause, trial.lost_originals().len()), (Cause::WorkloadFailed, 2));
+    });
+}
+
+#[test]
 fn a_retreat_can_be_paused_or_aborted() {
     for aborts in [false, true] {
         on(&fragile(4, Defect::CRASH_LOOP), async |trial| {

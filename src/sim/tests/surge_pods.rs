@@ -111,3 +111,16 @@ fn a_lone_pod_has_no_gap_after_a_crash_at_any_point() {
         trial.assert_rolled().await;
     });
 }
+
+#[test]
+fn the_last_serving_pod_stays_though_its_deployment_is_let_go() {
+    on(&with_app(lone(None)), async |trial| {
+        trial.strategy().rules.surge_pods = true;
+        trial.kill_when(has_released).await;
+        trial.redeploy("app", None);
+        trial.break_app("app", Defect { fault: None, ..Defect::CRASH_LOOP });
+        assert_eq!(run_counting(trial).await, (End::Stopped(Status::Halted), 1));
+        assert!(trial.roll().halt().unwrap().message.contains("the last of Deployment default/app that serves"));
+        assert!(trial.lost_originals().is_empty() && !has_released(&trial.world()));
+    });
+}

@@ -240,3 +240,29 @@ fn the_time_left_allows_for_the_soak() {
         assert_eq!(trial.plan().await.unwrap().0.estimated_seconds, short + 600);
     });
 }
+
+#[test]
+fn an_app_that_crashes_while_its_database_moves_halts_nothing() {
+    let mut blueprint = Blueprint { workloads: vec![app(1)], ..workers(1) };
+    blueprint.workloads.push(Workload { is_stateful: true, start: Some(100.0), ..Workload::new("db", 1, None) });
+    on(&blueprint, async |trial| {
+        completes_with(trial, async {
+            trial.until(is_draining).await;
+            trial.change_app("app", |app| app.defect = Some(Defect { crashes: 100, ..Defect::CRASH_LOOP }));
+            trial.until(|world| world.index.tallies[1].ready == 1).await;
+            assert!(trial.world().pods.values().any(|pod| pod.pod.restarts > 3));
+            trial.change_app("app", |app| app.defect = None);
+        })
+        .await;
+    });
+}
+
+#[test]
+fn pods_that_are_slow_to_stop_and_paced_do_not_time_a_drain_out() {
+    let mut blueprint = Blueprint { workloads: vec![Workload { start: Some(120.0), ..app(7) }], ..workers(1) };
+    blueprint.groups[0].timings.pod_stop = 300.0;
+    on(&blueprint, async |trial| {
+        trial.strategy().rules.drain_timeout = Duration::from_mins(8);
+        assert_eq!(run_counting(trial).await, (End::Stopped(Status::Completed), 6));
+    });
+}

@@ -69,7 +69,7 @@ pub(super) fn next_round(
             continue;
         }
         let call = Call::Labels(pod.id.clone());
-        let turn = match ledger.released.get(&pod.id.uid) {
+        let turn = match ledger.released_pods.get(&pod.id.uid) {
             // The release may not have landed. It is safe to repeat.
             Some(released) if !pod.is_released() && !ledger.attempt(&call).is_some_and(is_release) => {
                 pacer.release(released.clone())
@@ -84,6 +84,7 @@ pub(super) fn next_round(
         match turn {
             Turn::Evict => round.due.push(pod.id.clone()),
             Turn::Release(action) => return Ok(Some(*action)),
+            Turn::Keep(why) => round.blocked.push(format!("pod {} ({why})", pod.id)),
             Turn::Wait(workload) if round.paced.iter().any(|known| known.id == workload.id) => {}
             Turn::Wait(workload) => round.paced.push(workload),
         }

@@ -30,7 +30,7 @@ const LATECOMERS_EVICTED: usize = 5;
 pub(super) struct Round<'a> {
     pub due: Vec<PodRef>,
     /// With what holds each, in words.
-    blocked: Vec<String>,
+    pub blocked: Vec<String>,
     protected: Vec<&'a Pod>,
     stopping: Vec<&'a PodRef>,
     /// The workloads that cannot spare another pod.

@@ -52,6 +52,11 @@ impl Context<'_> {
         self.scratch.borrow_mut().memory.stopwatches.first_seen(condition, self.now)
     }
 
+    /// Whether `first_seen` has noted the condition.
+    pub fn has_seen(&self, condition: &Condition) -> bool {
+        self.memory().stopwatches.has_seen(condition)
+    }
+
     /// Whether the condition, which holds now, has held for `span`.
     pub fn has_held(&self, condition: Condition, span: Duration) -> bool {
         self.has_come(after(self.since(condition), span))

@@ -14,7 +14,7 @@ use super::stopwatch::Condition;
 use crate::roll::event::Event;
 use crate::roll::halt::{Cause, Halt};
 use crate::roll::ids::InstanceId;
-use crate::roll::state::{IllegalEvent, Roll, Status, Update};
+use crate::roll::state::{Deadline, IllegalEvent, Roll, Status, Update};
 use crate::roll::time::{Duration, Timestamp, after, format_duration};
 use crate::roll::wait::{Subject, WaitKind};
 use crate::roll::world::{Needs, World};
@@ -23,6 +23,8 @@ use crate::roll::world::{Needs, World};
 const STEPS_PER_TICK: usize = 8;
 /// Most calls and reconnections take less than this, and are not worth a journal entry.
 const BRIEF: Duration = Duration::from_secs(2);
+/// A wait's new reason is journaled once it has lasted this long.
+const WORTH_SAYING: Duration = Duration::from_secs(20);
 /// A wait that has been over for this long gets a new deadline if it comes back.
 const FORGOTTEN: Duration = Duration::from_mins(1);
 
@@ -168,7 +170,20 @@ impl<'a> Driver<'a> {
                 };
                 return self.halt(subject, cause, format!("{subject} waited {waited} for {reason}"));
             }
-            Some(deadline) => (deadline.since, Some(deadline.at)),
+            Some(&Deadline { since, at: deadline, ref reason }) => {
+                // These move from one obstacle to the next, and the log must not go on naming the first.
+                let may_move_on = matches!(kind, WaitKind::Health | WaitKind::Drain | WaitKind::Workload);
+                let changed = || Condition::NewReason(subject.clone(), wait.reason.clone());
+                if may_move_on && *reason != wait.reason && cx.has_held(changed(), WORTH_SAYING) {
+                    self.record(Event::WaitBegan {
+                        subject: subject.clone(),
+                        kind,
+                        reason: wait.reason.clone(),
+                        deadline,
+                    })?;
+                }
+                (since, Some(deadline))
+            }
             None if kind == WaitKind::Turn || is_brief() => (cx.since(condition), None),
             None => {
                 let (reason, deadline) = (wait.reason.clone(), after(self.now, self.timeout(subject, &wait)));

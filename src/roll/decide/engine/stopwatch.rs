@@ -45,8 +45,14 @@ pub enum Condition {
     StaleNewcomer(InstanceId),
     TargetMoved(GroupName, Vec<LaunchSource>),
     StoppingOnDeadNode(Uid),
-    /// The pod is starting, or is a StatefulSet's and stopping.
-    Away(Uid),
+    /// It has a pod that is starting, or a StatefulSet's that is stopping.
+    Unsettled(WorkloadId),
+    /// The pod had restarted this often while another workload had no pod.
+    CrashedDuringGap(Uid, u32),
+    /// Its controller cannot create a pod.
+    Refused(WorkloadId),
+    /// A released pod of it seems to keep its own successor out.
+    InItsOwnWay(WorkloadId),
     /// The pod has a fault that may yet pass.
     Failing(Uid),
     /// With the sum of its successors' restarts.
@@ -65,6 +71,8 @@ pub enum Condition {
     ClusterDenied,
     Waiting(Subject, WaitKind),
     NotWaiting(Subject, WaitKind),
+    /// A wait has this reason, and the journal has another.
+    NewReason(Subject, String),
 }
 
 /// These are not journaled: after a crash, nobody was watching in between.
@@ -89,6 +97,10 @@ impl Stopwatches {
     /// As `since`, but a break does not start it again.
     pub(super) fn first_seen(&mut self, condition: Condition, now: Timestamp) -> Timestamp {
         *self.ever.entry(condition).or_insert(now)
+    }
+
+    pub(super) fn has_seen(&self, condition: &Condition) -> bool {
+        self.ever.contains_key(condition)
     }
 
     /// Notes that the condition holds now, and returns since when it has.

@@ -28,6 +28,7 @@ pub fn of(cx: &Context<'_>, group: &Group, old: &InstanceId) -> Gate<Baseline> {
     let mut peers = group.instances.live().filter(|peer| health.why_unavailable(group.role, peer).is_none());
     let model = health.host(old).or_else(|| peers.find_map(|peer| health.host(&peer.id)));
     let evictable = health.host(old).into_iter().flat_map(|host| host.pods()).filter(|pod| pod.blocks_drain());
+    let is_offered = |resource: &&String| health.host(old).is_some_and(|host| host.node.resources.contains(*resource));
     let worker_groups = health.fleet.with_role(Role::Node).filter(|_| group.role == Role::ControlPlane);
     let workers = worker_groups.flat_map(|workers| workers.instances.live()).map(|worker| worker.id.clone());
     Ok(Baseline {
@@ -37,7 +38,8 @@ pub fn of(cx: &Context<'_>, group: &Group, old: &InstanceId) -> Gate<Baseline> {
         serving: detail.serving(old).filter(takes_every_node).cloned().collect(),
         daemons: model.into_iter().flat_map(critical_daemons).map(str::to_owned).collect(),
         taints: model.map(|host| host.node.taints.clone()),
-        resources: evictable.flat_map(|pod| &pod.resources).cloned().collect(),
+        // A scheduler extender may manage a resource that no node lists.
+        resources: evictable.flat_map(|pod| &pod.resources).filter(is_offered).cloned().collect(),
         ready_workers: workers.filter(|id| health.host(id).is_some_and(|host| host.node.ready)).collect(),
     })
 }

@@ -75,13 +75,8 @@ impl<'a> Census<'a> {
 
     /// Its pod that the roll has taken out of its ReplicaSet. There is one at most.
     pub fn released(&self) -> Option<&'a PodRef> {
-        self.cx
-            .roll
-            .ledger
-            .released
-            .values()
-            .find(|released| released.workload == *self.id)
-            .map(|released| &released.pod)
+        let mut released = self.cx.roll.ledger.released_pods.values();
+        released.find(|released| released.workload == *self.id).map(|released| &released.pod)
     }
 
     pub fn has_asked(&self, instance: &InstanceId, pod: &Uid) -> bool {
@@ -111,14 +106,16 @@ impl<'a> Census<'a> {
 
     /// The pods that are away and can be expected back soon, whoever took them: the young, and a StatefulSet's member
     /// that is stopping.
-    pub fn on_their_way(&self) -> impl Iterator<Item = &'a Pod> + use<'a> {
+    pub fn on_their_way(&self) -> Vec<&'a Pod> {
         let (cx, patience) = (self.cx, self.patience(TO_START));
         let is_stateful = self.id.kind() == WorkloadId::STATEFUL_SET;
-        self.pods.notable().filter(move |pod| match pod.stopping {
-            // The cluster's clock may be ahead of ours, so the pod's own time is not trusted to end the wait.
-            None => !pod.ready && !cx.has_come(after(pod.since, patience)) && is_within(cx, pod, patience),
-            Some(_) => is_stateful && is_within(cx, pod, patience),
-        })
+        let is_coming = |pod: &&Pod| match pod.stopping {
+            None => !pod.ready && !cx.has_come(after(pod.since, patience)),
+            Some(_) => is_stateful,
+        };
+        let pods: Vec<_> = self.pods.notable().filter(is_coming).collect();
+        // Some workloads always have such a pod, and must not hold a drain for ever.
+        if pods.is_empty() || cx.has_held(Condition::Unsettled(self.id.clone()), patience) { Vec::new() } else { pods }
     }
 
     pub fn is_redeployed(&self, before: &Before) -> bool {
@@ -137,21 +134,16 @@ impl<'a> Census<'a> {
             };
         }
         // A pod that fails on a new node is the image's doing, unless the workload was known to fail by itself.
-        let was_excused = self.cx.roll.following.served.get(self.id).is_some_and(|served| served.before.was_failing);
-        let is_failing = |pod: &Pod| pod.has_crashed() && (was_excused || self.image(pod).is_old());
+        let fails_by_itself = self.cx.roll.following.served.get(self.id).is_some_and(|served| served.fails_by_itself);
+        let is_failing = |pod: &Pod| pod.has_crashed() && (fails_by_itself || self.image(pod).is_old());
+        let peers = self.pods.notable().filter(|pod| pod.ready || self.image(pod).is_old());
         Before {
             serving: self.within_wanted(self.serving()),
             down: self.pods.down().map(|pod| pod.id.uid.clone()).collect(),
             had_controller: self.controller.is_some(),
-            was_short: self.controller.is_some_and(|it| it.refusal.is_some() && self.pods.existing() < it.wanted),
+            was_refused: self.controller.is_some_and(|it| it.refusal.is_some() && self.pods.existing() < it.wanted),
             was_failing: self.pods.down().any(is_failing),
-            restarts: self
-                .pods
-                .notable()
-                .filter(|pod| pod.ready || self.image(pod).is_old())
-                .map(|pod| pod.restarts)
-                .max()
-                .unwrap_or(0),
+            restarts: peers.map(|pod| pod.restarts).max().unwrap_or(0),
             newest: self.pods.newest(),
             revisions: self.pods.serving_revisions().cloned().collect(),
         }
@@ -160,10 +152,6 @@ impl<'a> Census<'a> {
     pub fn within_wanted(&self, pods: u32) -> u32 {
         self.controller.map_or(pods, |controller| pods.min(controller.wanted))
     }
-}
-
-fn is_within(cx: &Context<'_>, pod: &Pod, patience: Duration) -> bool {
-    !cx.has_held(Condition::Away(pod.id.uid.clone()), patience)
 }
 
 pub fn count<T>(items: impl Iterator<Item = T>) -> u32 {

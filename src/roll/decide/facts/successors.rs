@@ -30,12 +30,10 @@ pub enum Progress<'a> {
 impl<'a> Census<'a> {
     pub fn progress(&self) -> Progress<'a> {
         let Some(before) = self.follow.map(|follow| &follow.before) else { return Progress::Serving };
-        let is_others_doing = |pod: &&Pod| !before.down.contains(&pod.id.uid) && !self.is_successor(before, pod);
-        let needed = self.expected().saturating_sub(count(self.pods.down().filter(is_others_doing)));
-        if self.pods.serving() >= needed && self.serving() >= needed {
-            return Progress::Serving;
-        }
         let down = || self.pods.down().filter(|pod| self.is_successor(before, pod));
+        if self.is_whole(before) {
+            return down().find(|pod| self.is_first_on_its_image(pod)).map_or(Progress::Serving, Progress::Starting);
+        }
         let is_unplaced = |pod: &&Pod| pod.fault_kind() == Some(FaultKind::Unschedulable);
         let starting = down().filter(|pod| !is_unplaced(pod)).max_by_key(|pod| pod.fault_kind());
         (starting.map(Progress::Starting))
@@ -43,6 +41,58 @@ impl<'a> Census<'a> {
             .or_else(|| down().find(is_unplaced).map(Progress::Unplaced))
             .or_else(|| self.returned().next().map(Progress::Returned))
             .unwrap_or(Progress::Missing(self.controller.and_then(|controller| controller.refusal.as_deref())))
+    }
+
+    /// Whether as many pods serve as should. Those that have gone down for reasons of their own are not waited for.
+    fn is_whole(&self, before: &Before) -> bool {
+        let is_others_doing = |pod: &&Pod| !before.down.contains(&pod.id.uid) && !self.is_successor(before, pod);
+        let needed = self.expected().saturating_sub(count(self.pods.down().filter(is_others_doing)));
+        // The first count is at hand, and mostly spares the second.
+        self.pods.serving() >= needed && self.serving() >= needed
+    }
+
+    /// Extra pods on old nodes, as from an autoscaler, must not hide that none has got Ready on the new image yet.
+    fn is_first_on_its_image(&self, pod: &Pod) -> bool {
+        self.image(pod).is_new()
+            && self.sources().any(|source| is_held_for(self.cx.roll, source, self.id))
+            && !self.pods.iter().any(|other| other.is_serving() && self.image(other).is_new())
+    }
+
+    pub fn has_unplaced_successor(&self) -> bool {
+        let is_unplaced = |pod: &Pod| pod.fault_kind() == Some(FaultKind::Unschedulable);
+        self.follow.is_some_and(|follow| {
+            self.pods.down().any(|pod| is_unplaced(pod) && self.is_successor(&follow.before, pod))
+        }) && !matches!(self.progress(), Progress::Serving)
+    }
+
+    /// Whether a successor has no place until a node that is still draining has gone.
+    pub fn is_stranded(&self) -> bool {
+        let mut draining = self.sources().filter(|source| matches!(source.phase, Phase::Draining { .. })).peekable();
+        draining.peek().is_some()
+            && match self.progress() {
+                Progress::Returned(_) => true,
+                Progress::Unplaced(pod) => is_held_by_spread(pod) || draining.any(|source| !source.replaces_first()),
+                _ => false,
+            }
+    }
+
+    /// Whether it is the roll's own work that the successor waits for. That has deadlines of its own.
+    pub(super) fn awaits_roll(&self, progress: Progress<'_>) -> bool {
+        let roll = self.cx.roll;
+        let is_stopping_for_it = || {
+            let mut released = self.view.released_pods().filter(|pod| pod.stopping.is_some());
+            released.any(|pod| pod.member.as_ref().is_some_and(|member| member.workload == *self.id))
+        };
+        match progress {
+            _ if roll.is_undoing_all() => false,
+            Progress::Leaving(pod) => self.sources().any(|source| {
+                matches!(source.phase, Phase::Draining { .. }) && self.has_asked(&source.instance, &pod.id.uid)
+            }),
+            Progress::Unplaced(_) | Progress::Returned(_) => {
+                self.is_stranded() || is_node_coming(roll) || is_stopping_for_it()
+            }
+            _ => false,
+        }
     }
 
     /// Whether the pod's trouble can be the roll's doing: it came after the first eviction, or runs on a new node.
@@ -65,7 +115,7 @@ impl<'a> Census<'a> {
     pub fn awaited(&self) -> String {
         match self.progress() {
             Progress::Serving if self.follow.is_some() => format!("the new pods of {} to stay healthy", self.id),
-            Progress::Serving => match self.on_their_way().next() {
+            Progress::Serving => match self.on_their_way().first() {
                 Some(pod) => format!("{} to be whole: pod {} {}", self.id, pod.id, pod.plight()),
                 None => format!("{} to be whole", self.id),
             },
@@ -75,17 +125,6 @@ impl<'a> Census<'a> {
             progress => {
                 format!("{} to serve again ({} of {} pods do): {progress}", self.id, self.serving(), self.expected())
             }
-        }
-    }
-}
-
-impl Progress<'_> {
-    /// Whether only the end of a draining node can give the successor a place. `has_replacement_first` is of that node.
-    pub fn needs_termination(self, has_replacement_first: bool) -> bool {
-        match self {
-            Self::Returned(_) => true,
-            Self::Unplaced(pod) => !has_replacement_first || is_held_by_spread(pod),
-            _ => false,
         }
     }
 }
@@ -108,6 +147,13 @@ impl fmt::Display for Progress<'_> {
 pub fn is_held_by_spread(pod: &Pod) -> bool {
     let words = pod.fault.as_ref().map_or("", |fault| &fault.words);
     words.contains("topology spread") && !words.contains("missing required label")
+}
+
+/// Whether what keeps the pod off the nodes may be a pod like itself, and no lack of room.
+pub fn is_held_by_anti_affinity(pod: &Pod) -> bool {
+    pod.fault
+        .as_ref()
+        .is_some_and(|fault| fault.words.contains("anti-affinity") && !fault.words.contains("Insufficient"))
 }
 
 /// Whether the update is the one that is to prove its group's image. A node that was already down proves nothing.

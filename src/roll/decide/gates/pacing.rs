@@ -6,11 +6,11 @@ use std::collections::BTreeMap;
 
 use super::workloads::RESCHEDULING;
 use crate::roll::action::ClusterAction;
-use crate::roll::cluster::{ClusterView, Pod};
+use crate::roll::cluster::{ClusterView, DisruptionBudget, Pod};
 use crate::roll::decide::engine::{Condition, Context, Gate, halt};
 use crate::roll::decide::facts::census::{Census, count};
 use crate::roll::decide::facts::images::Image;
-use crate::roll::decide::facts::successors::{Progress, is_held_for, is_node_coming};
+use crate::roll::decide::facts::successors::{Progress, is_held_by_anti_affinity, is_held_for, is_node_coming};
 use crate::roll::decide::facts::verdict::Verdict;
 use crate::roll::fleet::Group;
 use crate::roll::halt::Cause;
@@ -30,6 +30,8 @@ pub enum Turn<'a> {
     Release(Box<ClusterAction>),
     /// It stays until this workload has got further.
     Wait(Census<'a>),
+    /// It stays for this reason, which the drain's own deadline must end.
+    Keep(String),
 }
 
 /// Gives out the turns of one round of one drain.
@@ -70,9 +72,8 @@ impl<'a> Pacer<'a> {
             let moved =
                 self.moves.entry(id.clone()).or_insert_with(|| Move { pods: [].into(), before: workload.before() });
             moved.pods.insert(pod.id.uid.clone());
-            if is_rescued && moved.before.down.remove(&pod.id.uid) {
-                moved.before.serving += 1;
-                moved.before.revisions.extend(pod.member.iter().filter_map(|member| member.revision.clone()));
+            if is_rescued {
+                moved.before.expect_to_serve(pod);
             }
         }
         Ok(Turn::Evict)
@@ -87,13 +88,23 @@ impl<'a> Pacer<'a> {
     /// For a released pod: it goes once its successor has soaked, or cannot come while it stays.
     pub fn turn_of_released(&self, id: &'a WorkloadId) -> Turn<'a> {
         let workload = Census::of(self.cx, self.view, id);
-        let is_awaited = workload.follow.is_some() && self.cx.roll.follows_pods(&self.group.name);
-        if is_awaited && !self.is_stranded(workload) { Turn::Wait(workload) } else { Turn::Evict }
+        let is_in_its_own_way = matches!(workload.progress(), Progress::Unplaced(pod) if is_held_by_anti_affinity(pod))
+            && self.cx.has_held(Condition::InItsOwnWay(id.clone()), RESCHEDULING);
+        if !self.cx.roll.follows_pods(&self.group.name) || is_in_its_own_way || self.must_go_unpaced(workload) {
+            Turn::Evict
+        } else if workload.follow.is_some() {
+            Turn::Wait(workload)
+        } else if let (0, Some(down)) = (workload.pods.serving(), workload.pods.down().next()) {
+            // The roll has let the workload go, for a fault that is not the roll's. The gap would be.
+            Turn::Keep(format!("it is the last of {id} that serves, and pod {} {}", down.id, down.plight()))
+        } else {
+            Turn::Evict
+        }
     }
 
     fn require_room(&self, workload: Census<'a>, pod: &Pod) -> Gate<Turn<'a>> {
         self.require_retreat_does_no_harm(workload)?;
-        if self.is_stranded(workload) {
+        if self.must_go_unpaced(workload) {
             return Ok(Turn::Evict);
         } else if self.is_on_trial_elsewhere(workload) {
             return Ok(Turn::Wait(workload));
@@ -103,24 +114,32 @@ impl<'a> Pacer<'a> {
         if budget.is_some() && !may_surge {
             return Ok(Turn::Evict);
         }
-        let (serving, coming) = (workload.serving(), count(workload.on_their_way()));
+        let (serving, coming) = (workload.serving(), count(workload.on_their_way().iter()));
         let taken = self.taken.get(workload.id).copied().unwrap_or(0);
         let left = serving.saturating_sub(taken);
-        if may_surge && (left <= 1 || budget.is_some_and(|budget| budget.is_immovable())) {
-            // One at a time, and only from a workload that is at rest.
-            if workload.released().is_some() || taken + coming > 0 || !matches!(workload.progress(), Progress::Serving)
-            {
+        if may_surge && (left <= 1 || budget.is_some_and(DisruptionBudget::is_immovable)) {
+            let is_at_rest = workload.released().is_none()
+                && taken + coming == 0
+                && matches!(workload.progress(), Progress::Serving);
+            let revision = pod.member.as_ref().and_then(|member| member.revision.clone());
+            if !is_at_rest {
                 return Ok(Turn::Wait(workload));
-            } else if let (None, Some(revision)) =
-                (why_no_surge(self.view, pod), pod.member.as_ref().and_then(|it| it.revision.clone()))
-            {
+            } else if let Some(revision) = revision.filter(|_| why_no_surge(self.view, pod).is_none()) {
                 let (instance, pod, workload) = (self.instance.clone(), pod.id.clone(), workload.id.clone());
                 return Ok(self.release(ReleasedPod { instance, pod, workload, revision }));
             }
         }
         let size = workload.expected().max(workload.within_wanted(serving + coming));
-        let has_room = budget.is_some() || left + most_at_once(workload.id, size) > size;
-        Ok(if has_room { Turn::Evict } else { Turn::Wait(workload) })
+        let has_room = left + most_at_once(workload.id, size) > size && !self.would_add_to_unplaced(workload);
+        Ok(if budget.is_some() || has_room { Turn::Evict } else { Turn::Wait(workload) })
+    }
+
+    /// A successor that has no place may cost the node that it came from, and no other. So no further node begins on
+    /// the workload until that pod is placed.
+    fn would_add_to_unplaced(&self, workload: Census<'a>) -> bool {
+        self.update().is_some()
+            && workload.follow.is_some_and(|follow| !follow.sources.contains_key(self.instance))
+            && workload.has_unplaced_successor()
     }
 
     /// Absent for the surplus of a surge that is being undone.
@@ -128,21 +147,21 @@ impl<'a> Pacer<'a> {
         self.cx.roll.updates.get(self.instance).filter(|update| matches!(update.phase, Phase::Draining { .. }))
     }
 
-    /// Whether its successors have no place until this node is gone, so that waiting for them would be a deadlock.
-    fn is_stranded(&self, workload: Census<'a>) -> bool {
-        let cx = self.cx;
-        // One node goes ahead, and its replacement may be all the room that the others need.
-        let draining = workload.sources().filter(|source| matches!(source.phase, Phase::Draining { .. }));
-        let is_first = draining.min_by_key(|source| source.since).is_none_or(|first| first.instance == *self.instance);
-        let has_surged = self.update().is_none_or(Update::replaces_first);
-        if !is_first || !workload.progress().needs_termination(has_surged) || is_node_coming(cx.roll) {
+    /// Whether waiting for the workload's successors would be a deadlock, since they need a termination.
+    fn must_go_unpaced(&self, workload: Census<'a>) -> bool {
+        let (cx, Some(update)) = (self.cx, self.update()) else { return false };
+        // Only the oldest drain goes ahead, since its end may be all that the others need.
+        let draining =
+            cx.roll.in_flight_of(self.group.role).filter(|other| matches!(other.phase, Phase::Draining { .. }));
+        let is_oldest =
+            || draining.min_by_key(|other| other.since).is_some_and(|oldest| oldest.instance == update.instance);
+        if !workload.is_stranded() || !is_oldest() || is_node_coming(cx.roll) {
             return false;
         }
-        let is_autoscaled = || cx.cloud().is_ok_and(|cloud| may_autoscale(&cloud.value.fleet, self.view));
         let may_get_room = matches!(workload.progress(), Progress::Unplaced(_))
-            && !has_surged
+            && !update.replaces_first()
             && !self.group.role.is_serial()
-            && is_autoscaled();
+            && cx.cloud().is_ok_and(|cloud| may_autoscale(&cloud.value.fleet, self.view));
         let patience = if may_get_room { workload.patience(TO_AUTOSCALE) } else { RESCHEDULING };
         cx.has_held(Condition::Blocking(workload.id.clone()), patience)
     }
@@ -162,12 +181,8 @@ impl<'a> Pacer<'a> {
     fn require_retreat_does_no_harm(&self, workload: Census<'a>) -> Gate {
         let Some(retreat) = &self.cx.roll.retreat else { return Ok(()) };
         let refusal = retreat.workload.as_ref().and_then(|id| self.view.controllers.get(id)?.refusal.as_ref());
-        let fails_at_home = workload.follow.is_some_and(|follow| match workload.verdict(follow) {
-            Verdict::Failed(failure) => {
-                failure.pod().is_some_and(|pod| pod.node.is_some() && !workload.image(pod).is_new())
-            }
-            _ => false,
-        });
+        let verdict = workload.follow.map(|follow| workload.verdict(follow));
+        let fails_at_home = matches!(verdict, Some(Verdict::Failed(failure)) if workload.is_at_home(&failure));
         if refusal.is_none() && !fails_at_home {
             return Ok(());
         }

@@ -23,12 +23,13 @@ const DAEMON_GRACE: Duration = Duration::from_secs(30);
 pub fn require_healthy(cx: &Context<'_>, health: &HealthChecker<'_>, group: &Group, run: &Run, new: &Instance) -> Gate {
     let detail = cx.detail(&group.name)?;
     let wait_because = |on, why| wait_for_health(cx, group, on, format!("its replacement {}, which {why}", new.id));
+    let ready = health.host(&new.id).filter(|host| host.node.ready && new.lifecycle == Lifecycle::InService);
+    if let Some(why) = ready.and_then(|host| why_unfit(group, &run.baseline, host)) {
+        return wait_because(On::Watch, why);
+    }
     if let Some(why) = why_unready(cx, health, group, new, run.baseline.daemons.iter().map(String::as_str)) {
         let in_service = new.lifecycle == Lifecycle::InService;
         return wait_because(if in_service { On::Watch } else { On::Boot(group.role, Some(new.id.clone())) }, why);
-    }
-    if let Some(why) = health.host(&new.id).and_then(|host| why_unfit(group, &run.baseline, host)) {
-        return wait_because(On::Watch, why);
     }
     let is_unserved = |balancer: &&Balancer| {
         detail.is_unserved_by(balancer, &new.id) && !targets::is_ignored(cx.roll, group, balancer)

@@ -19,12 +19,12 @@ pub const RESCHEDULING: Duration = Duration::from_secs(5);
 pub fn require_soaked(cx: &Context<'_>, health: &HealthChecker<'_>, update: &Update) -> Gate<bool> {
     let (roll, Some(kube)) = (cx.roll, health.kube) else { return Ok(true) };
     let held = roll.following.moved_from(&update.instance).filter(|id| is_held_for(roll, update, id));
-    let is_stranded = |workload: &Census<'_>| {
+    let must_go_first = |workload: &Census<'_>| {
         matches!(update.phase, Phase::Draining { .. })
-            && workload.progress().needs_termination(update.replaces_first())
+            && workload.is_stranded()
             && (!update.replaces_first() || cx.has_held(Condition::Stranded(workload.id.clone()), RESCHEDULING))
     };
-    let (stranded, awaited): (Vec<_>, Vec<_>) = held.map(|id| Census::of(cx, kube.cache, id)).partition(is_stranded);
+    let (stranded, awaited): (Vec<_>, Vec<_>) = held.map(|id| Census::of(cx, kube.cache, id)).partition(must_go_first);
     if awaited.is_empty() { Ok(stranded.is_empty()) } else { wait_for(cx, &awaited) }
 }
 

@@ -24,7 +24,7 @@ pub fn ensure_restored(cx: &Context<'_>, is_stopping: bool) -> Ensured {
             && nodes::is_wanted(cx, &released.instance, Mark::Cordon)
     };
     let mut unwanted: Vec<ReleasedPod> =
-        ledger.released.values().filter(|released| !is_wanted(released)).cloned().collect();
+        ledger.released_pods.values().filter(|released| !is_wanted(released)).cloned().collect();
     // While Kubernetes is away the roll has no Lease, and a released pod could be another running roll's.
     let kube = if unwanted.is_empty() { cx.health().ok().and_then(|health| health.kube) } else { cx.health()?.kube };
     let Some(view) = kube.map(|kube| kube.cache) else { return Ok(()) };
@@ -39,7 +39,7 @@ fn foreign(cx: &Context<'_>, view: &ClusterView, pod: &Pod) -> Option<ReleasedPo
     let (ledger, uid) = (&cx.roll.ledger, &pod.id.uid);
     let (member, instance) = (pod.member.as_ref()?, view.node(pod.node.as_ref()?)?.instance.clone()?);
     let is_going = pod.stopping.is_some() || pod.finished || ledger.has_evicted_from(&instance, uid);
-    if is_going || ledger.released.contains_key(uid) || ledger.succeeded(&Call::Terminate(instance.clone())) {
+    if is_going || ledger.released_pods.contains_key(uid) || ledger.succeeded(&Call::Terminate(instance.clone())) {
         return None;
     }
     Some(ReleasedPod {

@@ -2,17 +2,20 @@
 
 use std::collections::BTreeSet;
 
+use crate::roll::cluster::Host;
 use crate::roll::decide::drain::hooks;
 use crate::roll::decide::engine::{Block, Context, Ensured, Step, record};
+use crate::roll::decide::facts::census::Census;
 use crate::roll::decide::facts::images;
 use crate::roll::decide::facts::successors::is_canary;
 use crate::roll::decide::gates::workloads;
-use crate::roll::event::{Event, State};
+use crate::roll::event::{Event, Method, State};
 use crate::roll::fleet::Group;
 use crate::roll::health::HealthChecker;
 use crate::roll::hooks::HookPoint;
 use crate::roll::ids::{InstanceId, WorkloadId};
-use crate::roll::state::Update;
+use crate::roll::moves::{Move, Moves};
+use crate::roll::state::{Phase, Update};
 use crate::roll::wait::{Subject, WaitKind};
 
 /// For a drained node: it is kept, as the way back, until what it carried has been proved on the image.
@@ -22,6 +25,7 @@ pub fn ensure_before_termination(
     group: &Group,
     update: &Update,
 ) -> Ensured {
+    ensure_inherited_workloads_followed(cx, health, update)?;
     let has_soaked = workloads::require_soaked(cx, health, update)?;
     // Without a replacement there is nothing to prove yet, and `ensure_after_termination` does it.
     let Some(new) = update.replacement().filter(|_| has_soaked && is_canary(cx.roll, update)) else { return Ok(()) };
@@ -34,6 +38,38 @@ pub fn ensure_before_termination(
             begin_retreat(cx, None, why, Some((group, Some(new))))
         }
         validated => validated.and_then(|()| record_proof(update)),
+    }
+}
+
+/// A roll whose journal is lost may have drained this node already. What it moved is then on the replacement, and must
+/// prove the image all the same.
+fn ensure_inherited_workloads_followed(cx: &Context<'_>, health: &HealthChecker<'_>, update: &Update) -> Ensured {
+    let (roll, Phase::Draining { run, drain }, Some(kube)) = (cx.roll, &update.phase, health.kube) else {
+        return Ok(());
+    };
+    let is_inherited = matches!(run.method, Method::InheritedSurge | Method::InheritedGrowth);
+    if !is_inherited || drain.has_inherited_workloads || !roll.follows_pods(&update.group) {
+        return Ok(());
+    }
+    // The earlier roll's replacement was there before this one began, so the update may have claimed none.
+    let members = cx.group(&update.group)?.instances.live().filter(|member| images::of(cx, &member.id).is_new());
+    let is_its_replacement = |host: &Host<'_>| {
+        host.node.instance == run.replacement
+            || host.node.instance.as_ref().is_some_and(|id| !roll.claims.contains_key(id))
+    };
+    let hosts = members.filter_map(|member| kube.cache.host(&member.id)).filter(is_its_replacement);
+    let mut moves = Moves::new();
+    for pod in hosts.flat_map(|host| host.pods()) {
+        let Some(id) = pod.workload().filter(|id| !roll.following.awaited.contains_key(*id)) else { continue };
+        let moved = moves
+            .entry(id.clone())
+            .or_insert_with(|| Move { pods: [].into(), before: Census::of(cx, kube.cache, id).before() });
+        moved.before.expect_to_serve(pod);
+    }
+    if moves.is_empty() {
+        Ok(())
+    } else {
+        record(Event::WorkloadsInherited { instance: update.instance.clone(), moves })
     }
 }
 

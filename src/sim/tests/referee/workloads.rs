@@ -60,7 +60,7 @@ impl Referee {
                     }
                 }
             }
-            Event::WorkloadLetGo { workload, why } => {
+            Event::WorkloadLetGo { workload, why, .. } => {
                 let index = find(workload);
                 let is_aborting = journal.iter().any(|entry| matches!(entry.event, Event::AbortRequested { .. }));
                 let excuse = || {
