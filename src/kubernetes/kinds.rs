@@ -199,7 +199,7 @@ fn workload_id<K: Resource + ResourceExt>(controller: &K) -> WorkloadId {
     WorkloadId::new(K::KIND, &controller.namespace().unwrap_or_default(), &controller.name_any())
 }
 
-fn requirements(selector: LabelSelector) -> Vec<Requirement> {
+pub fn requirements(selector: LabelSelector) -> Vec<Requirement> {
     let labels = selector.match_labels.into_iter().flatten();
     let labels = labels.map(|(key, value)| Requirement { key, values: Some([value].into()), is_negated: false });
     let expressions = selector.match_expressions.into_iter().flatten().map(|expression| Requirement {

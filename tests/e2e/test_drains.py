@@ -38,7 +38,7 @@ def test_a_pod_that_must_not_be_disrupted_is_waited_for(bed):
     workers = clusters.stale_workers(bed, size=1)
     before = checks.settings(bed)
     spec = manifests.app("job", 1)["spec"]["template"]["spec"]
-    spec["nodeName"] = bed.old(workers)[0].node_name
+    spec |= {"nodeName": bed.old(workers)[0].node_name, "restartPolicy": "Never"}
     metadata = {"name": "long-job", "annotations": {"karpenter.sh/do-not-disrupt": "true"}}
     bed.kube.create(PODS, {"metadata": metadata, "spec": spec})
     run = bed.roll()

@@ -25,7 +25,7 @@ impl DisruptionBudget {
 }
 
 /// One part of a label selector.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Requirement {
     pub key: String,
     /// Absent where any value will do.
@@ -34,9 +34,14 @@ pub struct Requirement {
 }
 
 impl Requirement {
-    fn is_met_by(&self, labels: &Labels) -> bool {
+    pub fn is_met_by(&self, labels: &Labels) -> bool {
+        self.accepts(labels.get(&self.key))
+    }
+
+    /// `value` is that of the label with its key.
+    pub fn accepts(&self, value: Option<&str>) -> bool {
         let is_listed = |value| self.values.as_ref().is_none_or(|values| values.contains::<str>(value));
-        labels.get(&self.key).is_some_and(is_listed) != self.is_negated
+        value.is_some_and(is_listed) != self.is_negated
     }
 }
 
