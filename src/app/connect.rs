@@ -20,7 +20,7 @@ use crate::roll::fleet::Fleet;
 use crate::roll::health::mismatch;
 use crate::roll::ids::ClusterName;
 use crate::roll::plan::Plan;
-use crate::roll::preflight::{CloudFacts, ClusterFacts};
+use crate::roll::preflight::{CloudFacts, ClusterFacts, ClusterScope};
 use crate::roll::time::Timestamp;
 use crate::roll::world::{ApiStatus, CloudScope, CloudView, OwnHost, ReadError};
 use crate::shell::NoShell;
@@ -149,12 +149,8 @@ impl Connections {
         let cloud = OptionFuture::from(self.aws.as_ref().map(|aws| aws.preflight(fleet, &groups)));
         let cluster = self.kubernetes.as_ref().zip(cluster_read).filter(|_| !groups.is_empty()).map(
             async |(kubernetes, (view, api))| {
-                let nodes = plan
-                    .updates
-                    .iter()
-                    .filter_map(|update| Some(view.host(&update.instance)?.node.name.clone()))
-                    .collect();
-                ClusterFacts { api_minor: api.minor_version, ..kubernetes.preflight(&nodes).await }
+                let facts = kubernetes.preflight(ClusterScope::of(plan, view)).await;
+                ClusterFacts { api: Some(api.clone()), read_at: self.ports.clock.now(), ..facts }
             },
         );
         let (cloud, cluster) = tokio::join!(cloud, OptionFuture::from(cluster));

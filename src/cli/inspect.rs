@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::args::{Format, ValidateArgs};
+use super::checked::Checked;
 use super::output::{print, print_lines};
 use super::render::{self, Page};
 use crate::app::connect::Connections;
@@ -26,6 +27,7 @@ pub struct Verdict<'a> {
     problems: Vec<String>,
     /// Worker groups that are short. These count against a roll's budget, not against the cluster.
     warnings: Vec<String>,
+    checked: Checked<'a>,
 }
 
 pub async fn validate(args: &ValidateArgs) -> Result<Exit, Failure> {
@@ -50,11 +52,13 @@ pub async fn validate(args: &ValidateArgs) -> Result<Exit, Failure> {
         control_plane: fleet.control_plane(),
         problems,
         warnings,
+        checked: Checked::by(&health),
     };
     print(args.output.format, &verdict, |verdict| {
         let mut page = Page::default();
         let validates = if verdict.valid { "validates" } else { "does not validate" };
         page.line(format!("Cluster {} {validates}. {}", verdict.cluster, render::control_plane(verdict.control_plane)));
+        verdict.checked.render(&mut page);
         page.section("Problems", &verdict.problems);
         page.section("Warnings", &verdict.warnings);
         page.text()

@@ -4,6 +4,7 @@
 //! do the rest. `render` and `live` make the text, and `output` writes it.
 
 mod args;
+mod checked;
 mod client;
 mod control;
 mod file_flags;

@@ -18,7 +18,7 @@ use crate::app::planning::{Draft, make_plan};
 use crate::config::StrategyFlags;
 use crate::ports::{AppendError, Clock, Cloud, Cluster, Holder, Journal};
 use crate::roll::event::{Access, Entry, State};
-use crate::roll::finding::Finding;
+use crate::roll::finding::{Finding, abridged};
 use crate::roll::halt::Cause;
 use crate::roll::health::{HealthChecker, KubeSnapshot, etcd_components};
 use crate::roll::ids::{ClusterName, GroupName};
@@ -153,7 +153,7 @@ fn play(draft: &Draft, settings: String, mut strategy: Strategy) -> Result<Run, 
 
 async fn simulate(draft: &Draft, settings: String, strategy: &Strategy) -> Result<Run, Failure> {
     let view = draft.cluster_read.as_ref().map(|(view, _)| &**view);
-    let original = Original { plan: &draft.plan, cloud: &draft.cloud, view, pods: &draft.facts.pods };
+    let original = Original { plan: &draft.plan, cloud: &draft.cloud, view, facts: &draft.facts };
     let meter = Rc::new(Meter::default());
     let sim = Rc::new(Sim::new(original.copy(Timestamp::now()), meter.clone()));
     let cloud = sim.read(&CloudScope::default()).await.map_err(Failure::error)?;
@@ -226,6 +226,6 @@ fn render(rehearsal: &Rehearsal<'_>) -> String {
     let stalls = rehearsal.runs.iter().filter_map(|run| Some((&run.settings, run.stall.as_ref()?)));
     page.section("Stalls", stalls.map(|(settings, stall)| format!("{settings}: {}. {}.", stall.message, stall.remedy)));
     page.section("The real cluster does not validate now, and the roll would wait for it", &rehearsal.problems);
-    page.section("Blockers", rehearsal.blockers.iter().map(ToString::to_string));
+    page.section("Blockers", abridged(rehearsal.blockers));
     page.text()
 }

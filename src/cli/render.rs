@@ -2,9 +2,10 @@
 
 use comfy_table::Table;
 
+use crate::roll::finding::abridged;
 use crate::roll::fleet::ControlPlane;
 use crate::roll::ids::GroupName;
-use crate::roll::plan::Plan;
+use crate::roll::plan::{Pacing, Plan, Workloads};
 use crate::roll::report::{Report, UpdateReport};
 use crate::roll::state::Status;
 use crate::roll::text::printable;
@@ -43,8 +44,8 @@ impl Page {
     pub fn findings(&mut self, plan: &Plan) {
         self.section("Skipped", plan.skipped.iter().map(|skipped| format!("{}: {}", skipped.group, skipped.reason)));
         self.section("Notes", &plan.notes);
-        self.section("Warnings", plan.warnings.iter().map(ToString::to_string));
-        self.section("Blockers", plan.blockers.iter().map(ToString::to_string));
+        self.section("Warnings", abridged(&plan.warnings));
+        self.section("Blockers", abridged(&plan.blockers));
     }
 
     pub fn text(self) -> String {
@@ -95,6 +96,7 @@ pub fn plan(plan: &Plan) -> String {
             [format!("{position}"), update.instance.to_string(), short_name(&update.group), update.reason.to_string()]
         }),
     );
+    workloads(&mut page, &plan.workloads);
     page.section("Settings", plan.settings.split("; "));
     page.findings(plan);
     page.line("");
@@ -107,6 +109,24 @@ pub fn plan(plan: &Plan) -> String {
         ),
     });
     page.text()
+}
+
+/// A row for each way of pacing, so that it is as short for 500 workloads as for 5.
+fn workloads(page: &mut Page, Workloads { moved, other_pods }: &Workloads) {
+    let ways = [
+        (Pacing::Budget, "paced by a budget"),
+        (Pacing::Noderoll, "paced by noderoll"),
+        (Pacing::Surged, "surged: new pod first"),
+        (Pacing::NotFollowed, "not followed"),
+    ];
+    let rows = ways.into_iter().filter_map(|(pacing, words)| {
+        let those = || moved.iter().filter(|workload| workload.pacing == pacing);
+        let others = if pacing == Pacing::NotFollowed { *other_pods } else { 0 };
+        let pods = those().map(|workload| workload.pods).sum::<u32>() + others;
+        let gaps = those().filter(|workload| workload.gap).count();
+        (pods > 0).then(|| [words.to_owned(), those().count().to_string(), pods.to_string(), gaps.to_string()])
+    });
+    page.table(["EVICTIONS", "WORKLOADS", "PODS", "WITH A GAP"], rows);
 }
 
 pub fn progress(report: &Report) -> String {

@@ -44,7 +44,7 @@ use crate::ports::{Cluster, EffectError, Holder, Lease, Leases, MarkChange, PodC
 use crate::roll::action::Eviction;
 use crate::roll::cluster::{ClusterView, Node, NodeRef, PodRef};
 use crate::roll::ids::{InstanceId, NodeName, RollId};
-use crate::roll::preflight::ClusterFacts;
+use crate::roll::preflight::{ClusterFacts, ClusterScope};
 use crate::roll::world::{ApiStatus, Inspection, InspectionScope, ReadError};
 
 pub struct Kubernetes {
@@ -69,9 +69,8 @@ impl Kubernetes {
         self.cache.listed().await
     }
 
-    /// `nodes` are those that the roll would drain.
-    pub async fn preflight(&self, nodes: &BTreeSet<NodeName>) -> ClusterFacts {
-        preflight::facts(&self.connection, nodes).await
+    pub async fn preflight(&self, scope: ClusterScope) -> ClusterFacts {
+        preflight::facts(&self.connection, scope).await
     }
 
     /// Absent also if the name now belongs to another instance's node.

@@ -16,7 +16,7 @@ use crate::roll::ids::{NodeName, WorkloadId};
 use crate::roll::time::{Duration, Timestamp, after};
 
 const FOLLOW: &str = "noderoll.io/follow";
-const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 
 resource!(SlimPod, "", "v1", "Pod", "pods", NamespaceResourceScope);
 
@@ -46,7 +46,6 @@ struct PodSpec {
 #[serde(default, rename_all = "camelCase")]
 struct Volume {
     name: String,
-    empty_dir: Option<IgnoredAny>,
     ephemeral: Option<IgnoredAny>,
     persistent_volume_claim: Option<PersistentVolumeClaimVolumeSource>,
 }
@@ -71,12 +70,8 @@ struct Resources {
 }
 
 impl SlimPod {
-    pub fn has_empty_dir(&self) -> bool {
-        self.spec.volumes.iter().flatten().any(|volume| volume.empty_dir.is_some())
-    }
-
     /// A generic ephemeral volume is a claim too, named after the pod and the volume.
-    pub fn claims(&self) -> Vec<String> {
+    fn claims(&self) -> Vec<String> {
         let pod = self.metadata.name.as_deref().unwrap_or_default();
         let claim = |volume: &Volume| match &volume.persistent_volume_claim {
             Some(claim) => Some(claim.claim_name.clone()),

@@ -1,5 +1,6 @@
 //! What preflight reports: a blocker or a warning, under the name by which `--ignore-preflight` knows it.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use schemars::JsonSchema;
@@ -18,6 +19,10 @@ pub enum Check {
     LastTarget,
     MissingTemplate,
     NoNodes,
+    LocalVolume,
+    NoRoom,
+    CriticalPod,
+    DoNotDisrupt,
     // The rest only ever warn.
     Iam,
     Unchecked,
@@ -27,10 +32,13 @@ pub enum Check {
     ProtectedInstance,
     ControlPlane,
     VersionSkew,
+    Validation,
+    Gap,
+    OptionalRbac,
 }
 
 impl Check {
-    pub const BLOCKING: [Self; 9] = [
+    pub const BLOCKING: [Self; 13] = [
         Self::Pdb,
         Self::PdbOverlap,
         Self::Rbac,
@@ -40,6 +48,10 @@ impl Check {
         Self::LastTarget,
         Self::MissingTemplate,
         Self::NoNodes,
+        Self::LocalVolume,
+        Self::NoRoom,
+        Self::CriticalPod,
+        Self::DoNotDisrupt,
     ];
 }
 
@@ -54,5 +66,36 @@ pub struct Finding {
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "[{}] {}: {}; {}", self.check, self.object, self.message, self.remedy)
+    }
+}
+
+/// A cluster may have hundreds of findings of one check, which must not bury the one finding of another.
+const SHOWN_OF_A_CHECK: usize = 10;
+
+/// The findings as lines of text: the first few of each check, and then how many were left out.
+pub fn abridged(findings: &[Finding]) -> Vec<String> {
+    let (mut lines, mut counts) = (Vec::new(), BTreeMap::<Check, usize>::new());
+    for finding in findings {
+        let count = counts.entry(finding.check).or_default();
+        *count += 1;
+        lines.extend((*count <= SHOWN_OF_A_CHECK).then(|| finding.to_string()));
+    }
+    for (check, count) in counts.into_iter().filter(|(_, count)| *count > SHOWN_OF_A_CHECK) {
+        lines.push(format!("[{check}] and {} more, which `plan -o json` lists", count - SHOWN_OF_A_CHECK));
+    }
+    lines
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn many_findings_of_one_check_are_cut_and_hide_no_other() {
+        let finding = |check| Finding { check, object: "o".into(), message: "m".into(), remedy: "r".into() };
+        let findings: Vec<_> = [Check::Gap; 500].into_iter().chain([Check::Iam]).map(finding).collect();
+        let lines = abridged(&findings);
+        assert_eq!(lines[10..], ["[iam] o: m; r", "[gap] and 490 more, which `plan -o json` lists"]);
+        assert_eq!(abridged(&findings[..10]).len(), 10);
     }
 }

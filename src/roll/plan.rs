@@ -12,7 +12,7 @@ use super::estimate::{self, Work};
 use super::event::{Access, Event, Membership, PlannedGroup, RollSpec};
 use super::finding::Finding;
 use super::fleet::{ControlPlane, Fleet, Group, GroupMarks, Instance, Lifecycle, Role};
-use super::ids::{ClusterName, GroupName, InstanceId};
+use super::ids::{ClusterName, GroupName, InstanceId, WorkloadId};
 use super::pace::{Pace, Source};
 use super::selection::Selection;
 use super::strategy::{Budget, Strategy, SurgeBy};
@@ -35,7 +35,8 @@ pub struct Plan {
     pub cleans_up: bool,
     pub skipped: Vec<SkippedGroup>,
     pub notes: Vec<String>,
-    /// These two are filled by `Preflight::check`.
+    /// These three are filled by `Preflight::check`.
+    pub workloads: Workloads,
     pub blockers: Vec<Finding>,
     pub warnings: Vec<Finding>,
 }
@@ -83,6 +84,34 @@ pub struct PlannedUpdate {
 pub struct SkippedGroup {
     pub group: GroupName,
     pub reason: String,
+}
+
+/// What the drains will do to the pods that are on the stale nodes now.
+#[derive(Debug, Default, Serialize, JsonSchema)]
+pub struct Workloads {
+    pub moved: Vec<MovedWorkload>,
+    /// Evicted pods of no workload: those that have no controller, run to completion, or have opted out.
+    pub other_pods: u32,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct MovedWorkload {
+    pub workload: WorkloadId,
+    /// How many of its pods are on stale nodes.
+    pub pods: u32,
+    pub pacing: Pacing,
+    /// It will have no serving pod for a while.
+    pub gap: bool,
+}
+
+/// What limits how many of a workload's pods are away at once. Where its pods differ, the last of these counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Pacing {
+    Noderoll,
+    Budget,
+    NotFollowed,
+    Surged,
 }
 
 fn as_text<S: Serializer>(value: &impl ToString, serializer: S) -> Result<S::Ok, S::Error> {
@@ -166,6 +195,7 @@ impl Planner<'_> {
             cleans_up: self.picked().any(|group| self.has_marks(group)),
             skipped: skipped.chain(excluded).collect(),
             notes: Vec::new(),
+            workloads: Workloads::default(),
             blockers: Vec::new(),
             warnings: Vec::new(),
         };

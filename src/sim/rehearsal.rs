@@ -16,7 +16,7 @@ use crate::roll::ids::{InstanceId, WorkloadId};
 use crate::roll::marks::Mark;
 use crate::roll::pace::Pace;
 use crate::roll::plan::Plan;
-use crate::roll::preflight::PodFacts;
+use crate::roll::preflight::ClusterFacts;
 use crate::roll::time::{Duration, Timestamp, after};
 use crate::roll::workloads::why_no_surge;
 use crate::roll::world::CloudView;
@@ -29,8 +29,7 @@ pub struct Original<'a> {
     pub plan: &'a Plan,
     pub cloud: &'a CloudView,
     pub view: Option<&'a ClusterView>,
-    /// The pods that the roll would evict.
-    pub pods: &'a [PodFacts],
+    pub facts: &'a ClusterFacts,
 }
 
 /// A perfect network that counts.
@@ -122,13 +121,11 @@ impl Original<'_> {
 
     /// Each workload keeps its pods and their nodes, and each budget allows as many disruptions as the real one does now.
     fn copy_pods(&self, view: &ClusterView, world: &mut World) {
-        let known: BTreeMap<_, _> = self.pods.iter().map(|facts| (&facts.pod.uid, &facts.budgets)).collect();
         let mut workloads = BTreeMap::<_, Vec<(&Pod, usize)>>::new();
         for machine in 0..world.machines.len() {
             let pods = view.host(&world.machines[machine].id).into_iter().flat_map(|host| host.pods());
             for pod in pods.filter(|pod| pod.blocks_drain() && pod.stopping.is_none()) {
-                let covering = || view.budgets_of(pod).map(|(name, _)| name.clone()).collect();
-                let budgets: Vec<String> = known.get(&pod.id.uid).map_or_else(covering, |budgets| (*budgets).clone());
+                let budgets = self.budgets_holding(view, pod);
                 // One that is not followed stands alone, since it may be like no other.
                 let alone = pod.workload().is_none().then_some(&pod.id.uid);
                 workloads.entry((pod.workload(), alone, budgets)).or_default().push((pod, machine));
@@ -137,12 +134,15 @@ impl Original<'_> {
         let mut copied = BTreeSet::new();
         for ((id, _, budgets), pods) in workloads {
             let Some((model, _)) = pods.first() else { continue };
-            let mut workload = workload(view, model, &budgets, pods.len() as u32);
+            let mut workload = self.workload(view, model, &budgets, pods.len() as u32);
             // A workload under several budgets is copied as several.
             if !copied.insert(id) {
                 workload.name = format!("{}-{}", workload.name, world.workloads.len());
             }
-            let model = Pod { protected_until: None, resources: [].into(), ..(*model).clone() };
+            // The simulator's claims are all ReadWriteOnce, and would keep --surge-pods from a pod that has a shared one.
+            let is_shared = |claim: &&String| view.shared_claims.contains(&format!("{}/{claim}", model.id.namespace));
+            let claims = model.claims.iter().filter(|claim| !is_shared(claim)).cloned().collect();
+            let model = Pod { protected_until: None, resources: [].into(), claims, ..(*model).clone() };
             let index = world.add_workload(workload, Some(model));
             for (pod, machine) in pods {
                 let uid = world.create_member(index, Some(pod.id.name.clone()));
@@ -152,20 +152,33 @@ impl Original<'_> {
             world.change_workload(index, |_| {});
         }
     }
-}
 
-fn workload(view: &ClusterView, pod: &Pod, budgets: &[String], replicas: u32) -> Workload {
-    let allowed = match budgets {
-        [] => None,
-        [only] => view.budgets.get(only).map(|status| (status.healthy - status.required).max(0).unsigned_abs()),
-        _ => Some(0),
-    };
-    Workload {
-        budget: if budgets.is_empty() { format!("{}/", pod.id.namespace) } else { budgets.join(" and ") },
-        is_stateful: pod.workload().is_some_and(|id| id.kind().starts_with(WorkloadId::STATEFUL_SET)),
-        is_followed: pod.workload().is_some(),
-        why_no_extra_pod: why_no_surge(view, pod),
-        ..Workload::new(pod.workload().map_or(&pod.id.name, |id| id.name()), replicas, allowed)
+    /// Every copy of a pod gets ready, so one that Kubernetes would evict as it is now is copied without its budget.
+    fn budgets_holding(&self, view: &ClusterView, pod: &Pod) -> Vec<String> {
+        match self.facts.pods.get(&pod.id.uid) {
+            Some(_) if self.facts.is_evictable_anyway(view, pod) => Vec::new(),
+            Some(facts) => facts.budgets.clone(),
+            None => view.budgets_of(pod).map(|(name, _)| name.clone()).collect(),
+        }
+    }
+
+    fn workload(&self, view: &ClusterView, pod: &Pod, budgets: &[String], replicas: u32) -> Workload {
+        let allowed = match budgets {
+            [] => None,
+            [only] => view.budgets.get(only).map(|status| {
+                // An operator makes room in its budget for the pod of a cordoned node.
+                let is_freed = status.is_immovable() && self.facts.operator_of(only, pod).is_some();
+                (status.healthy - status.required).max(is_freed.into()).unsigned_abs()
+            }),
+            _ => Some(0),
+        };
+        Workload {
+            budget: if budgets.is_empty() { format!("{}/", pod.id.namespace) } else { budgets.join(" and ") },
+            is_stateful: pod.workload().is_some_and(|id| id.kind().starts_with(WorkloadId::STATEFUL_SET)),
+            is_followed: pod.workload().is_some(),
+            why_no_extra_pod: why_no_surge(view, pod),
+            ..Workload::new(pod.workload().map_or(&pod.id.name, |id| id.name()), replicas, allowed)
+        }
     }
 }
 

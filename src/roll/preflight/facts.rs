@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::roll::cluster::{ClusterView, Host, PodRef};
+use super::cluster_facts::ClusterFacts;
+use crate::roll::cluster::{ClusterView, Host};
 use crate::roll::finding::{Check, Finding};
 use crate::roll::fleet::{Group, Instance};
-use crate::roll::ids::{GroupName, InstanceId, NodeName};
+use crate::roll::ids::{GroupName, InstanceId};
 use crate::roll::strategy::{Rules, Strategy};
 use crate::roll::world::CloudView;
 
@@ -19,30 +20,6 @@ pub struct CloudFacts {
     /// Calls that AWS refused, in its words.
     pub denied: Vec<String>,
     pub unread: Vec<String>,
-}
-
-/// What only preflight reads of Kubernetes.
-#[derive(Debug, Default)]
-pub struct ClusterFacts {
-    pub api_minor: Option<u32>,
-    /// What RBAC does not allow, such as `patch nodes`.
-    pub denied: Vec<String>,
-    /// The pods that the roll would evict.
-    pub pods: Vec<PodFacts>,
-    /// Budgets that need every one of their pods, by `namespace/name`, with that number.
-    pub immovable_budgets: BTreeMap<String, i32>,
-    pub unread: Vec<String>,
-}
-
-#[derive(Debug)]
-pub struct PodFacts {
-    pub pod: PodRef,
-    pub node: NodeName,
-    pub budgets: Vec<String>,
-    pub has_controller: bool,
-    pub has_empty_dir: bool,
-    /// The zone to which one of its volumes ties it.
-    pub zone: Option<String>,
 }
 
 pub struct Preflight<'a> {

@@ -134,7 +134,7 @@ impl Preflight<'_> {
                 );
             }
         }
-        let Some(server) = self.cluster_facts.api_minor else { return };
+        let Some(server) = self.cluster_facts.api.as_ref().and_then(|api| api.minor_version) else { return };
         for group in fleet.with_role(Role::Node) {
             let newest = group.instances.live().filter_map(|instance| self.host(instance)?.node.kubelet_minor).max();
             if let Some(kubelet) = newest.filter(|kubelet| *kubelet > server) {

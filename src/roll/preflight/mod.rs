@@ -1,13 +1,28 @@
 //! What would stop the roll, and what might hurt, found before the first change.
 
+mod access;
+mod budgets;
+mod cluster_facts;
+mod drains;
 mod facts;
+mod fit;
 mod groups;
-mod workloads;
+mod moves;
+pub mod placement;
+mod pods;
+mod room;
+#[cfg(test)]
+mod tests;
+mod validation;
+mod volumes;
 
 use std::collections::BTreeSet;
 
-pub use self::facts::{CloudFacts, ClusterFacts, PodFacts, Preflight};
+pub use self::cluster_facts::{BudgetFacts, ClusterFacts, ClusterScope, ControlledBy, PodFacts, VolumeFacts};
+use self::drains::Drains;
+pub use self::facts::{CloudFacts, Preflight};
 use self::facts::{Findings, Stale};
+use self::fit::Fit;
 use super::finding::Check;
 use super::plan::{Plan, SkippedGroup};
 
@@ -30,13 +45,17 @@ impl<'a> Preflight<'a> {
         let mut found = Findings::default();
         stale.iter().for_each(|stale| self.check_group(stale, &mut found));
         self.check_control_plane(&stale, &mut found);
-        self.check_workloads(&stale, &mut found);
-        for access in &self.cluster_facts.denied {
-            found.block(Check::Rbac, "Kubernetes", format!("this user may not {access}"), "grant docs/rbac.yaml");
+        let fit = self.view.map(|view| Fit::new(&self.cloud.fleet, view, self.cluster_facts, &stale));
+        self.check_validation(fit.as_ref(), &mut found);
+        if let (Some(view), Some(fit)) = (self.view, &fit) {
+            let drains = Drains { fleet: &self.cloud.fleet, view, facts: self.cluster_facts, stale: &stale };
+            budgets::check(&drains, &mut found);
+            volumes::check(&drains, &mut found);
+            pods::check(&drains, &mut found);
+            let stranded = room::check(&drains, fit, &mut found);
+            plan.workloads = moves::summarize(&drains, &stranded, &mut found);
         }
-        for refusal in &self.cloud_facts.denied {
-            found.warn(Check::Iam, "AWS", refusal, "the roll may halt on this");
-        }
+        self.check_access(&stale, &plan.workloads, &mut found);
         for cause in self.cloud_facts.unread.iter().chain(&self.cluster_facts.unread) {
             found.warn(Check::Unchecked, "preflight", cause, "what rests on this read was not checked");
         }

@@ -8,8 +8,8 @@ use crate::roll::fleet::Role;
 use crate::roll::halt::Cause;
 use crate::roll::hooks::{Hook, HookPoint, Script};
 use crate::roll::state::Status;
-use crate::roll::strategy::PauseAfter;
 use crate::roll::strategy::Amount;
+use crate::roll::strategy::PauseAfter;
 use crate::roll::time::Duration;
 use crate::roll::world::Machine;
 
