@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::roll::action::{Action, Call, ClusterAction, Outcome};
+use crate::roll::cluster::PodRef;
 use crate::roll::drift::Reason;
 use crate::roll::event::{Entry, Event, Loss, Method, State};
 use crate::roll::ids::InstanceId;
@@ -53,6 +54,20 @@ pub fn latest_try(journal: &[Entry], id: &InstanceId) -> Option<(usize, Method)>
     })
 }
 
+/// Whether the roller says that it evicts the pod outside any drain.
+pub fn is_stray(journal: &[Entry], pod: &PodRef) -> bool {
+    let latest = latest_roll(journal).find_map(|(_, entry)| match &entry.event {
+        Event::Attempted { action: Action::Cluster(ClusterAction::Evict { pods, .. }) } if pods.contains(pod) => {
+            Some(false)
+        }
+        Event::Attempted { action: Action::Cluster(ClusterAction::EvictStrays { pods, .. }) } if pods.contains(pod) => {
+            Some(true)
+        }
+        _ => None,
+    });
+    latest == Some(true)
+}
+
 /// Where a runner last started or resumed the roll.
 pub fn latest_start(journal: &[Entry]) -> usize {
     journal.iter().rposition(|entry| entry.event.strategy().is_some()).unwrap_or(0)
@@ -61,6 +76,13 @@ pub fn latest_start(journal: &[Entry]) -> usize {
 pub fn was_acknowledged(journal: &[Entry], wanted: &Call) -> bool {
     let is_it = |event: &Event| matches!(event, Event::CallEnded { call, outcome: Outcome::Acknowledged, .. } if call == wanted);
     journal.iter().any(|entry| is_it(&entry.event))
+}
+
+/// The request may have been lost, so this can be true of an instance that runs on.
+pub fn has_tried_to_terminate(journal: &[Entry], id: &InstanceId) -> bool {
+    let is_it =
+        |event: &Event| matches!(event, Event::Attempted { action } if action.call() == Call::Terminate(id.clone()));
+    surplus_of(journal, id).is_none() && latest_roll(journal).any(|(_, entry)| is_it(&entry.event))
 }
 
 /// Each replacement that is claimed now, with the instance that it replaces.
