@@ -33,9 +33,11 @@ impl<'a> Drains<'a> {
         })
     }
 
+    /// A pod that an unfinished roll has released is left out: its successor is already there, or on its way.
     pub fn evicted_from(&self, stale: &'a Stale<'a>, host: Host<'a>) -> impl Iterator<Item = Evicted<'a>> {
         let facts = self.facts;
         host.pods()
+            .filter(|pod| !pod.is_released())
             .filter_map(move |pod| Some(Evicted { pod, facts: facts.pods.get(&pod.id.uid)?, node: host.node, stale }))
     }
 

@@ -68,14 +68,14 @@ fn check_gap<'a>(
         .budget_of(evicted)
         .is_some_and(|(_, budget)| i64::from(budget.healthy) - i64::from(serving) < budget.required.into());
     let is_paced = evicted.is_followed() && evicted.facts.budgets.is_empty();
-    if is_kept_up || evicted.facts.budgets.len() > 1 || (serving > 1 && is_paced && !is_stranded) {
-        return;
-    }
-    if drains.may_surge(evicted) {
+    let all_go_at_once = serving == 1 || !(is_paced || is_kept_up);
+    let is_surged = all_go_at_once && drains.may_surge(evicted);
+    if is_surged {
         moved.pacing = Pacing::Surged;
-        if !is_stranded {
-            return;
-        }
+    }
+    let has_gap = is_stranded || (all_go_at_once && !is_surged);
+    if !has_gap || is_kept_up || evicted.facts.budgets.len() > 1 {
+        return;
     }
     let (pod, node) = (&evicted.pod.id, &evicted.node.name);
     let cause = match serving {

@@ -51,7 +51,10 @@ pub(super) fn check<'a>(drains: &Drains<'a>, fit: &Fit<'a>, found: &mut Findings
     // A replacement that comes first is like the node, and so has room for all of its pods.
     for (stale, host) in drains.hosts().filter(|(stale, _)| !stale.surges) {
         let shortages = shortages(drains, fit, drains.evicted_from(stale, host));
-        let is_stuck = |shortage: &Shortage<'a>| shortage.deadlocks_if_first() && shortage.example.0.halts_if_stuck();
+        let is_stuck = |shortage: &Shortage<'a>| {
+            let (evicted, demand) = &shortage.example;
+            shortage.deadlocks_if_first() && evicted.halts_if_stuck() && fit.why_node_may_come(demand).is_none()
+        };
         *deadlocking.entry(stale.group.role).or_default() += usize::from(shortages.values().any(is_stuck));
         for (subject, shortage) in shortages {
             let rank = |shortage: &Shortage<'_>| (shortage.always_deadlocks(), shortage.if_first);
@@ -149,7 +152,8 @@ fn shortage<'a>(
             && (!budget.is_immovable() || drains.may_surge(&example.0))
     });
     let spare = budget.filter(|(_, budget)| budget.required > 0 && budget.expected > 0);
-    let spare = spare.map(|(_, budget)| budget.expected.saturating_sub(budget.required).max(0).unsigned_abs());
+    // In mid-rollout a workload has more pods than it is expected to.
+    let spare = spare.map(|(_, it)| it.expected.max(it.healthy).saturating_sub(it.required).max(0).unsigned_abs());
     Some(Shortage { example, pods, if_first, if_last, spare })
 }
 

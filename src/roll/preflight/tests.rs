@@ -385,6 +385,18 @@ fn a_budget_with_nothing_to_spare_blocks_unless_the_pod_can_go_anyway() {
 }
 
 #[test]
+fn a_pod_that_an_earlier_roll_released_blocks_nothing() {
+    let mut scene = Scene::new(&[("old", 1, true)]);
+    scene.add_budget("web", 1, 1);
+    scene.add_pod("web", PodFacts { controller: ControlledBy::Nothing, ..asking(0) }, |pod| {
+        pod.node = Some("old-0".into());
+        pod.member.iter_mut().for_each(|member| Arc::make_mut(member).is_released = true);
+    });
+    scene.expect(Check::Pdb, "passes", "");
+    scene.expect(Check::UnmanagedPod, "passes", "");
+}
+
+#[test]
 fn the_plan_says_what_paces_each_workload_and_which_have_a_gap() {
     let mut scene = Scene::new(&[("old", 2, true)]);
     scene.add_budget("guarded", 1, 2);
