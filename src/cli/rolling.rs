@@ -17,6 +17,7 @@ use crate::journal::{Folder, Store};
 use crate::roll::admit::{Admission, Command, Refusal, Resumption, admit};
 use crate::roll::estimate;
 use crate::roll::event::Event;
+use crate::roll::finding::abridged;
 use crate::roll::ids::ClusterName;
 use crate::roll::report::Report;
 use crate::roll::state::Roll;
@@ -79,7 +80,7 @@ pub async fn roll(journals: &Journals, request: &Request) -> Result<Exit, Failur
         return Ok(Exit::Done);
     }
     if format == Format::Json {
-        plan.warnings.iter().for_each(|warning| tracing::warn!("{}", printable(&warning.to_string())));
+        abridged(&plan.warnings).iter().for_each(|warning| tracing::warn!("{}", printable(warning)));
     }
     warn_if_cloud_only(connections.ports.cluster.is_none());
     let (store, roll) = signals.or_stop(journals::take(&folder)).await?;
