@@ -384,7 +384,8 @@ def test_the_first_releases_role_only_warns_of_what_it_loses(bed):
     warnings = findings(bed.plan("--surge-pods"), "warnings")
 
     assert warnings.keys() == {"optional-rbac", "gap"}
-    assert all(w in warnings["optional-rbac"] for w in ("deployments", "30 s", "--surge-pods is off"))
+    for words in ("deployments", "30 s", "--surge-pods is off"):
+        assert words in warnings["optional-rbac"]
     # The refusals that this test asked for are no fault of docs/rbac.yaml.
     bed.audit = Audit(bed.control_plane.audit_log)
 
