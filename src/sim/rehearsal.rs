@@ -139,7 +139,7 @@ impl Original<'_> {
             if !copied.insert(id) {
                 workload.name = format!("{}-{}", workload.name, world.workloads.len());
             }
-            // The simulator's claims are all ReadWriteOnce, and would keep --surge-pods from a pod that has a shared one.
+            // The simulator's claims are all ReadWriteOnce, so a copy of a shared one would rule out --surge-pods.
             let is_shared = |claim: &&String| view.shared_claims.contains(&format!("{}/{claim}", model.id.namespace));
             let claims = model.claims.iter().filter(|claim| !is_shared(claim)).cloned().collect();
             let model = Pod { protected_until: None, resources: [].into(), claims, ..(*model).clone() };
