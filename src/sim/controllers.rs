@@ -9,35 +9,13 @@ use std::sync::Arc;
 use super::blueprint::Workload;
 use super::feed::Change;
 use super::kube::{GRACE, plain_pod};
-use super::world::{SimPod, Timer, World};
+use super::world::{SimPod, Tally, Timer, World};
 use crate::roll::action::Eviction;
 use crate::roll::cluster::{Controller, DisruptionBudget, Labels, Member, Pod, Priority, Requirement};
 use crate::roll::ids::Uid;
-use crate::roll::time::Timestamp;
 
 /// The label by which a simulated budget selects its pods.
 const BUDGET_LABEL: &str = "budget";
-
-/// What a workload's controller keeps track of.
-pub struct Tally {
-    /// What its new pods are like.
-    model: Pod,
-    /// The pods that count towards its replicas.
-    counted: BTreeSet<Uid>,
-    /// Of all its pods, released ones included.
-    pub ready: i32,
-    /// For the tests' referee: when each pod first got Ready, when one last lacked a node, when the owner last changed
-    /// the workload, and whether a pod has failed for good.
-    pub starts: Vec<Timestamp>,
-    pub last_unplaced: Option<Timestamp>,
-    pub last_changed: Option<Timestamp>,
-    pub has_failed: bool,
-    /// The names that a StatefulSet's pods have left free.
-    free_names: BTreeSet<Arc<str>>,
-    made: u32,
-    revision: u32,
-    is_rolling_out: bool,
-}
 
 impl World {
     /// Adds a workload that has no pods yet. They are like `model`, if there is one.

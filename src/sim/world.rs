@@ -4,11 +4,11 @@
 //! makes a run repeatable. Machines and groups are named by their index, and none is ever removed.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::blueprint::{Blueprint, Defect, GroupSpec, Timings, Workload};
-use super::controllers::Tally;
 use super::feed::Feed;
 use crate::ports::{EffectError, Lease, MarkChange};
 use crate::roll::action::{CloudAction, Eviction};
@@ -59,6 +59,27 @@ pub struct Index {
 
 /// The scheduler's preference, lowest first: whether a node is tainted, how many pods it has, and its machine.
 pub type Rank = (bool, usize, usize);
+
+/// What a workload's controller keeps track of.
+pub struct Tally {
+    /// What its new pods are like.
+    pub model: Pod,
+    /// The pods that count towards its replicas.
+    pub counted: BTreeSet<Uid>,
+    /// Of all its pods, released ones included.
+    pub ready: i32,
+    /// For the tests' referee: when each pod first got Ready, when one last lacked a node, when the owner last changed
+    /// the workload, and whether a pod has failed for good.
+    pub starts: Vec<Timestamp>,
+    pub last_unplaced: Option<Timestamp>,
+    pub last_changed: Option<Timestamp>,
+    pub has_failed: bool,
+    /// The names that a StatefulSet's pods have left free.
+    pub free_names: BTreeSet<Arc<str>>,
+    pub made: u32,
+    pub revision: u32,
+    pub is_rolling_out: bool,
+}
 
 pub struct SimGroup {
     pub spec: GroupSpec,

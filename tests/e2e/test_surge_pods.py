@@ -19,8 +19,6 @@ from testbed.kube.serving import PODS
 from testbed.waiting import Ticker, wait_for
 
 SURGE = ("--surge-pods", "--soak", "1s")
-# A budget that allows no eviction is a blocker, even where --surge-pods can move its pods.
-DESPITE_BUDGETS = ("--ignore-preflight", "pdb")
 DEPLOYMENTS = "/apis/apps/v1/namespaces/default/deployments"
 REPLICA_SETS = "/apis/apps/v1/namespaces/default/replicasets"
 BAD = "ami-0bad"
@@ -116,7 +114,7 @@ def test_lone_pods_move_with_no_gap_unless_two_may_not_run_at_once(bed):
     clusters.outdate(workers)
     before, written = checks.settings(bed), specs(bed)
 
-    bed.roll(*SURGE, *DESPITE_BUDGETS).expect(0)
+    bed.roll(*SURGE).expect(0)
 
     surged, evicted = (
         {"lone": 1, "at-least-one": 1, "none-away": 3},
@@ -139,7 +137,7 @@ def test_owners_may_scale_redeploy_and_delete_in_mid_move(bed):
     )
     clusters.outdate(workers)
     before = checks.settings(bed)
-    run = roll_into_a_move(bed, *lone, "shrunk", flags=DESPITE_BUDGETS)
+    run = roll_into_a_move(bed, *lone, "shrunk")
     sizes = itertools.cycle((2, 3, 1))
 
     def autoscale():
@@ -215,7 +213,7 @@ def test_a_move_survives_a_kill_at_every_step(bed):
         forwarder.flowing.set()
 
         def roll():
-            return bed.roll(*SURGE, *DESPITE_BUDGETS, "--api-server", forwarder.url)
+            return bed.roll(*SURGE, "--api-server", forwarder.url)
 
         def kill_at(method, path, *, lands):
             forwarder.trap = Trap(method, path, lands, lambda: bed.noderoll.runs[-1].kill())
@@ -270,13 +268,13 @@ def test_a_new_roll_finishes_a_move_whose_journal_is_lost(bed):
     )
     clusters.outdate(workers)
     before, written = checks.settings(bed), specs(bed)
-    run = roll_into_a_move(bed, "lone", "guarded", flags=DESPITE_BUDGETS)
+    run = roll_into_a_move(bed, "lone", "guarded")
     # A runner that is stopped gives up its Lease, which the next would have to sit out.
     run.signal(signal.SIGTERM)
     run.expect(3)
     shutil.rmtree(bed.noderoll.journal)
 
-    run = bed.roll(*SURGE, *DESPITE_BUDGETS)
+    run = bed.roll(*SURGE)
 
     until_waiting_for_a_successor(bed, run)
     assert bed.timeline.of("evicted") == []
