@@ -112,6 +112,13 @@ impl Report {
         });
         let others =
             waits.iter().filter(|(subject, _)| !matches!(subject, Subject::Update(_)) && !roll.status().is_final());
+        let mut waiting_for = Vec::new();
+        for wait in others.map(|(subject, waiting)| format!("{subject} waits for {}", waiting.reason)) {
+            // The roll's end and the following of workloads may wait for the same.
+            if !waiting_for.contains(&wait) {
+                waiting_for.push(wait);
+            }
+        }
         Self {
             cluster: roll.spec.cluster.clone(),
             roll: roll.id.clone(),
@@ -128,7 +135,7 @@ impl Report {
             }),
             paused_by: roll.paused_by().map(ToString::to_string),
             seconds_left: live.filter(|_| roll.status() == Status::Running).map(|_| time_left(roll, now).as_secs()),
-            waiting_for: others.map(|(subject, waiting)| format!("{subject} waits for {}", waiting.reason)).collect(),
+            waiting_for,
             groups: groups.collect(),
             updates: runs
                 .iter()

@@ -31,7 +31,7 @@ pub enum Reading {
     Cloud(Timed<Result<CloudView, ReadError>>),
     Heartbeat(Timed<Result<(ApiStatus, Standing), ReadError>>),
     CacheSync(Timed<Result<(), ReadError>>),
-    Inspection(InstanceId, Timed<Result<Inspection, ReadError>>),
+    Inspection(InstanceId, Box<Timed<Result<Inspection, ReadError>>>),
 }
 
 type Read = LocalBoxFuture<'static, Reading>;
@@ -184,7 +184,7 @@ impl Observer {
                 let cluster = cluster.clone();
                 reads.push(
                     self.timed(async move { cluster.inspect(&scope).await })
-                        .map(|read| Reading::Inspection(instance, read))
+                        .map(|read| Reading::Inspection(instance, Box::new(read)))
                         .boxed_local(),
                 );
             }
@@ -235,7 +235,7 @@ impl Observer {
             Reading::CacheSync(sync) => (self.is_syncing, self.cache_sync) = (false, Some(sync)),
             Reading::Inspection(instance, read) => {
                 self.inspecting.remove(&instance);
-                self.inspections.insert(instance, read);
+                self.inspections.insert(instance, *read);
             }
         }
         self.drop_old_reads();

@@ -2,6 +2,7 @@
 
 scale    whole rolls in the simulator, with the real runner and a real journal
 start    from opening a long journal to the first action
+plan     preflight's checks of 150,000 pods on nodes that are full
 rolls    `status` and a start after 1 roll and after 1,000, on a disk and from S3
 client   the real client, on a real API server with 1,000 nodes and 20,000 pods
 idle     a daemon's AWS calls on 20 clusters
@@ -16,6 +17,7 @@ from bench import client, daemon, journal, simulated
 PARTS = {
     "scale": simulated.scale,
     "start": simulated.start,
+    "plan": simulated.preflight,
     "rolls": journal.rolls,
     "client": client.client,
     "idle": daemon.idle,

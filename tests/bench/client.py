@@ -21,8 +21,14 @@ def lifelike_pod(number: int, instance: Instance) -> dict[str, Any]:
     variables = [{"name": f"SETTING_{nth}", "value": "x" * 40} for nth in range(20)]
     container = {"name": "main", "image": "example.invalid/never-pulled", "env": variables}
     labels = {"app": f"app-{number % 200}", "pod-template-hash": "7d4b9c8f6d", "team": "shop"}
+    replica_set = f"app-{number % 200}-7d4b9c8f6d"
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": replica_set, "uid": replica_set}
     return {
-        "metadata": {"name": f"app-{number % 200}-7d4b9c8f6d-{number:05}", "labels": labels},
+        "metadata": {
+            "name": f"{replica_set}-{number:05}",
+            "labels": labels,
+            "ownerReferences": [owner | {"controller": True}],
+        },
         "spec": {"nodeName": instance.node_name, "containers": [container]},
     }
 

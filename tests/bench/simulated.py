@@ -1,4 +1,4 @@
-"""Runs the benchmarks in src/sim/tests/bench."""
+"""Runs the benchmarks that are written as ignored Rust tests."""
 
 import json
 import os
@@ -27,3 +27,7 @@ def scale() -> None:
 
 def start() -> None:
     simulate("start_on_a_long_journal", 5000, "10%", 10)
+
+
+def preflight() -> None:
+    simulate("preflight_of_a_full_cluster", 5000, "0", 1)

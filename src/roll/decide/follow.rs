@@ -116,7 +116,7 @@ fn retreat(cx: &Context<'_>, workload: Census<'_>, failure: &Failure<'_>, source
     if !matches!(failure.what, Progress::Starting(pod) if pod.restarts > 0) {
         cx.require_synced_cache()?;
     }
-    let mut why = format!("{} does not serve again: {}", workload.id, workload.describe(failure));
+    let mut why = format!("{} failed after its pods were moved: {}", workload.id, workload.describe(failure));
     let suspect = match (failure.what, failure.pod().map(|pod| workload.image(pod))) {
         (_, Some(Image::New(group, instance))) => Some((group, Some(&instance.id))),
         (Progress::Unplaced(_), _) => {

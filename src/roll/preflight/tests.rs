@@ -421,8 +421,8 @@ fn the_plan_says_what_paces_each_workload_and_which_have_a_gap() {
 }
 
 #[test]
-#[ignore = "a measurement, which takes seconds"]
-fn a_full_cluster_of_150_000_pods_is_checked_in_seconds() {
+#[ignore = "a benchmark"]
+fn preflight_of_a_full_cluster() {
     let mut scene = Scene::without_surge(&[("old", 5000, true)]);
     scene.facts.nodes.values_mut().for_each(|node| node.allocatable = cpus(30));
     for nth in 0..150_000 {
@@ -434,6 +434,5 @@ fn a_full_cluster_of_150_000_pods_is_checked_in_seconds() {
     let plan = scene.plan();
     assert_eq!(plan.warnings.iter().filter(|warning| warning.check == Check::NoRoom).count(), 499);
     assert!(plan.warnings.iter().all(|warning| warning.check != Check::Unchecked));
-    assert!(start.elapsed().as_secs() < 30, "{:?}", start.elapsed());
-    eprintln!("{:?}", start.elapsed());
+    println!("\n{}", serde_json::json!({"pods": 150_000, "seconds": start.elapsed().as_secs_f64()}));
 }

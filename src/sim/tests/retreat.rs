@@ -71,10 +71,8 @@ fn a_refusal_or_a_smaller_node_is_named_in_the_clusters_own_words() {
     });
     on(&with_app(app(12)), async |trial| {
         let shrink = async {
-            let mut world = trial.world();
-            world.pods_per_node = 3;
-            (0..4).for_each(|machine| world.rank(machine));
-            drop(world);
+            trial.world().pods_per_node = 3;
+            (0..4).for_each(|machine| trial.world().rank(machine));
             trial.until(|_| trial.latest().is_some_and(|roll| roll.retreat.is_some())).await;
             trial.world().pods_per_node = usize::MAX;
         };

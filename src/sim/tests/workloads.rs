@@ -105,7 +105,8 @@ fn a_wide_surge_drains_one_node_and_holds_for_approval_even_beside_a_new_node() 
 #[test]
 fn what_an_owner_does_to_an_app_in_mid_move_halts_nothing() {
     const BROKEN: Defect = Defect { version: None, ..Defect::CRASH_LOOP };
-    let deeds: [(fn(&Trial), bool); 4] = [
+    type Deed = fn(&Trial);
+    let deeds: [(Deed, bool); 4] = [
         (|trial| trial.change_app("app", |app| app.replicas = 2), false),
         (|trial| trial.change_app("app", |app| app.replicas = 0), false),
         (|trial| trial.change_app("app", |app| app.replicas = 30), false),
