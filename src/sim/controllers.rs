@@ -139,6 +139,7 @@ impl World {
     fn stop(&mut self, uid: &Uid) {
         let SimPod { machine, workload, .. } = self.pods[uid];
         self.change_pod(uid, |pod| (pod.ready, pod.stopping) = (false, Some(GRACE)));
+        self.pods.entry(uid.clone()).and_modify(|pod| pod.stopping_since = Some(self.now));
         if let Some(index) = workload.filter(|index| !self.workloads[*index].is_stateful || machine.is_none()) {
             self.index.tallies[index].counted.remove(uid);
         }

@@ -179,7 +179,10 @@ impl World {
             stopping: None,
             ..model
         };
-        self.pods.insert(uid.clone(), SimPod { pod, machine: None, bound: self.now, workload, ready_since: None });
+        self.pods.insert(
+            uid.clone(),
+            SimPod { pod, machine: None, bound: self.now, workload, ready_since: None, stopping_since: None },
+        );
         self.change_pod(&uid, |_| {});
         uid
     }

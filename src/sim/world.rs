@@ -131,6 +131,7 @@ pub struct SimPod {
     /// When it was bound to that machine.
     pub bound: Timestamp,
     pub workload: Option<usize>,
+    pub stopping_since: Option<Timestamp>,
     /// When it last got Ready.
     pub ready_since: Option<Timestamp>,
 }

@@ -58,6 +58,7 @@ impl Roll {
                     rounds: BTreeMap::new(),
                     outcome: None,
                 });
+                self.has_retreated = true;
                 self.deadlines.clear();
                 workload.iter().for_each(|id| self.following.await_again(id));
                 self.following.renew_deadlines(at);

@@ -46,6 +46,7 @@ pub struct Roll {
     pub following: Following,
     /// Present from the failure of a proof until the halt that ends the retreat.
     pub retreat: Option<Retreat>,
+    pub has_retreated: bool,
     pub deadlines: BTreeMap<Subject, BTreeMap<WaitKind, Deadline>>,
     /// The points at which the roll has already paused for approval.
     pub checkpoints: BTreeSet<Checkpoint>,
@@ -160,6 +161,7 @@ impl Roll {
             ledger: Ledger::default(),
             following: Following::default(),
             retreat: None,
+            has_retreated: false,
             deadlines: BTreeMap::new(),
             checkpoints: BTreeSet::new(),
             given_up: BTreeMap::new(),

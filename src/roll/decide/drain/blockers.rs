@@ -1,8 +1,9 @@
 //! Says why a PodDisruptionBudget refuses an eviction. The pod that it refuses is only the victim: the cause is
 //! mostly a sibling that is down.
 
-use crate::roll::cluster::{ClusterView, DisruptionBudget, Pod};
-use crate::roll::text::list_lazily;
+use std::cmp::Reverse;
+
+use crate::roll::cluster::{ClusterView, DisruptionBudget, Pod, WorkloadPods};
 
 pub(super) fn describe(view: &ClusterView, pod: &Pod, name: &str, budget: &DisruptionBudget) -> String {
     let DisruptionBudget { allowed, healthy, required, .. } = budget;
@@ -14,28 +15,34 @@ pub(super) fn describe(view: &ClusterView, pod: &Pod, name: &str, budget: &Disru
 }
 
 fn cause(view: &ClusterView, pod: &Pod, name: &str, budget: &DisruptionBudget) -> Option<String> {
-    let is_covered = |other: &&Pod| other.id != pod.id && view.budgets_of(other).any(|(covering, _)| covering == name);
-    let own = pod.workload().into_iter().flat_map(|id| view.workload(id).down());
-    let mut down: Vec<&Pod> = own.filter(is_covered).collect();
-    // One budget may cover several workloads.
-    if down.is_empty() && budget.healthy < budget.expected && !is_own_doing(view, pod) {
-        let neighbours = view.workloads().flat_map(|(_, pods)| pods.down());
-        down = neighbours.filter(|other| other.id.namespace == pod.id.namespace).filter(is_covered).collect();
-    }
+    let own = pod.workload().map(|id| view.workload(id));
+    // One budget may cover several workloads. A sibling that is stopping explains the shortfall, and spares that search.
+    let elsewhere = || {
+        let is_explained = own.is_some_and(|pods| pods.notable().any(|other| other.stopping.is_some()));
+        let workloads = view.workloads().take_while(|_| budget.healthy < budget.expected && !is_explained);
+        worst_covered(view, pod, name, workloads.flat_map(|(_, pods)| pods.down()))
+    };
+    let sibling = worst_covered(view, pod, name, own.into_iter().flat_map(WorkloadPods::down)).or_else(elsewhere);
     let refusal = pod.workload().and_then(|id| view.controllers.get(id)?.refusal.as_ref());
-    if !down.is_empty() {
-        down.sort_by_key(|other| std::cmp::Reverse(other.fault_kind()));
-        Some(format!("that is because {}", list_lazily(&down, |other| format!("pod {} {}", other.id, other.plight()))))
-    } else if let Some(refusal) = refusal {
-        Some(format!("that is because its controller cannot create a pod: {refusal}"))
-    } else {
-        budget
-            .is_immovable()
-            .then(|| "it needs every pod, so add a replica, or for a Deployment pass --surge-pods".to_owned())
+    match (sibling, refusal) {
+        (Some(sibling), _) => Some(format!("that is because pod {} {}", sibling.id, sibling.plight())),
+        (None, Some(refusal)) => Some(format!("that is because its controller cannot create a pod: {refusal}")),
+        (None, None) if budget.is_immovable() => {
+            Some("it needs every pod, so add a replica, or for a Deployment pass --surge-pods".to_owned())
+        }
+        (None, None) => None,
     }
 }
 
-/// A sibling that is stopping explains the shortfall, and spares the search of every other workload.
-fn is_own_doing(view: &ClusterView, pod: &Pod) -> bool {
-    pod.workload().is_some_and(|id| view.workload(id).notable().any(|other| other.stopping.is_some()))
+/// Of the pods that are `down`, the one with the gravest fault that shares the budget with `pod`.
+fn worst_covered<'a>(
+    view: &'a ClusterView,
+    pod: &Pod,
+    budget: &str,
+    down: impl Iterator<Item = &'a Pod>,
+) -> Option<&'a Pod> {
+    let mut down: Vec<&Pod> =
+        down.filter(|other| other.id.namespace == pod.id.namespace && other.id != pod.id).collect();
+    down.sort_by_key(|other| Reverse(other.fault_kind()));
+    down.into_iter().find(|other| view.budgets_of(other).any(|(name, _)| name == budget))
 }

@@ -63,7 +63,7 @@ pub enum Condition {
     Stranded(WorkloadId),
     /// The same, and no other node is coming for it.
     Blocking(WorkloadId),
-    /// A successor has no place, and the roll is doing nothing that would give it one.
+    /// A successor is missing or has no place, and the roll is doing nothing that would change that.
     Unhelped(WorkloadId),
     /// A successor has no place or is refused, and nobody else is likely to mend that either.
     Hopeless(WorkloadId),

@@ -118,17 +118,19 @@ impl<'a> Census<'a> {
         if pods.is_empty() || cx.has_held(Condition::Unsettled(self.id.clone()), patience) { Vec::new() } else { pods }
     }
 
+    /// A rollout that was already under way counts too.
     pub fn is_redeployed(&self, before: &Before) -> bool {
-        self.pods.revisions().any(|revision| !before.revisions.contains(revision))
+        before.revisions.len() > 1 || self.pods.revisions().any(|revision| !before.revisions.contains(revision))
     }
 
     /// What to compare the workload with from now on. While it is followed, that only ever rises.
     pub fn before(&self) -> Before {
         if let Some(Follow { before, .. }) = self.follow {
             let down = before.down.iter().filter(|uid| !self.is_serving(uid)).cloned().collect();
-            let recovered = count(before.down.iter().filter(|uid| self.is_serving(uid)));
+            let recovered = || before.down.iter().filter_map(|uid| self.pods.get(uid)).filter(|pod| pod.is_serving());
             return Before {
-                serving: (before.serving + recovered).max(self.within_wanted(self.serving())),
+                serving: (before.serving + count(recovered())).max(self.within_wanted(self.serving())),
+                restarts: recovered().map(|pod| pod.restarts).fold(before.restarts, u32::max),
                 down,
                 ..before.clone()
             };

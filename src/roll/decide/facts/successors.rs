@@ -97,11 +97,12 @@ impl<'a> Census<'a> {
 
     /// Whether the pod's trouble can be the roll's doing: it came after the first eviction, or runs on a new node.
     pub fn is_successor(&self, before: &Before, pod: &Pod) -> bool {
+        let is_later = pod.node.is_none() || pod.since > before.newest;
         !before.down.contains(&pod.id.uid)
-            && match self.image(pod) {
-                Image::New(..) => true,
-                Image::Rejected => false,
-                Image::Old => pod.node.is_none() || pod.since > before.newest,
+            && match is_later {
+                // Most rolls never retreat, and then need not look the image up.
+                true => !self.cx.roll.has_retreated || !matches!(self.image(pod), Image::Rejected),
+                false => self.image(pod).is_new(),
             }
     }
 

@@ -70,10 +70,13 @@ impl<'a> Census<'a> {
             Progress::Starting(pod) => pod.since.clamp(follow.since, after(follow.since, timeout)),
             _ => follow.since,
         };
-        let is_about_to_be_placed = || {
-            matches!(progress, Progress::Unplaced(_) | Progress::Returned(_))
+        // The scheduler or the controller may be about to act, as when the node that the pod needed has only just come.
+        let is_about_to_change = || {
+            matches!(progress, Progress::Unplaced(_) | Progress::Returned(_) | Progress::Missing(_))
                 && !cx.has_held(Condition::Unhelped(self.id.clone()), self.patience(LASTING))
         };
-        !self.awaits_roll(progress) && !is_about_to_be_placed() && cx.has_passed(follow.since, after(start, timeout))
+        // After a crash or a jump of the clock, the deadline says little about how long the pod has really had.
+        let deadline = after(start, timeout).max(after(cx.watching_since(), self.patience(LASTING)));
+        !self.awaits_roll(progress) && !is_about_to_change() && cx.has_passed(follow.since, deadline)
     }
 }

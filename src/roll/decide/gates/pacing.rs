@@ -2,7 +2,7 @@
 //!
 //! Where a PodDisruptionBudget covers a pod, the API server does the counting. For the rest it is done here.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::workloads::RESCHEDULING;
 use crate::roll::action::ClusterAction;
@@ -42,13 +42,15 @@ pub struct Pacer<'a> {
     instance: &'a InstanceId,
     /// For each workload, how many serving pods this round takes.
     taken: BTreeMap<&'a WorkloadId, u32>,
+    /// The workloads that can spare no more in this round.
+    spent: BTreeSet<&'a WorkloadId>,
     /// What the round's evictions are to be recorded with.
     pub moves: Moves,
 }
 
 impl<'a> Pacer<'a> {
     pub fn new(cx: &'a Context<'a>, view: &'a ClusterView, group: &'a Group, instance: &'a InstanceId) -> Self {
-        Self { cx, view, group, instance, taken: BTreeMap::new(), moves: Moves::new() }
+        Self { cx, view, group, instance, taken: BTreeMap::new(), spent: BTreeSet::new(), moves: Moves::new() }
     }
 
     /// For a pod that the drain would evict now.
@@ -60,7 +62,14 @@ impl<'a> Pacer<'a> {
         // The pod may come from a live read, and the count comes from the cache.
         let serves = pod.ready || workload.pods.get(&pod.id.uid).is_some_and(Pod::is_serving);
         if serves && !workload.has_asked(self.instance, &pod.id.uid) {
+            if self.spent.contains(id) {
+                return Ok(Turn::Wait(workload));
+            }
             match self.require_room(workload, pod)? {
+                Turn::Wait(workload) => {
+                    self.spent.insert(id);
+                    return Ok(Turn::Wait(workload));
+                }
                 Turn::Evict => *self.taken.entry(id).or_default() += 1,
                 other => return Ok(other),
             }

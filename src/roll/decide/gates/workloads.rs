@@ -1,12 +1,13 @@
 //! Waiting for the successors of evicted pods: before an old node goes, and before the roll ends.
 
-use crate::roll::decide::engine::{Condition, Context, Gate, On, wait_longer, wait_turn};
+use crate::roll::cluster::Pod;
+use crate::roll::decide::engine::{Condition, Context, Gate, On, wait, wait_longer, wait_turn};
 use crate::roll::decide::facts::census::Census;
 use crate::roll::decide::facts::successors::{is_canary, is_held_for};
 use crate::roll::event::State;
 use crate::roll::health::HealthChecker;
-use crate::roll::ids::GroupName;
-use crate::roll::state::{Phase, Roll, Update};
+use crate::roll::ids::{GroupName, WorkloadId};
+use crate::roll::state::{Asked, Phase, Roll, Update};
 use crate::roll::text::list_lazily;
 use crate::roll::time::Duration;
 use crate::roll::wait::WaitKind;
@@ -26,6 +27,21 @@ pub fn require_soaked(cx: &Context<'_>, health: &HealthChecker<'_>, update: &Upd
     };
     let (stranded, awaited): (Vec<_>, Vec<_>) = held.map(|id| Census::of(cx, kube.cache, id)).partition(must_go_first);
     if awaited.is_empty() { Ok(stranded.is_empty()) } else { wait_for(cx, &awaited) }
+}
+
+/// The gate before an update is Done, when the roll forgets which of its pods it has evicted. A watch that still
+/// showed them would then make their workloads look whole.
+pub fn require_evictions_shown(cx: &Context<'_>, health: &HealthChecker<'_>, update: &Update) -> Gate {
+    let (following, Some(kube)) = (&cx.roll.following, health.kube) else { return Ok(()) };
+    let is_behind = |id: &WorkloadId| {
+        let asked = following.awaited.get(id).and_then(|follow| follow.sources.get(&update.instance));
+        let mut evicted = asked.into_iter().flatten().filter(|(_, answer)| **answer == Asked::Accepted);
+        evicted.any(|(uid, _)| kube.cache.workload(id).get(uid).is_some_and(Pod::is_serving))
+    };
+    if following.moved_from(&update.instance).any(is_behind) {
+        return wait(WaitKind::Call, On::Watch, "the watch of Kubernetes to show its evictions");
+    }
+    Ok(())
 }
 
 /// The gate before the roll completes or pauses by itself, after which nobody would be watching.

@@ -58,9 +58,15 @@ fn ensure_inherited_workloads_followed(cx: &Context<'_>, health: &HealthChecker<
             || host.node.instance.as_ref().is_some_and(|id| !roll.claims.contains_key(id))
     };
     let hosts = members.filter_map(|member| kube.cache.host(&member.id)).filter(is_its_replacement);
+    // In mid-rollout there is no telling which revision used to serve.
+    let is_unjudged = |id: &&WorkloadId| {
+        !roll.following.awaited.contains_key(*id)
+            && !roll.following.served.contains_key(*id)
+            && kube.cache.workload(id).revisions().count() <= 1
+    };
     let mut moves = Moves::new();
     for pod in hosts.flat_map(|host| host.pods()) {
-        let Some(id) = pod.workload().filter(|id| !roll.following.awaited.contains_key(*id)) else { continue };
+        let Some(id) = pod.workload().filter(is_unjudged) else { continue };
         let moved = moves
             .entry(id.clone())
             .or_insert_with(|| Move { pods: [].into(), before: Census::of(cx, kube.cache, id).before() });

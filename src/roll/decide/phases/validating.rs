@@ -5,7 +5,7 @@
 
 use super::{claim, proof};
 use crate::roll::decide::engine::{Condition, Context, Ensured, Gate, LiveScope, On, finish, transition, wait_longer};
-use crate::roll::decide::gates::quorum;
+use crate::roll::decide::gates::{quorum, workloads};
 use crate::roll::event::{Ending, State};
 use crate::roll::fleet::{Group, Role};
 use crate::roll::health::HealthChecker;
@@ -22,6 +22,7 @@ pub fn step(cx: &Context<'_>, group: &Group, update: &Update, run: &Run) -> Ensu
         let cluster = require_stable_cluster(cx, health, group, update, run);
         claim::ensure_proved(cx, health, group, run, new)?;
         cluster?;
+        workloads::require_evictions_shown(cx, health, update)?;
         proof::ensure_after_termination(cx, health, update)
     })?;
     finish(update, Ending::Replaced)

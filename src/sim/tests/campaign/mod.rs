@@ -125,10 +125,23 @@ fn seeds_that_are_rare_with_their_extras() {
     let last_target_during_a_deregistration = 20526;
     let dead_surplus_that_is_still_listed = 64111;
     let adopted_cordon_that_takes_the_room = 84823;
+    let update_done_before_the_watch_shows_its_evictions = 6460;
+    let slow_rollout_of_an_unreadable_controller = 3065;
+    let pod_that_recovers_with_many_restarts = 7463;
+    let broken_deploy_on_an_inherited_replacement = 1798;
+    for seed in [
+        update_done_before_the_watch_shows_its_evictions,
+        slow_rollout_of_an_unreadable_controller,
+        pod_that_recovers_with_many_restarts,
+        broken_deploy_on_an_inherited_replacement,
+    ] {
+        run_seed(seed, &Extras::draw(seed, &[], &[]), true);
+    }
+    let without_apps = [Extra::SlowApp, Extra::BusyApp, Extra::BadForAnApp, Extra::SurgePods];
     for seed in
         [last_target_during_a_deregistration, dead_surplus_that_is_still_listed, adopted_cordon_that_takes_the_room]
     {
-        run_seed(seed, &Extras::draw(seed, &[], &[]), true);
+        run_seed(seed, &Extras::draw(seed, &[], &without_apps), true);
     }
 }
 

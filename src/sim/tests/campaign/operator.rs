@@ -124,8 +124,9 @@ impl Operator<'_, '_> {
                 }
                 trial.abort().await;
             }
-            // Deadlines from the storm stand after a crash, so only a run that renews them must succeed.
-            let renewed = before.is_none_or(|roll| !roll.status().is_active());
+            // Deadlines from the storm stand after a crash, so only a run that renews them must succeed. A retreat
+            // from the storm ends in its halt, even after a pause.
+            let renewed = before.is_none_or(|roll| !roll.status().is_active() && roll.retreat.is_none());
             let excuseless =
                 renewed && calm.get().is_some_and(|since| after(since, Duration::from_mins(1)) < trial.now());
             let end = trial.run_or_freeze().await.unwrap_or_else(|process| {

@@ -78,11 +78,12 @@ pub fn was_acknowledged(journal: &[Entry], wanted: &Call) -> bool {
     journal.iter().any(|entry| is_it(&entry.event))
 }
 
-/// The request may have been lost, so this can be true of an instance that runs on.
-pub fn has_tried_to_terminate(journal: &[Entry], id: &InstanceId) -> bool {
-    let is_it =
-        |event: &Event| matches!(event, Event::Attempted { action } if action.call() == Call::Terminate(id.clone()));
-    surplus_of(journal, id).is_none() && latest_roll(journal).any(|(_, entry)| is_it(&entry.event))
+/// The instance whose pods the roller last took for the proof of the group's image.
+pub fn proved_by<'a>(journal: &'a [Entry], name: &str) -> Option<&'a InstanceId> {
+    latest_roll(journal).find_map(|(_, entry)| match &entry.event {
+        Event::ImageProved { group, instance } if **group == *name => Some(instance),
+        _ => None,
+    })
 }
 
 /// Each replacement that is claimed now, with the instance that it replaces.

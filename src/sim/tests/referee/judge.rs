@@ -54,7 +54,6 @@ impl Referee {
             for deed in deeds {
                 match (&deed, effect) {
                     (Deed::Cordon, _) => self.cordoned.extend(machine.map(|machine| (machine, world.now))),
-                    (_, Effect::Evict(pod)) => _ = self.evicted.insert(pod.uid.clone(), world.now),
                     (Deed::Raise | Deed::Lower, _) => self.may_lose_resizes(group, horizon, |_| true),
                     // A maximum below desired capacity lowers that too.
                     (_, Effect::Cloud(CloudAction::RestoreMax { to: Some(_), .. })) => {
@@ -71,7 +70,7 @@ impl Referee {
     /// Sees entries as the runner hands them to the journal, which may be a while before they are durable.
     pub fn note_decision(&mut self, world: &World, journal: &[Entry], entries: &[Entry]) {
         for entry in entries {
-            self.note_conclusion(world, journal, &entry.event);
+            self.note_conclusion(world, journal, entry);
             match &entry.event {
                 Event::Attempted { action } => _ = self.decided.insert(action.call(), world.now),
                 Event::CallEnded { call, outcome: Outcome::Observed, .. } => self.note_observed(world, journal, call),

@@ -47,9 +47,8 @@ impl Case<'_> {
         let own = self.acts_of_this_try(machine).filter(|act| act.deed == Deed::Cordon).last().map(|act| &act.at);
         let cordoned = own.or(self.referee.cordoned.get(&machine)).filter(|_| is_cordoned(world, machine));
         let may_stay = |pod: &SimPod| pod.pod.tolerates_cordon && cordoned.is_some_and(|at| pod.bound > *at);
-        let is_past_grace = |pod: &&SimPod| {
-            self.referee.evicted.get(&pod.pod.id.uid).is_some_and(|at| may_seem_down && after(*at, GRACE) <= world.now)
-        };
+        let is_past_grace =
+            |pod: &&SimPod| pod.stopping_since.is_some_and(|at| may_seem_down && after(at, GRACE) <= world.now);
         let left: Vec<&SimPod> =
             world.pods_on(machine).filter(|pod| pod.workload.is_some() && !may_stay(pod)).collect();
         let excuse = || {

@@ -7,7 +7,7 @@ use super::events::is_being_put_back;
 use super::truth::heaviest;
 use crate::roll::action::Call;
 use crate::roll::event::Entry;
-use crate::roll::ids::{GroupName, Uid};
+use crate::roll::ids::GroupName;
 use crate::roll::strategy::Strategy;
 use crate::roll::time::{Duration, Timestamp, after};
 use crate::sim::world::World;
@@ -38,9 +38,8 @@ pub struct Referee {
     pub forgotten: Vec<Act>,
     /// When the latest attempt of each call was decided.
     pub decided: BTreeMap<Call, Timestamp>,
-    /// When each machine was last cordoned, and each pod evicted.
+    /// When each machine was last cordoned.
     pub cordoned: BTreeMap<usize, Timestamp>,
-    pub evicted: BTreeMap<Uid, Timestamp>,
     /// The workloads that their owners have broken.
     pub own_faults: BTreeSet<usize>,
     pub score: Score,

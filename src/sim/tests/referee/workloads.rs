@@ -5,7 +5,7 @@
 
 use super::case::{Case, UNSEEN};
 use super::checks::{Check, Waiver};
-use super::events::{has_tried_to_terminate, latest_try, surplus_of};
+use super::events::{latest_try, proved_by, surplus_of};
 use super::state::{Act, Debt, Deed, READ_AGE, Referee};
 use super::truth::{is_cordoned, is_ready};
 use crate::roll::cluster::Priority;
@@ -46,7 +46,7 @@ impl Referee {
     }
 
     /// Sees what the roller concludes about workloads.
-    pub(super) fn note_conclusion(&mut self, world: &World, journal: &[Entry], event: &Event) {
+    pub(super) fn note_conclusion(&mut self, world: &World, journal: &[Entry], Entry { event, at, .. }: &Entry) {
         let find = |id| world.workloads.iter().position(|workload| workload.id().as_ref() == Some(id)).unwrap();
         match event {
             Event::RollStarted(_) => self.knowledge.debts.clear(),
@@ -77,7 +77,10 @@ impl Referee {
                     world.index.tallies[index].last_unplaced >= Some(after(world.now, -Duration::from_mins(1)));
                 let excuse = || {
                     let is_stuck = |pod: &SimPod| pod.workload == Some(index) && pod.machine.is_none();
-                    (has_no_node || world.pods.values().any(is_stuck)).then_some("a successor has no node to go to")
+                    let has_jumped = *at > after(world.now, Duration::from_mins(1)) && why.contains(": after ");
+                    (has_no_node || world.pods.values().any(is_stuck))
+                        .then_some("a successor has no node to go to")
+                        .or(has_jumped.then_some("the roller's clock jumped past the deadline"))
                 };
                 self.score.check_or(Check::TrueHalt, is_true, excuse, || why.clone());
             }
@@ -159,7 +162,7 @@ impl Case<'_> {
         if !has_surged || !is_ready(world, machine) || surplus_of(self.journal, id).is_some() {
             return;
         }
-        let is_canary = !self.peers(machine).any(|peer| has_tried_to_terminate(self.journal, self.id(peer)));
+        let is_canary = proved_by(self.journal, self.name(self.group_of(machine))).is_none_or(|canary| canary == id);
         for index in 0..world.workloads.len() {
             let moved_elsewhere = |act: &Act| {
                 act.machine != Some(machine)
@@ -171,7 +174,18 @@ impl Case<'_> {
             }
             let has_soaked =
                 own.all(|(_, paid)| paid.is_some_and(|at| after(at, referee.strategy.soak()) <= world.now));
-            let excuse = || self.why_not_drained(machine).or(referee.why_unpayable(world, index));
+            let has_soaked_on_peer = || {
+                let is_proof = |pod: &SimPod| {
+                    pod.workload == Some(index)
+                        && pod.ready_since.is_some_and(|at| after(at, referee.strategy.soak()) <= world.now)
+                };
+                let is_new = |peer: &usize| *peer >= referee.originals || world.machines[*peer].version > 1;
+                let holds =
+                    !is_canary && self.peers(machine).filter(is_new).any(|peer| world.pods_on(peer).any(is_proof));
+                holds.then_some("another pod of it has soaked on a new node")
+            };
+            let excuse =
+                || self.why_not_drained(machine).or(referee.why_unpayable(world, index)).or_else(has_soaked_on_peer);
             self.score.check_or(Check::Soaked, has_soaked, excuse, || {
                 format!("terminated {id} before {} had soaked", world.workloads[index].name)
             });
