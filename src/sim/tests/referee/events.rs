@@ -78,12 +78,14 @@ pub fn was_acknowledged(journal: &[Entry], wanted: &Call) -> bool {
     journal.iter().any(|entry| is_it(&entry.event))
 }
 
-/// The instance whose pods the roller last took for the proof of the group's image.
-pub fn proved_by<'a>(journal: &'a [Entry], name: &str) -> Option<&'a InstanceId> {
-    latest_roll(journal).find_map(|(_, entry)| match &entry.event {
-        Event::ImageProved { group, instance } if **group == *name => Some(instance),
+/// Whether the roller has no proof of the group's image, other than by the present try at this instance.
+pub fn is_canary(journal: &[Entry], name: &str, id: &InstanceId) -> bool {
+    let began = latest_try(journal, id).map_or(0, |(place, _)| place);
+    let latest = latest_roll(journal).find_map(|(place, entry)| match &entry.event {
+        Event::ImageProved { group, instance } if **group == *name => Some(instance == id && place > began),
         _ => None,
-    })
+    });
+    latest.unwrap_or(true)
 }
 
 /// Each replacement that is claimed now, with the instance that it replaces.

@@ -5,7 +5,7 @@
 
 use super::case::{Case, UNSEEN};
 use super::checks::{Check, Waiver};
-use super::events::{latest_try, proved_by, surplus_of};
+use super::events::{is_canary, latest_try, surplus_of};
 use super::state::{Act, Debt, Deed, READ_AGE, Referee};
 use super::truth::{is_cordoned, is_ready};
 use crate::roll::cluster::Priority;
@@ -162,7 +162,7 @@ impl Case<'_> {
         if !has_surged || !is_ready(world, machine) || surplus_of(self.journal, id).is_some() {
             return;
         }
-        let is_canary = proved_by(self.journal, self.name(self.group_of(machine))).is_none_or(|canary| canary == id);
+        let is_canary = is_canary(self.journal, self.name(self.group_of(machine)), id);
         for index in 0..world.workloads.len() {
             let moved_elsewhere = |act: &Act| {
                 act.machine != Some(machine)
