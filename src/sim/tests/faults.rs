@@ -5,10 +5,11 @@
 use fastrand::Rng;
 
 use super::network::Weather;
-use super::referee::{Knowledge, has_unconfirmed_resize};
+use super::referee::{Deed, Knowledge, has_unconfirmed_resize};
 use super::trial::{Trial, sleep};
 use crate::roll::event::{Entry, Event};
 use crate::roll::fleet::{Lifecycle, Process};
+use crate::roll::halt::Halt;
 use crate::roll::marks::Mark;
 use crate::roll::time::{Duration, after};
 use crate::roll::world::ReadError;
@@ -153,6 +154,17 @@ impl Trial {
 
     fn app(&self, name: &str) -> usize {
         self.world().workloads.iter().position(|workload| workload.name == name).unwrap()
+    }
+
+    /// Registers an instance that a halt names, as an operator would, if only lost events knew of its deregistration.
+    pub fn register_forgotten(&self, halt: &Halt) -> bool {
+        let (mut world, referee) = (self.world(), self.network.referee.borrow());
+        let forgotten = world.machines.iter().enumerate().position(|(index, machine)| {
+            (machine.target, machine.doomed) == (None, None)
+                && referee.has_forgotten(index, &Deed::LeaveBalancer)
+                && halt.message.contains(&format!("{} is not healthy in", machine.id))
+        });
+        forgotten.map(|machine| world.register(machine)).is_some()
     }
 
     /// Ends every fault. Even instances of a bad image join at last.

@@ -102,7 +102,7 @@ fn listed_balancers<'a>(
             Some(_) if is_asked && is_within_delay => leaving.push(balancer),
             Some(_) if is_set_aside && instance.lifecycle != Lifecycle::Detached => leaving.push(balancer),
             // A sole target gets the traffic even while it is unhealthy, so it stays like a last healthy one.
-            Some(_) if targets.len() == 1 || is_last_target(cx, detail, balancer, id) => {
+            Some(_) if targets.keys().all(|target| target == id) || is_last_target(cx, detail, balancer, id) => {
                 // If it was deregistered while it still had company, this read may be too old to show that.
                 if is_asked {
                     cx.require_read_after_call(&group.name, &Call::Deregister(id.clone()))?;

@@ -86,14 +86,16 @@ fn wait_for_launch(cx: &Context<'_>, group: &Group, old: &InstanceId, run: &Run)
     {
         reason += &format!("; its last launch failed: {failure}");
     }
-    // While growths end one after another, no read shows for long what size the group's owner wants. Those updates
-    // wait for no launch, and have deadlines of their own.
-    let is_ending_growth = |other: &Update| {
-        let needs_no_launch = other.replacement().is_some() || matches!(other.phase, Phase::ShuttingDown { .. });
-        other.grows() && other.state() == State::Terminating && needs_no_launch
+    // While growths begin and end one after another, no read shows for long what size the group's owner wants. Those
+    // updates have deadlines of their own.
+    let is_resizing = |other: &Update| match other.phase {
+        Phase::Surging { .. } => other.replacement().is_none() && other.has_raised_desired(&cx.roll.ledger),
+        Phase::Draining { .. } => other.replacement().is_some(),
+        Phase::ShuttingDown { .. } => true,
+        _ => false,
     };
     let has_surged = cx.roll.updates.get(old).is_some_and(|update| update.state() > State::Pending);
-    if has_surged && cx.roll.in_flight(&group.name).any(is_ending_growth) {
+    if has_surged && cx.roll.in_flight(&group.name).any(|other| other.grows() && is_resizing(other)) {
         return wait(WaitKind::Turn, On::Boot(group.role, None), reason);
     }
     wait(WaitKind::Launch, On::Boot(group.role, None), reason)

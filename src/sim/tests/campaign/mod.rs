@@ -129,7 +129,11 @@ fn seeds_that_are_rare_with_their_extras() {
     let slow_rollout_of_an_unreadable_controller = 3065;
     let pod_that_recovers_with_many_restarts = 7463;
     let broken_deploy_on_an_inherited_replacement = 1798;
+    let read_that_lacks_a_target_registered_again = 18488;
+    let launch_deadline_while_others_grow_the_group = 3391;
     for seed in [
+        read_that_lacks_a_target_registered_again,
+        launch_deadline_while_others_grow_the_group,
         update_done_before_the_watch_shows_its_evictions,
         slow_rollout_of_an_unreadable_controller,
         pod_that_recovers_with_many_restarts,

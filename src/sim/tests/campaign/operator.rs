@@ -152,7 +152,7 @@ impl Operator<'_, '_> {
                         matches!(halt.cause, Cause::TargetMoved | Cause::StaleReplacement | Cause::CapacityLowered);
                     consents += u32::from(excuseless);
                     assert!(
-                        !excuseless || (asks_consent && consents <= 5),
+                        !excuseless || (asks_consent && consents <= 5) || trial.register_forgotten(&halt),
                         "halted in a healthy cluster, for {:?} | {}",
                         halt.cause,
                         halt.message

@@ -158,18 +158,18 @@ impl Case<'_> {
     /// have soaked.
     pub fn check_proved(&self, machine: usize) {
         let (world, referee, id) = (self.world, self.referee, self.id(machine));
-        let has_surged = matches!(latest_try(self.journal, id), Some((_, Method::Surge | Method::Grow)));
-        if !has_surged || !is_ready(world, machine) || surplus_of(self.journal, id).is_some() {
+        let Some((began, Method::Surge | Method::Grow)) = latest_try(self.journal, id) else { return };
+        if !is_ready(world, machine) || surplus_of(self.journal, id).is_some() {
             return;
         }
         let is_canary = is_canary(self.journal, self.name(self.group_of(machine)), id);
         for index in 0..world.workloads.len() {
-            let moved_elsewhere = |act: &Act| {
-                act.machine != Some(machine)
+            let moved_before = |act: &Act| {
+                (act.machine != Some(machine) || act.place < began)
                     && matches!(&act.deed, Deed::Evict(name) if name.starts_with(&world.workloads[index].name))
             };
             let mut own = referee.debts(world, index).filter(|(debt, _)| debt.machine == machine).peekable();
-            if own.peek().is_none() || (!is_canary && referee.knowledge.acts.iter().any(moved_elsewhere)) {
+            if own.peek().is_none() || (!is_canary && referee.knowledge.acts.iter().any(moved_before)) {
                 continue;
             }
             let has_soaked =
