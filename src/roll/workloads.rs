@@ -16,8 +16,7 @@ pub fn why_no_surge(view: &ClusterView, pod: &Pod) -> Option<&'static str> {
     let Some(id) = pod.workload().filter(|id| id.kind() == WorkloadId::DEPLOYMENT) else {
         return Some("it is no Deployment");
     };
-    let Some(controller) = view.controllers.get(id).filter(|_| !view.forbidden.contains(&OptionalKind::Services))
-    else {
+    let Some(controller) = view.controller(id).filter(|_| !view.forbidden.contains(&OptionalKind::Services)) else {
         return Some("noderoll cannot read its Deployment and the Services");
     };
     let is_shared = |claim: &String| view.shared_claims.contains(&format!("{}/{claim}", pod.id.namespace));

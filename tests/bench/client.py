@@ -13,15 +13,16 @@ from testbed.bed import Bed
 from testbed.binary import Run
 from testbed.kube import manifests
 
-NODES, PODS = 1000, 20_000
+# Small workloads are the dear ones, since each has a controller and tallies of its own.
+NODES, PODS, APPS = 1000, 20_000, 10_000
 
 
 def lifelike_pod(number: int, instance: Instance) -> dict[str, Any]:
     """About 5 KB once the API server has added its defaults and managed fields."""
     variables = [{"name": f"SETTING_{nth}", "value": "x" * 40} for nth in range(20)]
     container = {"name": "main", "image": "example.invalid/never-pulled", "env": variables}
-    labels = {"app": f"app-{number % 200}", "pod-template-hash": "7d4b9c8f6d", "team": "shop"}
-    replica_set = f"app-{number % 200}-7d4b9c8f6d"
+    labels = {"app": f"app-{number % APPS}", "pod-template-hash": "7d4b9c8f6d", "team": "shop"}
+    replica_set = f"app-{number % APPS}-7d4b9c8f6d"
     owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": replica_set, "uid": replica_set}
     return {
         "metadata": {
@@ -70,6 +71,8 @@ def measure_client(bed: Bed) -> None:
     # Reading the first roll's journal takes memory too, which would be put down to the pods.
     shutil.rmtree(bed.noderoll.journal)
 
+    deployments = "/apis/apps/v1/namespaces/default/deployments"
+    create(deployments, APPS, lambda nth: manifests.deployment(f"app-{nth}", PODS // APPS))
     pods = "/api/v1/namespaces/default/pods"
     create(pods, PODS, lambda nth: lifelike_pod(nth, instances[nth % NODES]))
     listed = len(bed.kube.send("GET", f"{pods}?limit=100")) / 100
@@ -83,6 +86,7 @@ def measure_client(bed: Bed) -> None:
         "client",
         nodes=NODES,
         pods=PODS,
+        deployments=APPS,
         json_bytes_per_pod=round(listed),
         bytes_per_pod=1024 * (loaded["RssAnon"] - without["RssAnon"]) // PODS,
         resident_mb=loaded["VmRSS"] // 1024,

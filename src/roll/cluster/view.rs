@@ -60,10 +60,11 @@ pub struct ClusterView {
     cluster_critical: Pods,
     unbound: Pods,
     released: Pods,
-    workloads: BTreeMap<WorkloadId, WorkloadPods>,
+    /// Boxed, as are the controllers, because lists come in order and so leave a B-tree's nodes half empty.
+    workloads: BTreeMap<WorkloadId, Box<WorkloadPods>>,
     /// The workloads that have a pod which is down, and has restarted or was Ready before.
     ailing: BTreeSet<WorkloadId>,
-    pub controllers: BTreeMap<WorkloadId, Controller>,
+    pub controllers: BTreeMap<WorkloadId, Box<Controller>>,
     /// The Services that select pods by their revision, as `namespace/name`, each with that revision.
     pub pinned_services: BTreeMap<String, String>,
     /// The claims that several nodes can mount at once, as `namespace/name`.
@@ -186,10 +187,14 @@ impl ClusterView {
         }
     }
 
+    pub fn controller(&self, id: &WorkloadId) -> Option<&Controller> {
+        self.controllers.get(id).map(Box::as_ref)
+    }
+
     pub fn set_controller(&mut self, id: WorkloadId, controller: Option<Controller>) {
-        self.revision += u64::from(self.controllers.get(&id) != controller.as_ref());
+        self.revision += u64::from(self.controller(&id) != controller.as_ref());
         _ = match controller {
-            Some(controller) => self.controllers.insert(id, controller),
+            Some(controller) => self.controllers.insert(id, Box::new(controller)),
             None => self.controllers.remove(&id),
         };
     }
@@ -255,11 +260,11 @@ impl ClusterView {
 
     pub fn workload(&self, id: &WorkloadId) -> &WorkloadPods {
         static NONE: WorkloadPods = WorkloadPods::NONE;
-        self.workloads.get(id).unwrap_or(&NONE)
+        self.workloads.get(id).map_or(&NONE, Box::as_ref)
     }
 
     pub fn workloads(&self) -> impl Iterator<Item = (&WorkloadId, &WorkloadPods)> {
-        self.workloads.iter()
+        self.workloads.iter().map(|(id, pods)| (id, &**pods))
     }
 
     pub fn ailing_workloads(&self) -> impl Iterator<Item = &WorkloadId> {

@@ -1,6 +1,5 @@
 //! A workload: the pods of one controller. A Deployment counts as the controller of its ReplicaSets' pods.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::pod::Pod;
@@ -23,37 +22,40 @@ pub struct Controller {
 }
 
 /// A workload's unfinished pods, with the tallies that spare a decision from looking at each.
+///
+/// The lists are sorted vectors. Most workloads have a pod or two, and a B-tree would take a kilobyte for those.
 #[derive(Clone, Debug, Default)]
 pub struct WorkloadPods {
-    all: BTreeMap<Uid, Arc<Pod>>,
-    notable: BTreeMap<Uid, Arc<Pod>>,
+    all: Vec<Arc<Pod>>,
+    notable: Vec<Arc<Pod>>,
     serving: u32,
     ailing: u32,
-    revisions: BTreeMap<String, u32>,
+    /// Each with its number of pods.
+    revisions: Vec<(String, u32)>,
     newest: Timestamp,
 }
 
 impl WorkloadPods {
     pub(super) const NONE: Self = Self {
-        all: BTreeMap::new(),
-        notable: BTreeMap::new(),
+        all: Vec::new(),
+        notable: Vec::new(),
         serving: 0,
         ailing: 0,
-        revisions: BTreeMap::new(),
+        revisions: Vec::new(),
         newest: Timestamp::MIN,
     };
 
     pub fn get(&self, uid: &Uid) -> Option<&Pod> {
-        self.all.get(uid).map(Arc::as_ref)
+        Some(&self.all[place_of(&self.all, uid).ok()?])
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Pod> {
-        self.all.values().map(Arc::as_ref)
+        self.all.iter().map(Arc::as_ref)
     }
 
     /// Those that do not serve, have restarted, or can be put on a cordoned node. Mostly there are none.
     pub fn notable(&self) -> impl Iterator<Item = &Pod> {
-        self.notable.values().map(Arc::as_ref)
+        self.notable.iter().map(Arc::as_ref)
     }
 
     pub fn down(&self) -> impl Iterator<Item = &Pod> {
@@ -71,7 +73,7 @@ impl WorkloadPods {
 
     /// Of the pods that are not stopping.
     pub fn revisions(&self) -> impl Iterator<Item = &String> {
-        self.revisions.keys()
+        self.revisions.iter().map(|(revision, _)| revision)
     }
 
     /// Those of which a pod serves.
@@ -79,7 +81,7 @@ impl WorkloadPods {
         let down = |revision| self.down().filter(|pod| live_revision(pod) == Some(revision)).count();
         self.revisions
             .iter()
-            .filter(move |(revision, count)| **count as usize > down(*revision))
+            .filter(move |(revision, count)| *count as usize > down(revision))
             .map(|(revision, _)| revision)
     }
 
@@ -98,24 +100,42 @@ impl WorkloadPods {
         self.ailing += u32::from(is_ailing(&pod));
         self.newest = self.newest.max(pod.since);
         if let Some(revision) = live_revision(&pod) {
-            *self.revisions.entry(revision.clone()).or_default() += 1;
+            match self.revisions.binary_search_by_key(&revision, |(known, _)| known) {
+                Ok(place) => self.revisions[place].1 += 1,
+                Err(place) => {
+                    self.revisions.reserve_exact(1);
+                    self.revisions.insert(place, (revision.clone(), 1));
+                }
+            }
         }
         if !pod.is_serving() || pod.restarts > 0 || pod.tolerates_cordon {
-            self.notable.insert(pod.id.uid.clone(), pod.clone());
+            put(&mut self.notable, pod.clone());
         }
-        self.all.insert(pod.id.uid.clone(), pod);
+        put(&mut self.all, pod);
     }
 
     pub(super) fn remove(&mut self, uid: &Uid) {
-        let Some(pod) = self.all.remove(uid) else { return };
-        self.notable.remove(uid);
+        let Some(pod) = take(&mut self.all, uid) else { return };
+        take(&mut self.notable, uid);
         self.serving -= u32::from(pod.is_serving());
         self.ailing -= u32::from(is_ailing(&pod));
-        if let Some(count) = live_revision(&pod).and_then(|revision| self.revisions.get_mut(revision)) {
-            *count -= 1;
-            self.revisions.retain(|_, count| *count > 0);
-        }
+        self.revisions.retain_mut(|(revision, count)| {
+            *count -= u32::from(live_revision(&pod) == Some(revision));
+            *count > 0
+        });
     }
+}
+
+fn place_of(pods: &[Arc<Pod>], uid: &Uid) -> Result<usize, usize> {
+    pods.binary_search_by_key(&uid, |pod| &pod.id.uid)
+}
+
+fn put(pods: &mut Vec<Arc<Pod>>, pod: Arc<Pod>) {
+    pods.insert(pods.partition_point(|other| other.id.uid < pod.id.uid), pod);
+}
+
+fn take(pods: &mut Vec<Arc<Pod>>, uid: &Uid) -> Option<Arc<Pod>> {
+    place_of(pods, uid).ok().map(|place| pods.remove(place))
 }
 
 fn is_ailing(pod: &Pod) -> bool {

@@ -23,7 +23,7 @@ fn cause(view: &ClusterView, pod: &Pod, name: &str, budget: &DisruptionBudget) -
         worst_covered(view, pod, name, workloads.flat_map(|(_, pods)| pods.down()))
     };
     let sibling = worst_covered(view, pod, name, own.into_iter().flat_map(WorkloadPods::down)).or_else(elsewhere);
-    let refusal = pod.workload().and_then(|id| view.controllers.get(id)?.refusal.as_ref());
+    let refusal = pod.workload().and_then(|id| view.controller(id)?.refusal.as_ref());
     match (sibling, refusal) {
         (Some(sibling), _) => Some(format!("that is because pod {} {}", sibling.id, sibling.plight())),
         (None, Some(refusal)) => Some(format!("that is because its controller cannot create a pod: {refusal}")),

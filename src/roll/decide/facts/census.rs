@@ -29,7 +29,7 @@ pub struct Census<'a> {
 
 impl<'a> Census<'a> {
     pub fn of(cx: &'a Context<'a>, view: &'a ClusterView, id: &'a WorkloadId) -> Self {
-        let (controller, follow) = (view.controllers.get(id), cx.roll.following.awaited.get(id));
+        let (controller, follow) = (view.controller(id), cx.roll.following.awaited.get(id));
         Self { cx, view, id, pods: view.workload(id), controller, follow }
     }
 

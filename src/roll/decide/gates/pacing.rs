@@ -189,7 +189,7 @@ impl<'a> Pacer<'a> {
     /// A retreat empties the surplus only while that mends more than it breaks.
     fn require_retreat_does_no_harm(&self, workload: Census<'a>) -> Gate {
         let Some(retreat) = &self.cx.roll.retreat else { return Ok(()) };
-        let refusal = retreat.workload.as_ref().and_then(|id| self.view.controllers.get(id)?.refusal.as_ref());
+        let refusal = retreat.workload.as_ref().and_then(|id| self.view.controller(id)?.refusal.as_ref());
         let verdict = workload.follow.map(|follow| workload.verdict(follow));
         let fails_at_home = matches!(verdict, Some(Verdict::Failed(failure)) if workload.is_at_home(&failure));
         if refusal.is_none() && !fails_at_home {

@@ -72,7 +72,7 @@ fn restore(cx: &Context<'_>, view: &ClusterView, released: ReleasedPod) -> Ensur
 /// Whether its Deployment is deleted, or serves in full on another revision. No ReplicaSet may be left to take it.
 fn is_superseded(view: &ClusterView, released: &ReleasedPod) -> bool {
     let pods = view.workload(&released.workload);
-    match view.controllers.get(&released.workload) {
+    match view.controller(&released.workload) {
         Some(controller) => {
             pods.serving() >= controller.wanted && pods.revisions().all(|other| *other != released.revision)
         }
