@@ -90,7 +90,7 @@ class Bed:
         wanted = {each["metadata"]["name"]: each["spec"]["replicas"] for each in controllers}
 
         def is_known_to_all() -> bool:
-            budgets = self.kube.items("/apis/policy/v1/poddisruptionbudgets")
+            budgets = self.kube.items("/apis/policy/v1/namespaces/default/poddisruptionbudgets")
             deployments = self.kube.items("/apis/apps/v1/namespaces/default/deployments")
             return all(
                 0 < b["status"]["expectedPods"] == b["status"]["currentHealthy"] for b in budgets

@@ -138,7 +138,9 @@ impl fmt::Display for Progress<'_> {
             Self::Leaving(pod) => write!(f, "pod {} is being replaced", pod.id),
             Self::Returned(pod) => write!(f, "pod {} is back on a node that is about to go", pod.id),
             Self::Missing(Some(refusal)) => write!(f, "its controller cannot create a pod: {refusal}"),
-            Self::Missing(None) => f.write_str("its controller has not created a new pod, and its Events may say why"),
+            Self::Missing(None) => {
+                f.write_str("its controller has not created a new pod; `kubectl describe` may say why")
+            }
         }
     }
 }
