@@ -1,7 +1,7 @@
 //! An image that is bad for an app: the retreat from it, and what comes after.
 
 use super::crashes::at_every_crash_point;
-use super::rolling::is_draining;
+use super::rolling::{is_draining, workers};
 use super::trial::{End, Trial, on, sleep};
 use super::workloads::{app, run_counting, serving, with_app};
 use crate::roll::admit::awaits_person;
@@ -218,12 +218,13 @@ fn without_surge_pods_that_fit_on_no_new_node_cost_one_old_one() {
 
 #[test]
 fn a_workload_that_is_not_the_canarys_and_fits_on_no_new_node_costs_one_old_one() {
-    on(&with_app(app(16)), async |trial| {
+    // The pacing alone would let the pods of two nodes go.
+    on(&Blueprint { workloads: vec![app(16)], ..workers(8) }, async |trial| {
         trial.strategy().rules.max_surge = Amount::Count(0);
         let shrink = async {
             trial.until(|_| trial.latest().is_some_and(|roll| !roll.needs_canary(&"nodes".into()))).await;
             trial.world().pods_per_node = 0;
-            (0..5).for_each(|machine| trial.world().rank(machine));
+            (0..9).for_each(|machine| trial.world().rank(machine));
         };
         assert_eq!(trial.run_with(shrink).await, End::Stopped(Status::Halted));
         assert_eq!((trial.roll().halt().unwrap().cause, trial.lost_originals().len()), (Cause::WorkloadFailed, 2));
