@@ -266,6 +266,9 @@ impl Ledger {
                 if let Some(marked) = self.nodes.get_mut(instance) {
                     marked.confirmed.retain(|mark| !marks.contains(mark));
                 }
+                if marks.contains(&Mark::BalancerExclusion) {
+                    self.rejoined.insert(instance.clone());
+                }
             }
             Action::Cluster(ClusterAction::Release { instance, pod, workload, revision, .. }) => {
                 let (instance, workload, revision) = (instance.clone(), workload.clone(), revision.clone());

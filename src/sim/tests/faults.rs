@@ -9,7 +9,6 @@ use super::referee::{Deed, Knowledge, has_unconfirmed_resize};
 use super::trial::{Trial, sleep};
 use crate::roll::event::{Entry, Event};
 use crate::roll::fleet::{Lifecycle, Process};
-use crate::roll::halt::Halt;
 use crate::roll::marks::Mark;
 use crate::roll::time::{Duration, after};
 use crate::roll::world::ReadError;
@@ -156,13 +155,13 @@ impl Trial {
         self.world().workloads.iter().position(|workload| workload.name == name).unwrap()
     }
 
-    /// Registers an instance that a halt names, as an operator would, if only lost events knew of its deregistration.
-    pub fn register_forgotten(&self, halt: &Halt) -> bool {
+    /// Registers an instance that a message names, as an operator would, if only lost events knew of its deregistration.
+    pub fn register_forgotten(&self, message: &str) -> bool {
         let (mut world, referee) = (self.world(), self.network.referee.borrow());
         let forgotten = world.machines.iter().enumerate().position(|(index, machine)| {
             (machine.target, machine.doomed) == (None, None)
                 && referee.has_forgotten(index, &Deed::LeaveBalancer)
-                && halt.message.contains(&format!("{} is not healthy in", machine.id))
+                && message.contains(&format!("{} is not healthy in", machine.id))
         });
         forgotten.map(|machine| world.register(machine)).is_some()
     }

@@ -1,7 +1,7 @@
 //! `--surge-pods`: a lone pod gets its successor first, and no pod is left out of its ReplicaSet.
 
 use super::crashes::at_every_crash_point;
-use super::trial::{End, Trial, on};
+use super::trial::{End, Trial, on, sleep};
 use super::workloads::{app, run_counting, serving, with_app};
 use crate::roll::halt::Cause;
 use crate::roll::state::Status;
@@ -81,6 +81,32 @@ fn an_abort_a_halt_or_a_lost_journal_gives_the_pod_back() {
             assert!(trial.story().contains("back to its ReplicaSet"), "{way}");
         });
     }
+}
+
+fn give_back_by_hand(trial: &Trial) {
+    let released = trial.world().pods.values().find(|pod| pod.pod.is_released()).unwrap().pod.id.clone();
+    trial.world().apply(&Effect::Restore(released)).unwrap();
+    trial.network.referee.borrow_mut().forgive_debts();
+}
+
+#[test]
+fn a_pod_that_someone_gives_back_halts_the_drain_unless_a_new_runner_finds_it_so() {
+    on(&with_app(lone(None)), async |trial| {
+        trial.strategy().rules.surge_pods = true;
+        let meddle = async {
+            trial.until(has_released).await;
+            sleep(5.0).await;
+            give_back_by_hand(trial);
+        };
+        assert_eq!(trial.run_with(meddle).await, End::Stopped(Status::Halted));
+        let halt = trial.roll().halt().cloned().unwrap();
+        assert!(halt.message.contains("app-0 (something has put it back in its ReplicaSet"), "{}", halt.message);
+        assert_eq!(serving(trial), 1);
+
+        trial.kill_when(has_released).await;
+        give_back_by_hand(trial);
+        assert_eq!(run_counting(trial).await, (End::Stopped(Status::Completed), 1));
+    });
 }
 
 #[test]

@@ -9,7 +9,7 @@ use super::pods;
 use crate::roll::action::{Action, Call, CloudAction, ClusterAction};
 use crate::roll::cluster::Host;
 use crate::roll::decide::engine::{Context, Ensured, Gate, On, USUAL_LAG, wait_longer};
-use crate::roll::decide::facts::targets::{controller_run, is_last_target};
+use crate::roll::decide::facts::targets::{controller_run, is_controller_run, is_last_target};
 use crate::roll::decide::gates::balancers::{require_none_coming, require_time_for_health_checks};
 use crate::roll::decide::marks::groups;
 use crate::roll::fleet::{Balancer, Group, Instance, Lifecycle, Process, Role};
@@ -64,6 +64,9 @@ pub(super) fn next_to_leave(
         }
     }
     if leaving.is_empty() {
+        leaving = maybe_still_leaving(cx, group, id)?;
+    }
+    if leaving.is_empty() {
         return Ok(None);
     }
     wait_longer(
@@ -72,6 +75,21 @@ pub(super) fn next_to_leave(
         format!("its deregistration from {}", list(leaving)),
         detail.delays.deregistration,
     )
+}
+
+/// For a node that has been put back and labelled again: a read that shows it out of a controller's load balancers may
+/// be from the first time, so their delay is counted here.
+fn maybe_still_leaving<'a>(cx: &Context<'a>, group: &Group, id: &InstanceId) -> Gate<Vec<&'a Balancer>> {
+    let (ledger, detail) = (&cx.roll.ledger, cx.detail(&group.name)?);
+    let (asked, delay) = (cx.cloud()?.asked, detail.delays.deregistration.saturating_add(USUAL_LAG));
+    let is_within_delay = ledger.rejoined.contains(id)
+        && ledger.may_have_marked(id, Mark::BalancerExclusion)
+        && ledger.attempt(&Call::Marks(id.clone())).is_some_and(|labelling| asked < after(labelling.at, delay));
+    Ok(detail
+        .targets
+        .keys()
+        .filter(|balancer| is_within_delay && is_controller_run(cx.roll, group, balancer))
+        .collect())
 }
 
 /// Of the load balancers that the group lists: those that the instance is leaving, and those that it is yet to be

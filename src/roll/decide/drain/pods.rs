@@ -10,12 +10,14 @@ use crate::roll::action::{Action, Call, ClusterAction};
 use crate::roll::cluster::{Host, Pod, Priority};
 use crate::roll::decide::engine::{Condition, Context, Ensured, Gate, On, record, wait};
 use crate::roll::decide::gates::pacing::{Pacer, Turn};
+use crate::roll::decide::marks::pods::TO_SHOW;
 use crate::roll::event::Event;
 use crate::roll::fleet::Group;
 use crate::roll::health::HealthChecker;
 use crate::roll::ids::InstanceId;
-use crate::roll::state::Attempt;
+use crate::roll::state::{Attempt, ReleasedPod};
 use crate::roll::text::list;
+use crate::roll::time::after;
 use crate::roll::wait::WaitKind;
 
 /// Records which pods the drain is for, from the first live read after the cordon.
@@ -68,12 +70,8 @@ pub(super) fn next_round(
         if !round.is_due(cx, kube.cache, instance, host, pod) {
             continue;
         }
-        let call = Call::Labels(pod.id.clone());
         let turn = match ledger.released_pods.get(&pod.id.uid) {
-            // The release may not have landed. It is safe to repeat.
-            Some(released) if !pod.is_released() && !ledger.attempt(&call).is_some_and(is_release) => {
-                pacer.release(released.clone())
-            }
+            Some(released) if !pod.is_released() => turn_of_unshown_release(cx, &pacer, released)?,
             Some(released) => pacer.turn_of_released(&released.workload),
             // Another roll released it, and the sweep gives it back first.
             None if pod.is_released() => {
@@ -94,6 +92,20 @@ pub(super) fn next_round(
     }
     round.require_none_left(cx)?;
     require_volumes_detached(health, host).map(|()| None)
+}
+
+/// For a pod that the ledger has as released, and that Kubernetes shows in its ReplicaSet.
+fn turn_of_unshown_release<'a>(cx: &Context<'_>, pacer: &Pacer<'a>, released: &ReleasedPod) -> Gate<Turn<'a>> {
+    let last = cx.roll.ledger.attempt(&Call::Labels(released.pod.clone()));
+    // It may not have landed, or another roll may have given the pod back while no runner was there.
+    let Some(release) = last.filter(|last| is_release(last) && last.at >= cx.watching_since()) else {
+        return Ok(pacer.release(released.clone()));
+    };
+    if !cx.has_come(after(release.at, TO_SHOW)) {
+        return wait(WaitKind::Call, On::Watch, format!("the watch to show that pod {} is released", released.pod));
+    }
+    cx.require_synced_cache()?;
+    Ok(Turn::Keep("something has put it back in its ReplicaSet, so it gets no successor".into()))
 }
 
 fn is_release(attempt: &Attempt) -> bool {

@@ -54,14 +54,12 @@ impl Census<'_> {
         let has_begun_to_crash = |peer: &Pod| {
             peer.restarts > before.restarts && peer.since <= before.newest && !peer.ready && self.image(peer).is_old()
         };
-        let is_on_dead_node =
-            |pod: &Pod| pod.node.as_ref().is_some_and(|name| self.view.node(name).is_none_or(|node| !node.ready));
         let excuses = [
             (Excuse::WasFailing, before.was_failing),
             (Excuse::Redeployed, self.is_redeployed(before) && !failure.pod().is_some_and(is_old_code_on_new_node)),
             (Excuse::WasShort, self.was_short_in_this_way(before, failure)),
             (Excuse::PeersFail, self.pods.notable().any(has_begun_to_crash)),
-            (Excuse::NodeIsDown, failure.pod().is_some_and(is_on_dead_node)),
+            (Excuse::NodeIsDown, failure.pod().is_some_and(|pod| self.is_on_dead_node(pod))),
             (Excuse::DoesNotStop, matches!(failure.what, Progress::Leaving(_))),
         ];
         excuses.into_iter().find_map(|(excuse, holds)| holds.then_some(excuse))

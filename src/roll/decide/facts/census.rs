@@ -75,8 +75,16 @@ impl<'a> Census<'a> {
 
     /// Its pod that the roll has taken out of its ReplicaSet. There is one at most.
     pub fn released(&self) -> Option<&'a PodRef> {
-        let mut released = self.cx.roll.ledger.released_pods.values();
-        released.find(|released| released.workload == *self.id).map(|released| &released.pod)
+        // The ledger keeps a pod that someone else has deleted, or whose eviction's reply was lost.
+        let exists = |pod: &&PodRef| {
+            self.pods.get(&pod.uid).is_some() || self.view.released_pods().any(|other| other.id.uid == pod.uid)
+        };
+        let own = self.cx.roll.ledger.released_pods.values().filter(|released| released.workload == *self.id);
+        own.map(|released| &released.pod).find(exists)
+    }
+
+    pub fn is_on_dead_node(&self, pod: &Pod) -> bool {
+        pod.node.as_ref().is_some_and(|name| self.view.node(name).is_none_or(|node| !node.ready))
     }
 
     pub fn has_asked(&self, instance: &InstanceId, pod: &Uid) -> bool {
@@ -87,7 +95,9 @@ impl<'a> Census<'a> {
     pub fn expected(&self) -> u32 {
         let Some(Follow { before, .. }) = self.follow else { return 0 };
         let owed = before.serving + count(before.down.iter().filter(|uid| self.is_serving(uid)));
-        let existing = self.pods.existing();
+        // A pod that a scale-down has deleted stays for as long as its node is down.
+        let is_stuck = |pod: &&Pod| pod.stopping.is_some() && self.is_on_dead_node(pod);
+        let existing = self.pods.existing().saturating_sub(count(self.pods.notable().filter(is_stuck)));
         match self.controller {
             Some(controller) => owed.min(controller.wanted),
             None if before.had_controller && self.view.forbidden.is_empty() => 0,

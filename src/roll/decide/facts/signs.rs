@@ -46,8 +46,9 @@ impl<'a> Census<'a> {
             && !peers().any(|peer| peer.has_served && !peer.ready)
     }
 
+    /// The time that its node was down does not count, or the pod would be condemned the moment the node is back.
     fn has_lasted(&self, pod: &Pod) -> bool {
-        self.cx.has_held(Condition::Failing(pod.id.uid.clone()), self.patience(LASTING))
+        !self.is_on_dead_node(pod) && self.cx.has_held(Condition::Failing(pod.id.uid.clone()), self.patience(LASTING))
     }
 
     /// An app may well crash while its database moves. So the crashes during another workload's gap prove nothing, and

@@ -42,5 +42,10 @@ pub fn is_ignored(roll: &Roll, group: &Group, balancer: &Balancer) -> bool {
 /// The load balancers that hold the instance though its group does not list them.
 pub fn controller_run<'a>(roll: &Roll, group: &Group, detail: &'a GroupDetail, id: &InstanceId) -> Vec<&'a Balancer> {
     let holding = detail.targets.iter().filter(|(_, targets)| targets.contains_key(id)).map(|(balancer, _)| balancer);
-    holding.filter(|balancer| !group.balancers.contains(balancer) && !is_ignored(roll, group, balancer)).collect()
+    holding.filter(|balancer| is_controller_run(roll, group, balancer)).collect()
+}
+
+/// Whether the exclusion label is the way out of this load balancer, and the roll waits for it.
+pub fn is_controller_run(roll: &Roll, group: &Group, balancer: &Balancer) -> bool {
+    !group.balancers.contains(balancer) && !is_ignored(roll, group, balancer)
 }

@@ -60,7 +60,12 @@ impl<'a> Pacer<'a> {
         };
         let workload = Census::of(self.cx, self.view, id);
         // The pod may come from a live read, and the count comes from the cache.
-        let serves = pod.ready || workload.pods.get(&pod.id.uid).is_some_and(Pod::is_serving);
+        let is_counted = workload.pods.get(&pod.id.uid).is_some_and(Pod::is_serving);
+        if pod.ready && !is_counted && !pod.is_released() {
+            // A cache that lacks the pod would not miss it either, and the workload would seem whole at once.
+            self.cx.require_synced_cache()?;
+        }
+        let serves = pod.ready || is_counted;
         if serves && !workload.has_asked(self.instance, &pod.id.uid) {
             if self.spent.contains(id) {
                 return Ok(Turn::Wait(workload));

@@ -12,8 +12,8 @@ use crate::roll::state::ReleasedPod;
 use crate::roll::time::{Duration, after};
 use crate::roll::wait::WaitKind;
 
-/// How long the watch gets to show that a pod is back, before it is given back again.
-const TO_SHOW: Duration = Duration::from_secs(10);
+/// How long the watch gets to show that a pod has been released or given back.
+pub const TO_SHOW: Duration = Duration::from_secs(10);
 
 /// No pod is released, except for a drain that is going on. With `is_stopping` there is none of those.
 pub fn ensure_restored(cx: &Context<'_>, is_stopping: bool) -> Ensured {

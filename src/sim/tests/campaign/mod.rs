@@ -131,7 +131,19 @@ fn seeds_that_are_rare_with_their_extras() {
     let broken_deploy_on_an_inherited_replacement = 1798;
     let read_that_lacks_a_target_registered_again = 18488;
     let launch_deadline_while_others_grow_the_group = 3391;
+    let lost_reply_to_the_eviction_of_a_released_pod = 59976;
+    let released_pod_that_another_roll_gives_back = 34686;
+    let moved_pod_whose_node_is_down_for_a_while = 31212;
+    let silent_watch_that_lacks_the_evicted_pod = 28003;
+    let read_that_lacks_a_node_labelled_again = 70361;
+    let scale_down_whose_pods_are_stuck_on_dead_nodes = 20622;
     for seed in [
+        scale_down_whose_pods_are_stuck_on_dead_nodes,
+        lost_reply_to_the_eviction_of_a_released_pod,
+        released_pod_that_another_roll_gives_back,
+        moved_pod_whose_node_is_down_for_a_while,
+        silent_watch_that_lacks_the_evicted_pod,
+        read_that_lacks_a_node_labelled_again,
         read_that_lacks_a_target_registered_again,
         launch_deadline_while_others_grow_the_group,
         update_done_before_the_watch_shows_its_evictions,

@@ -141,7 +141,9 @@ impl Operator<'_, '_> {
                 _ if trial.latest().is_some_and(|roll| roll.status() == Status::Completed) => continue,
                 End::Stopped(Status::Aborted) if trial.roll().given_up.is_empty() => continue,
                 End::Stopped(Status::Aborted) => {
-                    assert!(!excuseless, "the abort gave up in a healthy cluster | {:?}", trial.roll().given_up)
+                    let given_up = format!("{:?}", trial.roll().given_up);
+                    let is_excused = !excuseless || trial.register_forgotten(&given_up);
+                    assert!(is_excused, "the abort gave up in a healthy cluster | {given_up}")
                 }
                 // A roll that was overtaken may refuse to go on, but it can always be aborted.
                 End::Stopped(Status::Halted) if excuseless && self.other.is_some() => trial.abort().await,
@@ -152,7 +154,7 @@ impl Operator<'_, '_> {
                         matches!(halt.cause, Cause::TargetMoved | Cause::StaleReplacement | Cause::CapacityLowered);
                     consents += u32::from(excuseless);
                     assert!(
-                        !excuseless || (asks_consent && consents <= 5) || trial.register_forgotten(&halt),
+                        !excuseless || (asks_consent && consents <= 5) || trial.register_forgotten(&halt.message),
                         "halted in a healthy cluster, for {:?} | {}",
                         halt.cause,
                         halt.message

@@ -6,7 +6,7 @@ use crate::roll::action::{Action, Call, ClusterAction, Outcome};
 use crate::roll::cluster::PodRef;
 use crate::roll::drift::Reason;
 use crate::roll::event::{Entry, Event, Loss, Method, State};
-use crate::roll::ids::InstanceId;
+use crate::roll::ids::{InstanceId, WorkloadId};
 use crate::roll::time::Duration;
 use crate::sim::world::Effect;
 
@@ -86,6 +86,26 @@ pub fn is_canary(journal: &[Entry], name: &str, id: &InstanceId) -> bool {
         _ => None,
     });
     latest.unwrap_or(true)
+}
+
+/// Whether the roller has taken the workload over from a roll whose journal it lacks.
+pub fn is_inherited(journal: &[Entry], id: &WorkloadId) -> bool {
+    latest_roll(journal)
+        .any(|(_, entry)| matches!(&entry.event, Event::WorkloadsInherited { moves, .. } if moves.contains_key(id)))
+}
+
+/// Whether the roller has released a pod of the workload, and then given it back.
+pub fn was_given_back(journal: &[Entry], id: &WorkloadId) -> bool {
+    latest_roll(journal).any(|(_, entry)| match &entry.event {
+        Event::Attempted { action: Action::Cluster(ClusterAction::Restore { workload, .. }) } => workload == id,
+        _ => false,
+    })
+}
+
+/// Whether the roller has let the workload go while this effect was on its way.
+pub fn is_let_go_meanwhile(journal: &[Entry], effect: &Effect, id: &WorkloadId) -> bool {
+    let since = open_attempt(journal, effect).map_or(journal.len(), |(place, _)| place);
+    journal[since..].iter().any(|entry| matches!(&entry.event, Event::WorkloadLetGo { workload, .. } if workload == id))
 }
 
 /// Each replacement that is claimed now, with the instance that it replaces.

@@ -5,7 +5,7 @@
 
 use super::case::{Case, UNSEEN};
 use super::checks::{Check, Waiver};
-use super::events::{is_canary, latest_try, surplus_of};
+use super::events::{is_canary, is_inherited, is_let_go_meanwhile, latest_try, surplus_of, was_given_back};
 use super::state::{Act, Debt, Deed, READ_AGE, Referee};
 use super::truth::{is_cordoned, is_ready};
 use crate::roll::cluster::Priority;
@@ -22,6 +22,11 @@ impl Referee {
         let unseen = self.watch_lag + READ_AGE;
         let own = self.knowledge.debts.iter().filter(move |debt| debt.workload == workload);
         own.map(move |debt| (debt, starts.find(|start| *start >= after(debt.at, -unseen))))
+    }
+
+    /// For when someone else has put back what the roller took.
+    pub fn forgive_debts(&mut self) {
+        self.knowledge.debts.clear();
     }
 
     /// How many pods the workload lacks because of the roller.
@@ -78,8 +83,10 @@ impl Referee {
                 let excuse = || {
                     let is_stuck = |pod: &SimPod| pod.workload == Some(index) && pod.machine.is_none();
                     let has_jumped = *at > after(world.now, Duration::from_mins(1)) && why.contains(": after ");
+                    let is_broken_deploy = self.own_faults.contains(&index) && is_inherited(journal, workload);
                     (has_no_node || world.pods.values().any(is_stuck))
                         .then_some("a successor has no node to go to")
+                        .or(is_broken_deploy.then_some("only the lost journal knew which revision used to serve"))
                         .or(has_jumped.then_some("the roller's clock jumped past the deadline"))
                 };
                 self.score.check_or(Check::TrueHalt, is_true, excuse, || why.clone());
@@ -105,7 +112,12 @@ impl Case<'_> {
             return None;
         };
         let counts = pod.ready && !pod.is_released() && !self.may_seem_unready(machine, &pod.id.uid);
-        (counts && self.is_followed(machine, workload)).then_some(Debt { at: self.world.now, machine, workload })
+        let is_let_go = pod.workload().is_some_and(|id| is_let_go_meanwhile(self.journal, effect, id));
+        (counts && !is_let_go && self.is_followed(machine, workload)).then_some(Debt {
+            at: self.world.now,
+            machine,
+            workload,
+        })
     }
 
     /// A pod that has only just got Ready may have looked down in the live read.
@@ -184,8 +196,15 @@ impl Case<'_> {
                     !is_canary && self.peers(machine).filter(is_new).any(|peer| world.pods_on(peer).any(is_proof));
                 holds.then_some("another pod of it has soaked on a new node")
             };
-            let excuse =
-                || self.why_not_drained(machine).or(referee.why_unpayable(world, index)).or_else(has_soaked_on_peer);
+            let has_had_its_trial = || {
+                let id = world.workloads[index].id().filter(|_| !is_canary)?;
+                (is_inherited(self.journal, &id) || was_given_back(self.journal, &id))
+                    .then_some("its first pod was moved by a lost roll, or by a release that was taken back")
+            };
+            let excuse = || {
+                let waiver = self.why_not_drained(machine).or(referee.why_unpayable(world, index));
+                waiver.or_else(has_soaked_on_peer).or_else(has_had_its_trial)
+            };
             self.score.check_or(Check::Soaked, has_soaked, excuse, || {
                 format!("terminated {id} before {} had soaked", world.workloads[index].name)
             });
