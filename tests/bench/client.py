@@ -14,15 +14,17 @@ from testbed.binary import Run
 from testbed.kube import manifests
 
 # Small workloads are the dear ones, since each has a controller and tallies of its own.
-NODES, PODS, APPS = 1000, 20_000, 10_000
+NODES, PODS, REPLICAS = 1000, 20_000, 2
+# The first pods also cost what it takes to read a page of them, which does not grow with a cluster.
+FIRST_PODS = 2000
 
 
 def lifelike_pod(number: int, instance: Instance) -> dict[str, Any]:
     """About 5 KB once the API server has added its defaults and managed fields."""
     variables = [{"name": f"SETTING_{nth}", "value": "x" * 40} for nth in range(20)]
     container = {"name": "main", "image": "example.invalid/never-pulled", "env": variables}
-    labels = {"app": f"app-{number % APPS}", "pod-template-hash": "7d4b9c8f6d", "team": "shop"}
-    replica_set = f"app-{number % APPS}-7d4b9c8f6d"
+    labels = {"app": f"app-{number // REPLICAS}", "pod-template-hash": "7d4b9c8f6d", "team": "shop"}
+    replica_set = f"app-{number // REPLICAS}-7d4b9c8f6d"
     owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": replica_set, "uid": replica_set}
     return {
         "metadata": {
@@ -56,25 +58,31 @@ def measure_client(bed: Bed) -> None:
         group.launch_failure = "There is no capacity."
     clusters.outdate(*groups)
 
-    def create(path: str, count: int, make: Callable[[int], dict[str, Any]]) -> None:
+    def create(path: str, numbers: range, make: Callable[[int], dict[str, Any]]) -> None:
         with ThreadPoolExecutor(4) as pool:
             list(
-                pool.map(lambda nth: bed.kube.send("POST", path, make(nth)) and None, range(count))
+                pool.map(lambda nth: bed.kube.send("POST", path, make(nth)) and None, numbers)
             )
 
-    create("/api/v1/nodes", NODES, lambda nth: manifests.node(instances[nth]))
+    pods = "/api/v1/namespaces/default/pods"
+
+    def deploy(first: int, end: int) -> None:
+        apps = range(first // REPLICAS, end // REPLICAS)
+        deployments = "/apis/apps/v1/namespaces/default/deployments"
+        create(deployments, apps, lambda nth: manifests.deployment(f"app-{nth}", REPLICAS))
+        create(pods, range(first, end), lambda nth: lifelike_pod(nth, instances[nth % NODES]))
+
+    create("/api/v1/nodes", range(NODES), lambda nth: manifests.node(instances[nth]))
     for instance in instances:
         bed.patch_node(instance, {"spec": {"taints": []}})
-    without, run = memory_while_waiting(bed, 20)
+    deploy(0, FIRST_PODS)
+    few, run = memory_while_waiting(bed, 20)
     run.kill()
     bed.noderoll("abort", timeout=300)
     # Reading the first roll's journal takes memory too, which would be put down to the pods.
     shutil.rmtree(bed.noderoll.journal)
 
-    deployments = "/apis/apps/v1/namespaces/default/deployments"
-    create(deployments, APPS, lambda nth: manifests.deployment(f"app-{nth}", PODS // APPS))
-    pods = "/api/v1/namespaces/default/pods"
-    create(pods, PODS, lambda nth: lifelike_pod(nth, instances[nth % NODES]))
+    deploy(FIRST_PODS, PODS)
     listed = len(bed.kube.send("GET", f"{pods}?limit=100")) / 100
     loaded, run = memory_while_waiting(bed, 20)
     quiet_from = time.time()
@@ -86,9 +94,9 @@ def measure_client(bed: Bed) -> None:
         "client",
         nodes=NODES,
         pods=PODS,
-        deployments=APPS,
+        deployments=PODS // REPLICAS,
         json_bytes_per_pod=round(listed),
-        bytes_per_pod=1024 * (loaded["RssAnon"] - without["RssAnon"]) // PODS,
+        bytes_per_pod=1024 * (loaded["RssAnon"] - few["RssAnon"]) // (PODS - FIRST_PODS),
         resident_mb=loaded["VmRSS"] // 1024,
         peak_resident_mb=loaded["VmHWM"] // 1024,
         lists_in_130_seconds=len(lists),
