@@ -60,9 +60,7 @@ def measure_client(bed: Bed) -> None:
 
     def create(path: str, numbers: range, make: Callable[[int], dict[str, Any]]) -> None:
         with ThreadPoolExecutor(4) as pool:
-            list(
-                pool.map(lambda nth: bed.kube.send("POST", path, make(nth)) and None, numbers)
-            )
+            list(pool.map(lambda nth: bed.kube.send("POST", path, make(nth)) and None, numbers))
 
     pods = "/api/v1/namespaces/default/pods"
 
