@@ -7,13 +7,14 @@ use std::path::Path;
 /// EC2 makes this call with our credentials, to resolve a template's image.
 const ON_OUR_BEHALF: &str = "ssm:GetParameters";
 
+/// Cargo runs a test in its package's folder. A path compiled in would be wrong when two checkouts share a build.
 fn read(path: impl AsRef<Path>) -> String {
-    fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap()
+    fs::read_to_string(path).unwrap()
 }
 
 #[test]
 fn the_policy_is_exactly_the_calls_that_are_made() {
-    let files = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/aws")).unwrap();
+    let files = fs::read_dir("src/aws").unwrap();
     let source: String = files.map(|file| read(file.unwrap().path())).collect();
     // Every reply passes through `named`, which takes the call's IAM name.
     let mut made: BTreeSet<&str> =

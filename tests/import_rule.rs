@@ -49,7 +49,7 @@ const IMPURE: [&str; 17] = [
 ];
 
 fn source() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("src")
+    PathBuf::from("src")
 }
 
 /// Every file with its code, comments and test modules left out.

@@ -15,8 +15,6 @@ use crate::config;
 use crate::roll::plan::Plan;
 use crate::roll::report::Report;
 
-const ROOT: &str = env!("CARGO_MANIFEST_DIR");
-
 /// The command, its subcommands, and every spelling and listed value of their flags.
 fn spellings(path: &str, command: &clap::Command) -> Vec<String> {
     let mut found = vec![path.to_owned()];
@@ -64,7 +62,7 @@ fn keys_of_the_settings_file() {
 #[test]
 fn json_output() {
     // `history` prints records as they are stored. The journal's tests hold that it writes all that each schema has.
-    let schemas = (1..).map_while(|format| std::fs::read(format!("{ROOT}/migrations/{format}/schema.json")).ok());
+    let schemas = (1..).map_while(|format| std::fs::read(format!("migrations/{format}/schema.json")).ok());
     let records = schemas.map(|schema| serde_json::from_slice::<Value>(&schema).unwrap());
     let outputs = [
         fields_of::<Plan>("plan"),
@@ -79,7 +77,7 @@ fn json_output() {
 
 #[test]
 fn values_of_the_chart() {
-    let (chart, read) = (Path::new(ROOT).join("deploy/chart"), |path| std::fs::read_to_string(path).unwrap());
+    let (chart, read) = (Path::new("deploy/chart"), |path| std::fs::read_to_string(path).unwrap());
     let values: Value = serde_saphyr::from_str(&read(chart.join("values.yaml"))).unwrap();
     let templates: String =
         chart.join("templates").read_dir().unwrap().map(|file| read(file.unwrap().path())).collect();

@@ -30,7 +30,7 @@ pub fn second_roll() -> usize {
 
 /// A path under migrations/.
 pub fn frozen(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("migrations").join(path)
+    Path::new("migrations").join(path)
 }
 
 pub fn entries(lines: &[String]) -> Vec<Entry> {
