@@ -1,6 +1,6 @@
 # What noderoll asks of Kubernetes; --surge-pods also needs rbac-surge-pods.yaml. The end-to-end tests run under
 # exactly these roles.
-# To run it as a person or a CI role instead, add that subject to both bindings.
+# To run it as a person or a CI role instead, add that subject to each binding.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -39,7 +39,7 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumes]
     verbs: [list]
-  # Only the daemon writes Events on Nodes.
+  # Only the daemon writes Events, on Nodes and RollingUpgrades.
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
@@ -84,6 +84,31 @@ kind: RoleBinding
 metadata:
   name: noderoll
   namespace: kube-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: noderoll
+subjects:
+  - kind: ServiceAccount
+    name: noderoll
+    namespace: kube-system
+---
+# A control-plane member counts as up only while its kubelet renews its Lease.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: noderoll
+  namespace: kube-node-lease
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: noderoll
+  namespace: kube-node-lease
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role

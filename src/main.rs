@@ -4,6 +4,7 @@ mod app;
 mod aws;
 mod cli;
 mod config;
+mod contract;
 mod daemon;
 mod journal;
 mod kubernetes;

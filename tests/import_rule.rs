@@ -13,10 +13,11 @@ const MAY_IMPORT: &[(&str, &[&str])] = &[
     ("kubernetes", &["roll", "ports"]),
     ("shell", &["roll", "ports"]),
     ("sim", &["roll", "ports"]),
+    ("contract", &["roll", "ports"]),
     ("config", &["roll"]),
     ("app", &["roll", "ports", "runner", "journal", "aws", "kubernetes", "shell", "sim", "config"]),
     ("daemon", &["roll", "ports", "runner", "journal", "aws", "kubernetes", "config", "app"]),
-    ("cli", &["roll", "ports", "runner", "journal", "aws", "sim", "config", "app", "daemon"]),
+    ("cli", &["roll", "ports", "runner", "journal", "aws", "sim", "contract", "config", "app", "daemon"]),
 ];
 
 /// The layers of the decider, from the top. Each may import only those after it.

@@ -18,8 +18,11 @@ leases:
     resources: [leases]
     resourceNames: [noderoll, noderoll-leader]
     verbs: [get, update, delete]
+node-leases:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
 events:
   - {apiGroups: [""], resources: [events], verbs: [create]}
 upgrades:
   - {apiGroups: [upgrademgr.keikoproj.io], resources: [rollingupgrades], verbs: [list, patch]}
   - {apiGroups: [upgrademgr.keikoproj.io], resources: [rollingupgrades/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}

@@ -1,6 +1,7 @@
 //! Wires the real adapters or the simulator into a runner's ports, and makes the first reads of a cluster.
 //! Each way in which that fails has its own error, which says what to check.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,18 +10,19 @@ use futures::future::OptionFuture;
 use tokio::time::Instant;
 
 use super::failure::{Exit, Failure};
-use crate::aws::{Aws, AwsSource, CallCounts};
+use crate::aws::{Aws, AwsSource, CallCounts, ca_bundle_advice, mfa_advice};
 use crate::config::AccessFlags;
 use crate::kubernetes::{KubeSource, Kubernetes};
 use crate::ports::Ports;
 use crate::ports::{Clock, Cluster};
+use crate::roll::balancing::Unlisted;
 use crate::roll::cluster::ClusterView;
 use crate::roll::event::Access;
 use crate::roll::fleet::Fleet;
 use crate::roll::health::mismatch;
 use crate::roll::ids::ClusterName;
 use crate::roll::plan::Plan;
-use crate::roll::preflight::{CloudFacts, ClusterFacts, ClusterScope};
+use crate::roll::preflight::{CloudFacts, ClusterFacts, ClusterScope, members};
 use crate::roll::time::Timestamp;
 use crate::roll::world::{ApiStatus, CloudScope, CloudView, OwnHost, ReadError};
 use crate::shell::NoShell;
@@ -106,14 +108,18 @@ impl Connections {
 
     pub async fn read_cloud(&self, scope: &CloudScope) -> Result<CloudView, Failure> {
         let (cluster, region) = (&self.cluster, self.access.region.as_deref().unwrap_or_default());
-        let view = retrying(async || self.ports.cloud.read(scope).await).await.map_err(|error| match error {
-            ReadError::Denied(cause) => {
-                Failure::error(format!("AWS access failed: {cause}. Renew the credentials, or pass --profile"))
+        let view = match retrying(async || self.ports.cloud.read(scope).await).await {
+            Ok(view) => view,
+            Err(ReadError::Denied(cause)) => {
+                let advice = mfa_advice(self.access.profile.as_deref()).await;
+                let advice = advice.as_deref().unwrap_or("Renew the credentials, or pass --profile");
+                return Err(Failure::error(format!("AWS access failed: {cause}. {advice}")));
             }
-            other => Failure::error(format!(
-                "cannot read AWS in {region}: {other}. Check the network, the region and AWS_ENDPOINT_URL"
-            )),
-        })?;
+            Err(other) => {
+                let advice = ca_bundle_advice().unwrap_or("Check the network, the region and AWS_ENDPOINT_URL");
+                return Err(Failure::error(format!("cannot read AWS in {region}: {other}. {advice}")));
+            }
+        };
         let fleet = &view.fleet;
         if fleet.groups().next().is_none() && fleet.skipped.is_empty() && fleet.unknown_roles.is_empty() {
             return Err(Failure::error(format!(
@@ -138,15 +144,26 @@ impl Connections {
         Some(retrying(read).await)
     }
 
+    /// Adds to the view what EC2 says of the control-plane Nodes that are in no group.
+    pub async fn read_members_outside_groups(&self, cloud: &mut CloudView, view: &ClusterView) -> Result<(), Failure> {
+        let machines: BTreeSet<_> = members::outside_groups(&cloud.fleet, view).map(|(_, id)| id.clone()).collect();
+        if !machines.is_empty() {
+            cloud.machines.extend(self.read_cloud(&CloudScope { machines, ..CloudScope::default() }).await?.machines);
+        }
+        Ok(())
+    }
+
     /// What preflight needs beyond the reads that made the plan. The simulator has nothing to add.
     pub async fn read_facts(
         &self,
         fleet: &Fleet,
         plan: &Plan,
+        unlisted: &Unlisted,
         cluster_read: Option<&ClusterRead>,
     ) -> (CloudFacts, ClusterFacts) {
-        let groups: Vec<_> = plan.groups.iter().filter(|group| group.stale > 0).map(|group| &group.name).collect();
-        let cloud = OptionFuture::from(self.aws.as_ref().map(|aws| aws.preflight(fleet, &groups)));
+        let stale = plan.groups.iter().filter(|group| group.stale > 0);
+        let groups: Vec<_> = stale.filter_map(|group| fleet.group(&group.name)).collect();
+        let cloud = OptionFuture::from(self.aws.as_ref().map(|aws| aws.preflight(&groups, unlisted)));
         let cluster = self.kubernetes.as_ref().zip(cluster_read).filter(|_| !groups.is_empty()).map(
             async |(kubernetes, (view, api))| {
                 let facts = kubernetes.preflight(ClusterScope::of(plan, view)).await;

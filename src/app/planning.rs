@@ -2,12 +2,16 @@
 //! check that the credentials lead to the right cluster, so that nothing is recorded against a namesake.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
 
 use super::connect::{ClusterRead, Connections};
 use super::failure::{Exit, Failure};
 use crate::config::Settings;
 use crate::roll::actor::Actor;
 use crate::roll::admit::Resumption;
+use crate::roll::balancing::{LONGEST_SEARCH, Unlisted};
 use crate::roll::event::Event;
 use crate::roll::fleet::Role;
 use crate::roll::ids::{GroupName, RollId};
@@ -19,6 +23,9 @@ use crate::roll::strategy::Strategy;
 use crate::roll::text::list;
 use crate::roll::time::Timestamp;
 use crate::roll::world::{CloudScope, CloudView, ReadError};
+
+const NO_STATE_STORE: &str = "No kOps state store was read. It may protect a group with drainAndTerminate: false, or list \
+                              a control-plane member that AWS lacks. Pass --state, or -f with its manifests.";
 
 pub type Paces = BTreeMap<GroupName, Pace>;
 
@@ -53,13 +60,19 @@ pub async fn make_plan(
         )));
     }
     let mut scope = plan::scope(&fleet, selection);
-    scope.details.extend(
-        fleet.groups().filter(|group| in_detail && selection.picks_group(group)).map(|group| group.name.clone()),
-    );
-    let (cloud, cluster_read) = tokio::join!(connections.read_cloud(&scope), connections.read_cluster());
-    let (cloud, seen) = (cloud?, cluster_read.as_ref().and_then(|cluster_read| cluster_read.as_ref().ok()));
+    if in_detail {
+        scope
+            .details
+            .extend(fleet.groups().filter(|group| selection.picks_group(group)).map(|group| group.name.clone()));
+        scope.unlisted = Unlisted::of(strategy);
+    }
+    let (cloud, cluster_read) = tokio::join!(read_after_search(connections, &scope), connections.read_cluster());
+    let (mut cloud, seen) = (cloud?, cluster_read.as_ref().and_then(|cluster_read| cluster_read.as_ref().ok()));
     let view = seen.map(|(view, _)| &**view);
-    view.map_or(Ok(()), |view| connections.check_match(&cloud.fleet, view))?;
+    if let Some(view) = view {
+        connections.check_match(&cloud.fleet, view)?;
+        connections.read_members_outside_groups(&mut cloud, view).await?;
+    }
     let planner = Planner {
         cluster: &connections.cluster,
         cloud: &cloud,
@@ -77,12 +90,42 @@ pub async fn make_plan(
         }
         plan.notes.push(format!("The Kubernetes API is out of reach ({error}). One bastion goes without it, since that may be the way in; nothing else will."));
     }
-    let (cloud_facts, facts) = connections.read_facts(&cloud.fleet, &plan, seen).await;
-    let ignored = &settings.ignored_checks();
-    Preflight { cloud: &cloud, cloud_facts: &cloud_facts, view, cluster_facts: &facts, strategy, ignored }
-        .check(&mut plan);
+    if plan.has_work() && !settings.has_kops_manifests() && cloud.fleet.groups().any(|group| group.features.is_of_kops)
+    {
+        plan.notes.push(NO_STATE_STORE.to_owned());
+    }
+    let (cloud_facts, facts) = connections.read_facts(&cloud.fleet, &plan, &Unlisted::of(strategy), seen).await;
+    let (ignored, stored_groups) = (&settings.ignored_checks(), &settings.stored_groups);
+    Preflight {
+        cloud: &cloud,
+        cloud_facts: &cloud_facts,
+        view,
+        cluster_facts: &facts,
+        stored_groups,
+        strategy,
+        ignored,
+    }
+    .check(&mut plan);
     let opening = planner.opening(&plan, by, connections.access.clone());
     Ok(Draft { plan, opening, cloud, cluster_read: cluster_read.and_then(Result::ok), facts })
+}
+
+/// Reads again until the search for load balancers has finished, if the scope asks for one.
+async fn read_after_search(connections: &Connections, scope: &CloudScope) -> Result<CloudView, Failure> {
+    let started = Instant::now();
+    loop {
+        let cloud = connections.read_cloud(scope).await?;
+        match cloud.details.values().find_map(|detail| detail.search.as_ref()) {
+            None => return Ok(cloud),
+            Some(progress) if started.elapsed() > LONGEST_SEARCH.unsigned_abs() => {
+                let advice = "pass --ignore-load-balancer all to do without it";
+                return Err(Failure::error(format!(
+                    "the search for load balancers does not end ({progress}); {advice}"
+                )));
+            }
+            Some(_) => sleep((started.elapsed() / 4).max(Duration::from_millis(200))).await,
+        }
+    }
 }
 
 pub fn refuse_blockers(plan: &Plan) -> Result<(), Failure> {

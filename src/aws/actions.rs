@@ -56,6 +56,16 @@ pub async fn act(clients: &Clients, roll: &RollId, action: &CloudAction) -> Resu
             let request = request.should_decrement_desired_capacity(matches!(via, Via::GroupWithDecrement { .. }));
             request.send().await.named("autoscaling:TerminateInstanceInAutoScalingGroup")?;
         }
+        CloudAction::CompleteHook { group, instance, hook } => {
+            let request = autoscaling.complete_lifecycle_action().auto_scaling_group_name(&**group);
+            let request =
+                request.instance_id(&**instance).lifecycle_hook_name(hook).lifecycle_action_result("CONTINUE");
+            match request.send().await.named("autoscaling:CompleteLifecycleAction") {
+                // The action is no longer active: aws-node-termination-handler got there first.
+                Err(failure) if failure.code() == "ValidationError" => {}
+                result => drop(result?),
+            }
+        }
         CloudAction::RaiseDesired { group, instance, to } => {
             set_tag(clients, tag(group, &format!("{GROWN_FOR}{instance}"), Some(format!("{roll}:{to}")))).await?;
             set_desired(clients, group, *to).await?;

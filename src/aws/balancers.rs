@@ -4,153 +4,132 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use aws_sdk_elasticloadbalancing::types::Instance as ClassicTarget;
+use aws_sdk_elasticloadbalancing::types::{Instance as ClassicTarget, InstanceState};
 use aws_sdk_elasticloadbalancingv2::types::{TargetDescription, TargetHealth};
-use futures::future::try_join_all;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 
 use super::clients::{CALLS_AT_ONCE, Clients};
 use super::errors::{Failure, Named};
+use crate::roll::balancing::{TargetState, Targets};
 use crate::roll::fleet::Balancer;
 use crate::roll::ids::InstanceId;
-use crate::roll::time::Duration;
-use crate::roll::world::{ReadError, TargetState};
+use crate::roll::world::ReadError;
 
-type Targets = BTreeMap<InstanceId, TargetState>;
-
-/// Treats a deleted load balancer as an empty one, because a group goes on listing it.
-fn or_deleted<T: Default>(result: Result<T, Failure>) -> Result<T, Failure> {
+/// A group goes on listing a load balancer that has been deleted.
+pub fn unless_deleted<T>(result: Result<T, Failure>) -> Result<Option<T>, Failure> {
     match result {
-        Err(failure) if failure.is_not_found() => Ok(T::default()),
-        result => result,
+        Err(failure) if failure.is_not_found() => Ok(None),
+        result => result.map(Some),
     }
 }
 
+/// Stops at the first call that fails, and returns what it has read by then, if anything.
 pub async fn targets(
     clients: &Clients,
     balancers: &BTreeSet<Balancer>,
 ) -> Result<BTreeMap<Balancer, Targets>, ReadError> {
-    let read = async |balancer: &Balancer| Ok((balancer.clone(), targets_of(clients, balancer).await?));
-    stream::iter(balancers).map(&read).buffered(CALLS_AT_ONCE).try_collect().await
+    let read = async |balancer: &Balancer| (balancer.clone(), targets_of(clients, balancer).await);
+    let (mut reads, mut all) = (stream::iter(balancers).map(&read).buffered(CALLS_AT_ONCE), BTreeMap::new());
+    while let Some((balancer, targets)) = reads.next().await {
+        match targets {
+            Ok(targets) => all.extend([(balancer, targets)]),
+            Err(failure) if all.is_empty() || failure.is_forbidden() => return Err(failure.into()),
+            Err(_) => break,
+        }
+    }
+    Ok(all)
 }
 
 pub async fn targets_of(clients: &Clients, balancer: &Balancer) -> Result<Targets, Failure> {
-    or_deleted(describe(clients, balancer).await)
+    let Some(entries) = unless_deleted(clients.paced(describe(clients, balancer)).await)? else {
+        return Ok(Targets { is_deleted: true, ..Targets::default() });
+    };
+    let mut targets = Targets::default();
+    // An instance may be registered on several ports, and the one that gets the most traffic counts.
+    for (id, state) in entries {
+        targets.states.entry(id).and_modify(|known| *known = state.max(*known)).or_insert(state);
+    }
+    Ok(targets)
 }
 
-async fn describe(clients: &Clients, balancer: &Balancer) -> Result<Targets, Failure> {
+async fn describe(clients: &Clients, balancer: &Balancer) -> Result<Vec<(InstanceId, TargetState)>, Failure> {
     Ok(match balancer {
         Balancer::TargetGroup(arn) => {
-            let reply = clients
-                .retrying
-                .elbv2
-                .describe_target_health()
-                .target_group_arn(arn)
-                .send()
-                .await
-                .named("elasticloadbalancing:DescribeTargetHealth")?;
-            let targets = reply.target_health_descriptions().iter();
-            targets
-                .filter_map(|entry| Some((entry.target()?.id()?.into(), target_state(entry.target_health()?)?)))
-                .collect()
+            let request = clients.once.elbv2.describe_target_health().target_group_arn(arn);
+            let reply = request.send().await.named("elasticloadbalancing:DescribeTargetHealth")?;
+            let entries = reply.target_health_descriptions().iter();
+            entries.filter_map(|it| Some((it.target()?.id()?.into(), target_state(it.target_health()?)?))).collect()
         }
-        // A draining instance is InService until it drops off this list.
         Balancer::Classic(name) => {
-            let reply = clients
-                .retrying
-                .classic
-                .describe_instance_health()
-                .load_balancer_name(name)
-                .send()
-                .await
-                .named("elasticloadbalancing:DescribeInstanceHealth")?;
-            let registered = reply
+            let request = clients.once.classic.describe_instance_health().load_balancer_name(name);
+            let reply = request.send().await.named("elasticloadbalancing:DescribeInstanceHealth")?;
+            reply
                 .instance_states()
                 .iter()
-                .filter(|entry| !entry.description().is_some_and(|text| text.contains("not currently registered")));
-            let state = |in_service| if in_service { TargetState::Healthy } else { TargetState::Unhealthy };
-            registered
-                .filter_map(|entry| Some((entry.instance_id()?.into(), state(entry.state() == Some("InService")))))
+                .filter_map(|it| Some((it.instance_id()?.into(), classic_state(it)?)))
                 .collect()
         }
     })
 }
 
+/// None for a target that is not registered, or whose instance is off.
 fn target_state(health: &TargetHealth) -> Option<TargetState> {
-    let unchecked = health.reason().is_some_and(|reason| reason.as_str() == "Target.HealthCheckDisabled");
-    match health.state()?.as_str() {
-        "unused" => None,
-        "draining" | "unhealthy.draining" => Some(TargetState::Draining),
-        "healthy" => Some(TargetState::Healthy),
-        "unavailable" if unchecked => Some(TargetState::Healthy),
+    match (health.state()?.as_str(), health.reason().map_or("", |reason| reason.as_str())) {
+        ("unused", "Target.NotInUse") => Some(TargetState::Unused),
+        ("unused", _) => None,
+        ("draining", _) => Some(TargetState::Draining),
+        ("healthy", _) | ("unavailable", "Target.HealthCheckDisabled") => Some(TargetState::Healthy),
+        // In spite of its name, `unhealthy.draining` is a registered target that has failed its checks.
         _ => Some(TargetState::Unhealthy),
     }
 }
 
-pub async fn longest_delay(clients: &Clients, balancers: &BTreeSet<Balancer>) -> Result<Duration, ReadError> {
-    let delays =
-        try_join_all(balancers.iter().map(async |balancer| or_deleted(delay_of(clients, balancer).await))).await?;
-    Ok(Duration::from_secs(delays.into_iter().flatten().max().unwrap_or(0).into()))
-}
-
-async fn delay_of(clients: &Clients, balancer: &Balancer) -> Result<Option<i32>, Failure> {
-    Ok(match balancer {
-        Balancer::TargetGroup(arn) => {
-            let request = clients.retrying.elbv2.describe_target_group_attributes().target_group_arn(arn);
-            let reply = request.send().await.named("elasticloadbalancing:DescribeTargetGroupAttributes")?;
-            let delay = reply
-                .attributes()
-                .iter()
-                .find(|attribute| attribute.key() == Some("deregistration_delay.timeout_seconds"));
-            delay.and_then(|delay| delay.value()?.parse().ok())
-        }
-        Balancer::Classic(name) => {
-            let request = clients.retrying.classic.describe_load_balancer_attributes().load_balancer_name(name);
-            let reply = request.send().await.named("elasticloadbalancing:DescribeLoadBalancerAttributes")?;
-            reply.load_balancer_attributes().and_then(|attributes| attributes.connection_draining()?.timeout())
-        }
-    })
-}
-
-pub async fn deregister(clients: &Clients, balancer: &Balancer, instance: &InstanceId) -> Result<(), Failure> {
-    let result = match balancer {
-        Balancer::TargetGroup(arn) => {
-            let request = clients.once.elbv2.deregister_targets().target_group_arn(arn).targets(target(instance));
-            request.send().await.named("elasticloadbalancing:DeregisterTargets").map(drop)
-        }
-        Balancer::Classic(name) => {
-            let request = clients
-                .once
-                .classic
-                .deregister_instances_from_load_balancer()
-                .load_balancer_name(name)
-                .instances(classic_target(instance));
-            request.send().await.named("elasticloadbalancing:DeregisterInstancesFromLoadBalancer").map(drop)
-        }
-    };
-    match result {
-        Err(failure) if matches!(failure.code(), "InvalidTarget" | "InvalidInstance") => Ok(()),
-        result => or_deleted(result),
+/// A classic load balancer has only its description to tell these apart. An instance that drains is still InService.
+fn classic_state(entry: &InstanceState) -> Option<TargetState> {
+    match entry.description().unwrap_or_default() {
+        words if words.contains("not currently registered") => None,
+        words if words.contains("deregistration currently in progress") => Some(TargetState::Draining),
+        words if words.contains("not configured to route traffic") => Some(TargetState::Unused),
+        _ if entry.state() == Some("InService") => Some(TargetState::Healthy),
+        _ => Some(TargetState::Unhealthy),
     }
 }
 
-/// Registering twice does no harm, so this uses the clients that retry.
+pub async fn deregister(clients: &Clients, balancer: &Balancer, instance: &InstanceId) -> Result<(), Failure> {
+    let call = async {
+        match balancer {
+            Balancer::TargetGroup(arn) => {
+                let request = clients.once.elbv2.deregister_targets().target_group_arn(arn).targets(target(instance));
+                request.send().await.named("elasticloadbalancing:DeregisterTargets").map(drop)
+            }
+            Balancer::Classic(name) => {
+                let request = clients.once.classic.deregister_instances_from_load_balancer().load_balancer_name(name);
+                let reply = request.instances(classic_target(instance)).send().await;
+                reply.named("elasticloadbalancing:DeregisterInstancesFromLoadBalancer").map(drop)
+            }
+        }
+    };
+    match clients.paced(call).await {
+        Err(failure) if matches!(failure.code(), "InvalidTarget" | "InvalidInstance") => Ok(()),
+        result => unless_deleted(result).map(drop),
+    }
+}
+
 pub async fn register(clients: &Clients, balancer: &Balancer, instance: &InstanceId) -> Result<(), Failure> {
-    or_deleted(match balancer {
-        Balancer::TargetGroup(arn) => {
-            let request = clients.retrying.elbv2.register_targets().target_group_arn(arn).targets(target(instance));
-            request.send().await.named("elasticloadbalancing:RegisterTargets").map(drop)
+    let call = async {
+        match balancer {
+            Balancer::TargetGroup(arn) => {
+                let request = clients.once.elbv2.register_targets().target_group_arn(arn).targets(target(instance));
+                request.send().await.named("elasticloadbalancing:RegisterTargets").map(drop)
+            }
+            Balancer::Classic(name) => {
+                let request = clients.once.classic.register_instances_with_load_balancer().load_balancer_name(name);
+                let reply = request.instances(classic_target(instance)).send().await;
+                reply.named("elasticloadbalancing:RegisterInstancesWithLoadBalancer").map(drop)
+            }
         }
-        Balancer::Classic(name) => {
-            let request = clients
-                .retrying
-                .classic
-                .register_instances_with_load_balancer()
-                .load_balancer_name(name)
-                .instances(classic_target(instance));
-            request.send().await.named("elasticloadbalancing:RegisterInstancesWithLoadBalancer").map(drop)
-        }
-    })
+    };
+    unless_deleted(clients.paced(call).await).map(drop)
 }
 
 /// A group registers its instances on the target group's own port, so none is given.
@@ -160,4 +139,47 @@ fn target(instance: &InstanceId) -> TargetDescription {
 
 fn classic_target(instance: &InstanceId) -> ClassicTarget {
     ClassicTarget::builder().instance_id(&**instance).build()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::TargetState::*;
+    use super::*;
+
+    #[test]
+    fn every_state_of_a_target_group_is_read_for_what_it_means() {
+        let states = [
+            ("initial", "Elb.RegistrationInProgress", Some(Unhealthy)),
+            ("healthy", "", Some(Healthy)),
+            ("unhealthy", "Target.Timeout", Some(Unhealthy)),
+            ("unhealthy.draining", "Target.FailedHealthChecks", Some(Unhealthy)),
+            ("draining", "Target.DeregistrationInProgress", Some(Draining)),
+            ("unused", "Target.NotInUse", Some(Unused)),
+            ("unused", "Target.NotRegistered", None),
+            ("unused", "Target.InvalidState", None),
+            ("unavailable", "Target.HealthCheckDisabled", Some(Healthy)),
+            ("unavailable", "Elb.InternalError", Some(Unhealthy)),
+        ];
+        for (state, reason, expected) in states {
+            let health = TargetHealth::builder().state(state.into()).reason(reason.into()).build();
+            assert_eq!(target_state(&health), expected, "{state} {reason}");
+        }
+    }
+
+    #[test]
+    fn a_classic_target_is_read_by_its_description_first() {
+        let zone =
+            "Instance is in the EC2 Availability Zone for which LoadBalancer is not configured to route traffic to.";
+        let states = [
+            ("InService", "N/A", Some(Healthy)),
+            ("InService", "Instance deregistration currently in progress.", Some(Draining)),
+            ("OutOfService", "Instance registration is still in progress.", Some(Unhealthy)),
+            ("OutOfService", "Instance is not currently registered with the LoadBalancer.", None),
+            ("OutOfService", zone, Some(Unused)),
+            ("Unknown", "A transient error occurred. Please try again later.", Some(Unhealthy)),
+        ];
+        for (state, words, expected) in states {
+            assert_eq!(classic_state(&InstanceState::builder().state(state).description(words).build()), expected);
+        }
+    }
 }

@@ -13,7 +13,9 @@ use aws_sdk_ec2::config::SharedCredentialsProvider;
 use aws_smithy_http_client::tls::Provider;
 use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
 
+use super::errors::Failure;
 use super::meter::CallCounts;
+use super::quota;
 
 /// How many reads of one kind run side by side. The account's rate limits are shared with other tools.
 pub const CALLS_AT_ONCE: usize = 4;
@@ -96,6 +98,11 @@ impl Clients {
             once: Services::new(&once, &source.counts),
             config,
         })
+    }
+
+    /// Every call to Elastic Load Balancing goes through here, on a client that does not retry.
+    pub async fn paced<T>(&self, call: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+        quota::paced(&self.region, call).await
     }
 }
 

@@ -6,7 +6,7 @@
 use std::error::Error;
 
 use aws_credential_types::provider::error::CredentialsError;
-use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_ec2::error::{ConnectorError, ErrorMetadata, ProvideErrorMetadata, SdkError};
 
 use crate::ports::{EffectError, causes, connect_failure, with_causes};
 use crate::roll::world::ReadError;
@@ -70,6 +70,22 @@ impl Failure {
         matches!(self.kind, Kind::Forbidden | Kind::Invalid)
     }
 
+    pub fn is_forbidden(&self) -> bool {
+        self.kind == Kind::Forbidden
+    }
+
+    pub fn is_denial(&self) -> bool {
+        matches!(self.kind, Kind::Forbidden | Kind::BadCredentials)
+    }
+
+    pub fn is_throttle(&self) -> bool {
+        THROTTLED.contains(&self.code())
+    }
+
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
     pub fn code(&self) -> &str {
         &self.code
     }
@@ -117,11 +133,27 @@ fn without_reply(error: &(dyn Error + 'static)) -> (Kind, String) {
     if let Some(credentials) = causes(error).find(|cause| cause.is::<CredentialsError>()) {
         // Later lines may quote the credentials file.
         let cause = with_causes(credentials);
-        (Kind::BadCredentials, format!("no usable credentials ({})", cause.lines().next().unwrap_or_default()))
+        let cause = cause.lines().next().unwrap_or_default();
+        match causes(credentials).find_map(passing_trouble) {
+            Some(kind) => (kind, format!("no credentials for now ({cause})")),
+            None => (Kind::BadCredentials, format!("no usable credentials ({cause})")),
+        }
     } else if let Some(cause) = connect_failure(error) {
         (Kind::NotSent, cause)
     } else {
         (Kind::NoAnswer, with_causes(error))
+    }
+}
+
+/// STS being busy or away says nothing against the credentials that it was asked for.
+fn passing_trouble(cause: &(dyn Error + 'static)) -> Option<Kind> {
+    match cause.downcast_ref::<ErrorMetadata>().and_then(ErrorMetadata::code) {
+        Some(code) if THROTTLED.contains(&code) => Some(Kind::TryLater),
+        Some("InternalFailure" | "ServiceUnavailable") => Some(Kind::NotSent),
+        _ => {
+            let has_timed_out = matches!(cause.downcast_ref(), Some(CredentialsError::ProviderTimedOut(_)));
+            (has_timed_out || cause.is::<ConnectorError>()).then_some(Kind::NotSent)
+        }
     }
 }
 

@@ -14,10 +14,10 @@ use super::machines;
 use super::tags::{KOPS_CLUSTER, Membership, Tags, ownership_key};
 use super::templates::{self, Templates};
 use crate::roll::drift::Target;
-use crate::roll::fleet::{Balancer, Fleet, Group, Instance, Lifecycle, Process, Role};
+use crate::roll::fleet::{Balancer, Features, Fleet, Group, Instance, Lifecycle, Process, Role};
 use crate::roll::ids::{ClusterName, GroupName};
-use crate::roll::time::{Duration, Timestamp};
-use crate::roll::world::{Delays, LaunchFailure, ReadError};
+use crate::roll::time::Timestamp;
+use crate::roll::world::{LaunchFailure, ReadError};
 
 pub struct Discovery {
     cluster: ClusterName,
@@ -54,6 +54,9 @@ impl Discovery {
                 _ if group.status().is_some() => {
                     fleet.skipped.extend([(name.clone(), "it is being deleted".to_owned())])
                 }
+                _ if let Some(operator) = group.operator().and_then(|operator| operator.principal()) => fleet
+                    .skipped
+                    .extend([(name.clone(), format!("its operator is {operator}, which alone may change it"))]),
                 Membership::Skipped(why) => fleet.skipped.extend([(name.clone(), why.to_owned())]),
                 Membership::UnknownRole(tags) => fleet.unknown_roles.extend([(name.clone(), tags)]),
                 Membership::Member(role) => members.push((name, group, role)),
@@ -131,6 +134,8 @@ fn convert(name: &GroupName, group: &AutoScalingGroup, role: Role, target: Targe
         desired: size(group.desired_capacity()),
         target,
         has_warm_pool: group.warm_pool_configuration().is_some(),
+        instance_types: templates::instance_types(group),
+        features: features(group, &tags),
         zones: group.availability_zones().iter().cloned().collect(),
         other_roller_tag: tags.of_another_roller().map(str::to_owned),
         is_autoscaled: tags.get("k8s.io/cluster-autoscaler/enabled").is_some_and(|value| value != "false"),
@@ -144,6 +149,26 @@ fn convert(name: &GroupName, group: &AutoScalingGroup, role: Role, target: Targe
             .collect(),
         marks: tags.marks(),
         instances: instances.into_iter().collect(),
+    }
+}
+
+fn features(group: &AutoScalingGroup, tags: &Tags<'_>) -> Features {
+    let reuse = group.warm_pool_configuration().and_then(|pool| pool.instance_reuse_policy()?.reuse_on_scale_in());
+    let self_replacement = [
+        (group.max_instance_lifetime() > Some(0)).then_some("MaxInstanceLifetime"),
+        (group.capacity_rebalance() == Some(true)).then_some("CapacityRebalance"),
+    ];
+    // Load balancers are among the traffic sources too, and have lists of their own.
+    let sources = group.traffic_sources().iter().filter_map(|source| source.identifier());
+    let is_balancer =
+        |source: &str| group.target_group_arns().iter().chain(group.load_balancer_names()).any(|it| it == source);
+    Features {
+        is_of_kops: tags.is_of_kops(),
+        capacity_type: group.desired_capacity_type().filter(|unit| *unit != "units").map(str::to_owned),
+        tags: tags.count_of_others(),
+        reuses_instances: reuse == Some(true),
+        self_replacement: self_replacement.into_iter().flatten().collect(),
+        other_traffic_sources: sources.filter(|source| !is_balancer(source)).map(str::to_owned).collect(),
     }
 }
 
@@ -167,27 +192,7 @@ fn instance(instance: &sdk::Instance) -> Option<Instance> {
     })
 }
 
-/// How long the group's lifecycle hooks can hold a launch and a termination.
-pub async fn hook_delays(clients: &Clients, group: &GroupName) -> Result<Delays, ReadError> {
-    let reply = clients
-        .retrying
-        .autoscaling
-        .describe_lifecycle_hooks()
-        .auto_scaling_group_name(&**group)
-        .send()
-        .await
-        .named("autoscaling:DescribeLifecycleHooks")?;
-    let longest = |transition: &str| {
-        let hooks = reply
-            .lifecycle_hooks()
-            .iter()
-            .filter(|hook| hook.lifecycle_transition().is_some_and(|name| name.ends_with(transition)));
-        Duration::from_secs(hooks.map(|hook| hook.heartbeat_timeout().unwrap_or(3600)).max().unwrap_or(0).into())
-    };
-    Ok(Delays { launch_hook: longest("LAUNCHING"), termination_hook: longest("TERMINATING"), ..Delays::default() })
-}
-
-/// The group's latest failed activity. Only the first page is read, since it holds the newest.
+/// The group's latest failed launch. Only the first page is read, since it holds the newest.
 pub async fn launch_failure(clients: &Clients, group: &GroupName) -> Result<Option<LaunchFailure>, ReadError> {
     let request =
         clients.retrying.autoscaling.describe_scaling_activities().auto_scaling_group_name(&**group).max_records(50);
@@ -196,7 +201,9 @@ pub async fn launch_failure(clients: &Clients, group: &GroupName) -> Result<Opti
         .activities()
         .iter()
         .filter(|activity| activity.status_code().is_some_and(|code| matches!(code.as_str(), "Failed" | "Cancelled")));
-    let failures = failed.filter_map(|activity| {
+    // Other activities fail and are cancelled too, such as a termination whose hook was abandoned.
+    let launches = failed.filter(|activity| activity.description().is_none_or(|words| words.starts_with("Launching")));
+    let failures = launches.filter_map(|activity| {
         let message = activity.status_message().or(activity.description())?.to_owned();
         Some(LaunchFailure { at: Timestamp::from_second(activity.start_time()?.secs()).ok()?, message })
     });

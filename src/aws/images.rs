@@ -6,6 +6,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::clients::Clients;
 use super::errors::{Failure, Named};
@@ -17,11 +18,14 @@ use crate::roll::world::ReadError;
 
 type Version = (Arc<str>, i64);
 
-/// Neither a version's contents nor an instance's image ever change, so each is read once.
+/// Only the replacement of its root volume changes an instance's image, so that is read again only this often.
+const IMAGE_KEPT: Duration = Duration::from_mins(5);
+
+/// A version's contents never change, so each is read once.
 #[derive(Default)]
 pub struct Images {
     is_parameter: RefCell<BTreeMap<Version, bool>>,
-    of_instances: RefCell<BTreeMap<InstanceId, Arc<str>>>,
+    of_instances: RefCell<BTreeMap<InstanceId, (Instant, Arc<str>)>>,
 }
 
 /// The image that each version's parameter named, kept for one read so that all groups agree.
@@ -103,12 +107,14 @@ impl Images {
         };
         let judged: Vec<&mut Instance> = instances.iter_mut().filter(|instance| is_judged(instance)).collect();
         let ids = judged.iter().map(|instance| instance.id.clone());
-        let unknown = ids.filter(|id| !self.of_instances.borrow().contains_key(id)).collect();
+        let is_known =
+            |id: &InstanceId| self.of_instances.borrow().get(id).is_some_and(|(read, _)| read.elapsed() < IMAGE_KEPT);
+        let unknown = ids.filter(|id| !is_known(id)).collect();
         let found = machines::images(clients, &unknown).await?;
-        self.of_instances.borrow_mut().extend(found);
+        self.of_instances.borrow_mut().extend(found.into_iter().map(|(id, image)| (id, (Instant::now(), image))));
         for instance in judged {
             match (self.of_instances.borrow().get(&instance.id), &mut instance.source) {
-                (Some(known), Some(LaunchSource::Template { image, .. })) => *image = Some(known.clone()),
+                (Some((_, known)), Some(LaunchSource::Template { image, .. })) => *image = Some(known.clone()),
                 // EC2 shows a new instance later than its group does. Until then it is neither current nor stale.
                 _ => {
                     instance.lifecycle = Lifecycle::Other(format!("{}, and not yet listed by EC2", instance.lifecycle))
@@ -119,14 +125,27 @@ impl Images {
     }
 }
 
-async fn image_of(clients: &Clients, (id, version): &Version, resolve: bool) -> Result<Option<Arc<str>>, Failure> {
-    let request = clients.retrying.ec2.describe_launch_template_versions().launch_template_id(&**id);
+pub struct TemplateVersion {
+    pub image: Option<Arc<str>>,
+}
+
+/// None if the template or the version does not exist. `resolve` asks for the image behind an SSM parameter.
+pub async fn of_version(
+    clients: &Clients,
+    id: &str,
+    version: i64,
+    resolve: bool,
+) -> Result<Option<TemplateVersion>, Failure> {
+    let request = clients.retrying.ec2.describe_launch_template_versions().launch_template_id(id);
     let request = request.versions(version.to_string()).set_resolve_alias(resolve.then_some(true));
     match request.send().await.named("ec2:DescribeLaunchTemplateVersions") {
         Err(failure) if failure.is_not_found() => Ok(None),
-        reply => Ok(reply?
-            .launch_template_versions()
-            .iter()
-            .find_map(|found| Some(found.launch_template_data()?.image_id()?.into()))),
+        reply => Ok(reply?.launch_template_versions().first().map(|found| TemplateVersion {
+            image: found.launch_template_data().and_then(|data| data.image_id()).map(Into::into),
+        })),
     }
+}
+
+async fn image_of(clients: &Clients, (id, version): &Version, resolve: bool) -> Result<Option<Arc<str>>, Failure> {
+    Ok(of_version(clients, id, *version, resolve).await?.and_then(|version| version.image))
 }

@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 use aws_sdk_s3::config::retry::RetryConfig;
+use aws_sdk_s3::types::ChecksumAlgorithm;
 
 use super::bucket::Bucket;
 use super::clients::AwsSource;
@@ -47,6 +48,8 @@ impl JournalObjects {
 impl Objects for JournalObjects {
     async fn create(&self, name: &str, bytes: &[u8]) -> Result<bool, EffectError> {
         let request = self.bucket.client.put_object().bucket(&self.bucket.name).key(format!("{}{name}", self.prefix));
+        // A bucket with Object Lock refuses a write that has no checksum.
+        let request = request.checksum_algorithm(ChecksumAlgorithm::Crc32);
         let once = aws_sdk_s3::Config::builder().retry_config(RetryConfig::disabled());
         let reply =
             request.if_none_match("*").body(bytes.to_vec().into()).customize().config_override(once).send().await;

@@ -58,6 +58,14 @@ pub async fn images(clients: &Clients, ids: &BTreeSet<InstanceId>) -> Result<Ima
     by_id(clients, ids, |instance| instance.image_id().map(Into::into)).await
 }
 
+pub async fn zones(clients: &Clients, ids: &BTreeSet<InstanceId>) -> Result<BTreeMap<InstanceId, Arc<str>>, ReadError> {
+    by_id(clients, ids, |instance| Some(instance.placement()?.availability_zone()?.into())).await
+}
+
+pub async fn vpcs(clients: &Clients, ids: &BTreeSet<InstanceId>) -> Result<BTreeSet<String>, ReadError> {
+    Ok(by_id(clients, ids, |instance| instance.vpc_id.clone()).await?.into_values().collect())
+}
+
 fn machine(instance: &Ec2Instance) -> Machine {
     match instance.state().and_then(|state| state.name()).map(|name| name.as_str()) {
         Some("terminated") => Machine::Terminated,

@@ -4,51 +4,59 @@
 //! once and never retried here: the decider chooses what follows a failure.
 
 mod actions;
+mod balancer_settings;
 mod balancers;
 mod bucket;
 mod clients;
+mod details;
 mod errors;
 mod groups;
 mod images;
 mod journal_objects;
+mod launchability;
+mod lifecycle_hooks;
 mod machines;
 mod meter;
 mod preflight;
+mod quota;
+mod scratch;
 mod state_store;
 mod tags;
 mod templates;
 mod unlisted_balancers;
+mod unsupported;
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 
 pub use self::clients::AwsSource;
 use self::clients::{CALLS_AT_ONCE, Clients};
+use self::details::Details;
 use self::groups::Discovery;
 pub use self::journal_objects::JournalObjects;
 pub use self::meter::CallCounts;
+pub use self::scratch::Site;
 pub use self::state_store::read_state_store;
-use self::unlisted_balancers::UnlistedBalancers;
-use crate::ports::{Cloud, EffectError};
+pub use self::unsupported::{ca_bundle_advice, mfa_advice};
+use crate::ports::{Cloud, EffectError, ScratchGroup};
 use crate::roll::action::CloudAction;
-use crate::roll::fleet::{Fleet, Group};
-use crate::roll::ids::{ClusterName, GroupName, RollId};
+use crate::roll::balancing::Unlisted;
+use crate::roll::fleet::Group;
+use crate::roll::ids::{ClusterName, RollId};
 use crate::roll::preflight::CloudFacts;
-use crate::roll::world::{CloudScope, CloudView, Delays, GroupDetail, ReadError};
+use crate::roll::world::{CloudScope, CloudView, ReadError};
 
 pub struct Aws {
     source: AwsSource,
-    clients: RefCell<Rc<Clients>>,
+    clients: RefCell<Arc<Clients>>,
     /// The last read was denied, so the credentials are loaded again before the next call.
     was_denied: Cell<bool>,
     discovery: Discovery,
-    unlisted: UnlistedBalancers,
-    /// Read once for each group.
-    delays: RefCell<BTreeMap<GroupName, Delays>>,
+    details: Details,
 }
 
 impl Aws {
@@ -58,11 +66,10 @@ impl Aws {
         source.region = Some(clients.region.clone());
         Some(Self {
             source,
-            clients: RefCell::new(Rc::new(clients)),
+            clients: RefCell::new(Arc::new(clients)),
             was_denied: Cell::new(false),
             discovery: Discovery::new(cluster),
-            unlisted: UnlistedBalancers::default(),
-            delays: RefCell::default(),
+            details: Details::default(),
         })
     }
 
@@ -71,58 +78,44 @@ impl Aws {
     }
 
     /// `groups` are those with something to replace.
-    pub async fn preflight(&self, fleet: &Fleet, groups: &[&GroupName]) -> CloudFacts {
-        preflight::facts(&*self.clients().await, &self.unlisted, fleet, groups).await
+    pub async fn preflight(&self, groups: &[&Group], unlisted: &Unlisted) -> CloudFacts {
+        preflight::facts(&*self.clients().await, &self.details, groups, unlisted).await
+    }
+
+    /// The group has the cluster's name, and is its only one.
+    pub async fn create_scratch_group(
+        &self,
+        site: &Site,
+        name: &ClusterName,
+        shape: ScratchGroup,
+    ) -> Result<(), String> {
+        scratch::create(&*self.clients().await, site, name, shape).await
+    }
+
+    /// Returns what could not be deleted.
+    pub async fn delete_scratch_group(
+        &self,
+        name: &ClusterName,
+        shape: ScratchGroup,
+        timeout: Duration,
+    ) -> Vec<String> {
+        scratch::delete(&*self.clients().await, name, shape, timeout).await
     }
 
     /// Builds new clients after a denied read: the SDK reads a credentials file only once, and tools
     /// that renew a session rewrite that file.
-    async fn clients(&self) -> Rc<Clients> {
+    async fn clients(&self) -> Arc<Clients> {
         if self.was_denied.take()
             && let Some(clients) = Clients::load(&self.source).await
         {
-            self.clients.replace(Rc::new(clients));
+            self.clients.replace(Arc::new(clients));
         }
         self.clients.borrow().clone()
     }
 
-    async fn delays(&self, clients: &Clients, group: &Group) -> Result<Delays, ReadError> {
-        if let Some(known) = self.delays.borrow().get(&group.name) {
-            return Ok(*known);
-        }
-        let balancers = self.unlisted.all_of(group);
-        let (hooks, deregistration) =
-            tokio::try_join!(groups::hook_delays(clients, &group.name), balancers::longest_delay(clients, &balancers))?;
-        let delays = Delays { deregistration, ..hooks };
-        self.delays.borrow_mut().insert(group.name.clone(), delays);
-        Ok(delays)
-    }
-
-    /// A load balancer that several groups share is read once.
-    async fn details(
-        &self,
-        clients: &Clients,
-        fleet: &Fleet,
-        names: &BTreeSet<GroupName>,
-    ) -> Result<BTreeMap<GroupName, GroupDetail>, ReadError> {
-        let groups = || names.iter().filter_map(|name| fleet.group(name));
-        if groups().any(|group| !group.role.is_serial()) {
-            self.unlisted.search(clients, fleet).await?;
-        }
-        let targets =
-            balancers::targets(clients, &groups().flat_map(|group| self.unlisted.all_of(group)).collect()).await?;
-        let detail = async |group: &Group| {
-            let own = self
-                .unlisted
-                .all_of(group)
-                .into_iter()
-                .filter_map(|balancer| Some((balancer.clone(), targets.get(&balancer)?.clone())));
-            Ok((group.name.clone(), GroupDetail { targets: own.collect(), delays: self.delays(clients, group).await? }))
-        };
-        stream::iter(groups()).map(&detail).buffered(CALLS_AT_ONCE).try_collect().await
-    }
-
-    async fn read_with(&self, clients: &Clients, scope: &CloudScope) -> Result<CloudView, ReadError> {
+    async fn read_with(&self, clients: &Arc<Clients>, scope: &CloudScope) -> Result<CloudView, ReadError> {
+        // These may wait seconds for their quota, so they go first and the rest does not age meanwhile.
+        let mut targets = balancers::targets(clients, &scope.targets).await?;
         let (fleet, (machines, images)) =
             tokio::try_join!(self.discovery.fleet(clients), machines::read(clients, &scope.machines))?;
         let pooled = stream::iter(scope.warm_pools.iter().filter_map(|name| fleet.group(name)));
@@ -133,16 +126,22 @@ impl Aws {
             .map(async |name| Ok((name.clone(), groups::launch_failure(clients, name).await?)))
             .buffered(CALLS_AT_ONCE)
             .try_collect();
-        let (details, warm_pools, failures) =
-            tokio::try_join!(self.details(clients, &fleet, &scope.details), warm_pools, failures)?;
-        Ok(CloudView { fleet, machines, images, details, warm_pools, failures })
+        let launching = stream::iter(scope.launchability.iter().filter_map(|name| fleet.group(name)));
+        let launchability = launching
+            .map(async |group| Ok((group.name.clone(), launchability::of(clients, group).await?)))
+            .buffered(CALLS_AT_ONCE)
+            .try_collect();
+        let (details, warm_pools, failures, launchability) =
+            tokio::try_join!(self.details.read(clients, &fleet, scope), warm_pools, failures, launchability)?;
+        self.details.add_zones(clients, &fleet, &mut targets).await?;
+        Ok(CloudView { fleet, machines, images, details, targets, launchability, warm_pools, failures })
     }
 }
 
 #[async_trait(?Send)]
 impl Cloud for Aws {
     async fn read(&self, scope: &CloudScope) -> Result<CloudView, ReadError> {
-        let view = self.read_with(&*self.clients().await, scope).await;
+        let view = self.read_with(&self.clients().await, scope).await;
         self.was_denied.set(matches!(view, Err(ReadError::Denied(_))));
         view
     }

@@ -65,6 +65,15 @@ impl Tags<'_> {
             .find_map(|key| self.get(key))
     }
 
+    pub fn is_of_kops(&self) -> bool {
+        self.get(KOPS_CLUSTER).is_some() && self.get("kops.k8s.io/instancegroup").is_some()
+    }
+
+    /// AWS's own tags do not count towards its limit, and those of a roll will be removed or used again.
+    pub fn count_of_others(&self) -> usize {
+        self.0.keys().filter(|key| !key.starts_with("aws:") && !key.starts_with("noderoll.io/")).count()
+    }
+
     pub fn of_another_roller(&self) -> Option<&str> {
         self.0
             .keys()

@@ -104,6 +104,11 @@ pub fn source_of(instance: &Instance) -> Option<LaunchSource> {
     instance.launch_template().and_then(pinned).or_else(|| instance.launch_configuration_name().map(configuration))
 }
 
+/// Empty if an override picks types by their attributes, since that may allow any.
+pub fn instance_types(group: &AutoScalingGroup) -> BTreeSet<String> {
+    overrides(group).iter().map(|entry| entry.instance_type.clone()).collect::<Option<_>>().unwrap_or_default()
+}
+
 fn configuration(name: &str) -> LaunchSource {
     LaunchSource::Configuration { name: name.to_owned() }
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use super::check_aws::CheckAwsArgs;
 use super::file_flags::FileFlags;
 use super::kops_args::RollingUpdate;
 use crate::config::{self, AccessFlags, Flags, StrategyFlags, cluster_name, journal_url};
@@ -84,6 +85,8 @@ pub enum CliCommand {
     },
     /// Look after several clusters: report drift, roll in maintenance windows, serve an API and a page
     Daemon(DaemonArgs),
+    /// Test what noderoll assumes of Auto Scaling, on scratch groups in a real account
+    CheckAws(CheckAwsArgs),
     /// Print a script that completes commands and flags in this shell
     Completions { shell: clap_complete::Shell },
     /// Write the man pages into this folder

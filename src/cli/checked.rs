@@ -95,7 +95,7 @@ impl<'a> Checked<'a> {
             }),
             node_critical_pods: Readiness::of_pods(pods.filter(|pod| pod.priority == Priority::NodeCritical)),
             cluster_critical_pods: Readiness::of_pods(views().flat_map(ClusterView::cluster_critical_pods)),
-            etcd: health.etcd,
+            etcd: &health.etcd.common,
         }
     }
 

@@ -10,10 +10,12 @@ use super::render::{self, Page};
 use crate::app::connect::Connections;
 use crate::app::failure::{Exit, Failure};
 use crate::app::journals;
+use crate::roll::etcd::EtcdPods;
 use crate::roll::event::{Access, Entry, Event};
 use crate::roll::fleet::ControlPlane;
-use crate::roll::health::{HealthChecker, KubeSnapshot, etcd_components, shortfall};
+use crate::roll::health::{HealthChecker, KubeSnapshot, shortfall};
 use crate::roll::ids::ClusterName;
+use crate::roll::preflight::members;
 use crate::roll::report::Report;
 use crate::roll::selection::Selection;
 use crate::roll::text::printable;
@@ -32,12 +34,16 @@ pub struct Verdict<'a> {
 
 pub async fn validate(args: &ValidateArgs) -> Result<Exit, Failure> {
     let connections = Connections::real(&args.cluster, &args.access, &Access::default(), false).await?;
-    let fleet = &connections.read_cloud(&CloudScope::default()).await?.fleet;
-    Selection::default().check(fleet)?;
+    let mut cloud = connections.read_cloud(&CloudScope::default()).await?;
+    Selection::default().check(&cloud.fleet)?;
     let cluster_read = connections.read_cluster().await.transpose().map_err(|error| connections.unreachable(&error))?;
     let kube = cluster_read.as_ref().map(|(cache, api)| KubeSnapshot { cache, api, live: None });
-    kube.map_or(Ok(()), |kube| connections.check_match(fleet, kube.cache))?;
-    let etcd = kube.map(|kube| etcd_components(fleet, kube.cache)).unwrap_or_default();
+    if let Some(kube) = kube {
+        connections.check_match(&cloud.fleet, kube.cache)?;
+        connections.read_members_outside_groups(&mut cloud, kube.cache).await?;
+    }
+    let fleet = &cloud.fleet;
+    let etcd = kube.map(|kube| EtcdPods::of(fleet, kube.cache)).unwrap_or_default();
     let health = HealthChecker { fleet, kube, etcd: &etcd, roll: None };
     let workers = fleet.groups().filter(|group| !group.role.is_serial());
     let warnings = workers
@@ -45,7 +51,9 @@ pub async fn validate(args: &ValidateArgs) -> Result<Exit, Failure> {
             shortfall(group, group.desired.into(), |instance| health.member_fault(group.role, instance))
         })
         .collect();
-    let problems = health.problems(&[]);
+    let strays = kube.into_iter().flat_map(|kube| members::unaccounted(&cloud, kube.cache));
+    let problems: Vec<_> =
+        health.problems(&[]).into_iter().chain(strays.map(|(node, why)| format!("{node}: {why}"))).collect();
     let verdict = Verdict {
         cluster: &args.cluster,
         valid: problems.is_empty(),

@@ -2,7 +2,7 @@
 
 use super::args::Format;
 use super::file_flags::FileFlags;
-use super::kops_args::{RollingUpdate, variable};
+use super::kops_args::RollingUpdate;
 use super::output::tell;
 use super::render::Page;
 use super::request::Request;
@@ -18,7 +18,7 @@ use crate::roll::strategy::PauseAfter;
 
 pub async fn run(journals: &Journals, RollingUpdate::Cluster(args): &RollingUpdate) -> Result<Exit, Failure> {
     let cluster = args.cluster()?;
-    let files = FileFlags { state: args.files.state.clone().or(variable("KOPS_STATE_STORE")), ..args.files.clone() };
+    let files = FileFlags { state: args.state_store()?, ..args.files.clone() };
     let mut settings = settings::gather(&cluster, &files, &args.translated()?).await?;
     if args.interactive == Some(true) {
         settings.flags.strategy.roll.change(|strategy| strategy.pause_after.extend([PauseAfter::Instance]));

@@ -2,13 +2,14 @@
 //! cannot honour is refused, never ignored.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use clap::builder::BoolishValueParser;
-use clap::{Args, Subcommand};
+use clap::{ArgAction, Args, Subcommand};
 
 use super::file_flags::FileFlags;
 use crate::app::failure::Failure;
-use crate::config::{Flags, cluster_name};
+use crate::config::{Flags, cluster_name, read_file, state_store_in};
 use crate::roll::ids::ClusterName;
 use crate::roll::strategy::OnDrainTimeout;
 use crate::roll::time::Duration;
@@ -19,6 +20,10 @@ const BETWEEN_VALIDATIONS: Duration = Duration::from_secs(10);
 #[derive(Subcommand)]
 pub enum RollingUpdate {
     /// Roll a kOps cluster. Every flag of `roll` works too
+    #[command(
+        mut_arg("instance-group", |flag| flag.aliases(["ig", "instance-groups"])),
+        mut_arg("instance-group-roles", |flag| flag.aliases(["role", "roles", "instance-group-role"]))
+    )]
     Cluster(KopsArgs),
 }
 
@@ -54,6 +59,12 @@ pub struct KopsArgs {
     /// From 2 up, log every mark and acknowledgement
     #[arg(short, long = "v", value_name = "LEVEL")]
     verbosity: Option<u8>,
+    /// kOps's configuration file, which may name the state store [default: ~/.kops.yaml, or ~/.kops/config]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The log always goes to stderr
+    #[arg(long, alias = "alsologtostderr", value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new(), action = ArgAction::Append, hide = true)]
+    logtostderr: Vec<bool>,
     #[command(flatten)]
     pub files: FileFlags,
     #[command(flatten)]
@@ -76,7 +87,7 @@ pub fn with_command_first(mut words: Vec<OsString>) -> Vec<OsString> {
     words
 }
 
-pub fn variable(name: &str) -> Option<String> {
+fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
@@ -93,6 +104,19 @@ impl KopsArgs {
                 cluster_name(&name).map_err(|why| Failure::usage(format!("KOPS_CLUSTER_NAME: {why}")))
             }
         }
+    }
+
+    /// Looks where kOps does, in its order. Of the two usual files, only the first that exists is read.
+    pub fn state_store(&self) -> Result<Option<String>, Failure> {
+        if let Some(store) = self.files.state.clone().or(variable("KOPS_STATE_STORE")) {
+            return Ok(Some(store));
+        }
+        let usual =
+            std::env::home_dir().into_iter().flat_map(|home| [home.join(".kops.yaml"), home.join(".kops/config")]);
+        let Some(path) = self.config.clone().or_else(|| usual.into_iter().find(|path| path.is_file())) else {
+            return Ok(None);
+        };
+        Ok(state_store_in(&path.display().to_string(), &read_file(&path)?)?)
     }
 
     pub fn translated(&self) -> Result<Flags, Failure> {

@@ -4,6 +4,7 @@
 //! do the rest. `render` and `live` make the text, and `output` writes it.
 
 mod args;
+mod check_aws;
 mod checked;
 mod client;
 mod control;
@@ -140,6 +141,7 @@ async fn run(cli: Cli, given: Map<String, Value>) -> Result<Exit, Failure> {
         CliCommand::Abort(args) => control::abort(&journals, &args).await,
         CliCommand::Journal(command) => journal::run(&journals, command).await,
         CliCommand::Demo { bad_image } => rolling::demo(&journals, bad_image).await,
+        CliCommand::CheckAws(args) => check_aws::run(args).await,
         CliCommand::Schema => output::print_lines([format!("{:#}", config::schema())]).map(|()| Exit::Done),
         CliCommand::Completions { shell } => manual::completions(shell),
         CliCommand::Man { folder } => manual::man_pages(&folder),

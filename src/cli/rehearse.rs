@@ -17,10 +17,11 @@ use crate::app::journals::Journals;
 use crate::app::planning::{Draft, make_plan};
 use crate::config::StrategyFlags;
 use crate::ports::{AppendError, Clock, Cloud, Cluster, Holder, Journal};
+use crate::roll::etcd::EtcdPods;
 use crate::roll::event::{Access, Entry, State};
 use crate::roll::finding::{Finding, abridged};
 use crate::roll::halt::Cause;
-use crate::roll::health::{HealthChecker, KubeSnapshot, etcd_components};
+use crate::roll::health::{HealthChecker, KubeSnapshot};
 use crate::roll::ids::{ClusterName, GroupName};
 use crate::roll::pace::Source;
 use crate::roll::plan::Planner;
@@ -125,7 +126,7 @@ pub async fn run(
 
 fn problems(Draft { cloud, cluster_read, .. }: &Draft) -> Vec<String> {
     let kube = cluster_read.as_ref().map(|(cache, api)| KubeSnapshot { cache, api, live: None });
-    let etcd = kube.map(|kube| etcd_components(&cloud.fleet, kube.cache)).unwrap_or_default();
+    let etcd = kube.map(|kube| EtcdPods::of(&cloud.fleet, kube.cache)).unwrap_or_default();
     HealthChecker { fleet: &cloud.fleet, kube, etcd: &etcd, roll: None }.problems(&[])
 }
 

@@ -80,7 +80,7 @@ pub async fn roll(journals: &Journals, request: &Request) -> Result<Exit, Failur
         return Ok(Exit::Done);
     }
     if format == Format::Json {
-        abridged(&plan.warnings).iter().for_each(|warning| tracing::warn!("{}", printable(warning)));
+        plan.notes.iter().chain(&abridged(&plan.warnings)).for_each(|warning| tracing::warn!("{}", printable(warning)));
     }
     warn_if_cloud_only(connections.ports.cluster.is_none());
     let (store, roll) = signals.or_stop(journals::take(&folder)).await?;

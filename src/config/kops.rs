@@ -3,7 +3,7 @@
 //! `kops get` can print several clusters' manifests, and groups of the same name are common. So a
 //! manifest that belongs to another cluster is left out.
 
-use super::document::Entry;
+use super::document::{self, Entry, Value};
 use super::error::SettingsError;
 use super::flags::Flags;
 use super::layer::Layer;
@@ -22,6 +22,7 @@ pub fn add(settings: &mut Settings, cluster: &str, manifest: &Entry<'_>) -> Resu
     if let Some(other) = if is_cluster { Some(name.as_str()) } else { label }.filter(|owner| *owner != cluster) {
         return Ok(Some(other.to_owned()));
     }
+    settings.has_kops_manifests = true;
     settings.warnings.extend(manifest.unknown_keys("spec.rollingUpdate", &KEYS)?);
     let terminates = manifest.boolean("spec.rollingUpdate.drainAndTerminate")?;
     let surge = manifest.parse("spec.rollingUpdate.maxSurge", str::parse)?;
@@ -34,10 +35,19 @@ pub fn add(settings: &mut Settings, cluster: &str, manifest: &Entry<'_>) -> Resu
         (flags.strategy.rules, flags.access.region) = (rules, region(manifest)?);
         settings.files.push(flags);
         settings.cluster_terminates = terminates.or(settings.cluster_terminates);
-        return Ok(None);
+        return add_etcd_members(settings, manifest).map(|()| None);
+    }
+    let role = manifest.string("spec.role")?.and_then(|role| Role::parse(&role));
+    // Karpenter's instance groups have no Auto Scaling group.
+    if manifest.string("spec.manager")?.is_none_or(|manager| manager != "Karpenter") {
+        let size = manifest.parse("spec.minSize", str::parse)?.unwrap_or(1);
+        expect_members(settings, &name, if role == Some(Role::ControlPlane) { size } else { 0 });
+    }
+    if surge.is_some() != unavailable.is_some() {
+        settings.inheriting_groups.insert(name.clone());
     }
     settings.group_terminates.extend(terminates.map(|terminates| (name.clone(), terminates)));
-    if !manifest.string("spec.role")?.and_then(|role| Role::parse(&role)).is_some_and(Role::is_serial) {
+    if !role.is_some_and(Role::is_serial) {
         settings.groups.push((name, rules));
     } else if surge.or(unavailable).is_some() {
         settings
@@ -45,6 +55,31 @@ pub fn add(settings: &mut Settings, cluster: &str, manifest: &Entry<'_>) -> Resu
             .push(format!("the budgets of {name} have no effect: bastions and the control plane go one at a time"));
     }
     Ok(None)
+}
+
+/// These are who etcd's quorum counts, whatever the groups' sizes say.
+fn add_etcd_members(settings: &mut Settings, cluster: &Entry<'_>) -> Result<(), SettingsError> {
+    for etcd in cluster.get("spec.etcdClusters")?.iter().flat_map(Entry::items) {
+        for member in etcd.get("etcdMembers")?.iter().flat_map(Entry::items) {
+            member.string("instanceGroup")?.iter().for_each(|group| expect_members(settings, group, 1));
+        }
+    }
+    Ok(())
+}
+
+fn expect_members(settings: &mut Settings, group: &str, members: u32) {
+    let known = settings.stored_groups.entry(group.to_owned()).or_default();
+    *known = members.max(*known);
+}
+
+/// The state store that kOps's own configuration file names. kOps reads its keys in any letter case.
+pub fn state_store_in(name: &str, bytes: &[u8]) -> Result<Option<String>, SettingsError> {
+    let documents = document::parse(name, bytes)?;
+    let pairs = documents.first().map(|document| Entry::root(name, document).pairs()).transpose()?.unwrap_or_default();
+    let entry = pairs
+        .iter()
+        .find(|pair| pair.key.eq_ignore_ascii_case("kops_state_store") && !matches!(pair.value, Value::Null));
+    Ok(entry.map(Entry::text).transpose()?.filter(|store| !store.trim().is_empty()).map(str::to_owned))
 }
 
 /// kOps needs no AWS_REGION, because the subnets' zones name the region.

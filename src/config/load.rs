@@ -14,8 +14,7 @@ impl Settings {
     /// Each file wins over those added before it.
     pub fn add_file(&mut self, cluster: &str, name: &str, bytes: &[u8]) -> Result<(), SettingsError> {
         let documents = document::parse(name, bytes)?;
-        let mut for_others = Vec::new();
-        let mut added = 0;
+        let (mut for_others, mut foreign, mut added) = (Vec::new(), Vec::new(), 0);
         for document in documents.iter().map(|document| Entry::root(name, document)) {
             let is_list =
                 document.get("kind")?.and_then(|kind| kind.text().ok()).is_some_and(|kind| kind.ends_with("List"));
@@ -26,39 +25,59 @@ impl Settings {
             };
             for item in items {
                 match self.add_document(cluster, &item, Path::new(name).parent())? {
-                    Some(other) => for_others.push(other),
-                    None => added += 1,
+                    Read::Added => added += 1,
+                    Read::ForCluster(other) => for_others.push(other),
+                    Read::Foreign(error) => foreign.push(error),
                 }
             }
         }
-        match for_others.first() {
-            None if added == 0 => {
-                Err(SettingsError(format!("{name} holds no settings and no manifest; to mean none, write {{}}")))
-            }
-            Some(other) if added == 0 => {
-                Err(SettingsError(format!("{name} is for the cluster {other}, not {cluster}")))
-            }
-            _ => Ok(()),
+        if added > 0 {
+            // `kops get all` prints the objects that were added to a cluster beside its own.
+            self.warnings.extend(foreign.iter().map(|error| format!("{error}. It has no effect")));
+            return Ok(());
         }
+        Err(match (for_others.first(), foreign.into_iter().next()) {
+            (Some(other), _) => SettingsError(format!("{name} is for the cluster {other}, not {cluster}")),
+            (None, Some(error)) => error,
+            (None, None) => {
+                SettingsError(format!("{name} holds no settings and no manifest; to mean none, write {{}}"))
+            }
+        })
     }
 
-    /// Returns the cluster that the document is for, if that is another.
     fn add_document(
         &mut self,
         cluster: &str,
         document: &Entry<'_>,
         folder: Option<&Path>,
-    ) -> Result<Option<String>, SettingsError> {
-        let Some(kind) = document.get("kind")? else { return file::add(self, document, folder, &[]).map(|()| None) };
+    ) -> Result<Read, SettingsError> {
+        let Some(kind) = document.get("kind")? else {
+            return file::add(self, document, folder, &[]).map(|()| Read::Added);
+        };
         let version = document.get("apiVersion")?.map(|version| version.text()).transpose()?.unwrap_or_default();
-        match (kind.text()?, version.split(['/', '.']).next().unwrap_or_default()) {
-            ("Cluster" | "InstanceGroup", "kops") => kops::add(self, cluster, document),
-            ("SSHCredential" | "Keyset", "kops") => Ok(None),
-            ("RollingUpgrade", "upgrademgr") => upgrade_manager::add(self, document).map(|()| None),
-            (other, _) => Err(kind.error(format!(
-                "noderoll cannot read a {other} of \"{version}\"; it reads kOps's Cluster and InstanceGroup, \
+        let (name, tool) = (kind.text()?, version.split(['/', '.']).next().unwrap_or_default());
+        let unreadable = || {
+            kind.error(format!(
+                "noderoll cannot read a {name} of \"{version}\"; it reads kOps's Cluster and InstanceGroup, \
                  upgrade-manager's RollingUpgrade, and its own settings, which have no kind"
-            ))),
+            ))
+        };
+        match (name, tool) {
+            ("Cluster" | "InstanceGroup", "kops") => {
+                Ok(kops::add(self, cluster, document)?.map_or(Read::Added, Read::ForCluster))
+            }
+            ("SSHCredential" | "Keyset", "kops") => Ok(Read::Added),
+            ("RollingUpgrade", "upgrademgr") => upgrade_manager::add(self, document).map(|()| Read::Added),
+            // This is a slip of the pen, and the manifest may be one that protects a group.
+            ("InstanceGroup" | "RollingUpgrade", _) | (_, "kops" | "upgrademgr" | "") => Err(unreadable()),
+            _ => Ok(Read::Foreign(unreadable())),
         }
     }
+}
+
+enum Read {
+    Added,
+    ForCluster(String),
+    /// It is another tool's object.
+    Foreign(SettingsError),
 }

@@ -7,8 +7,9 @@ use super::flags::{AccessFlags, Flags, Preflight};
 use super::layer::Layer;
 use crate::roll::finding::Check;
 use crate::roll::ids::GroupName;
+use crate::roll::preflight::members::StoredGroups;
 use crate::roll::selection::Selection;
-use crate::roll::strategy::{Rules, Strategy};
+use crate::roll::strategy::{Amount, Rules, Strategy};
 use crate::roll::time::Timestamp;
 
 /// From the weakest: the files' settings for every group, their settings for one group, and the flags.
@@ -25,6 +26,11 @@ pub struct Settings {
     pub(super) cluster_terminates: Option<bool>,
     /// The same, for the instance groups that have their own.
     pub(super) group_terminates: BTreeMap<String, bool>,
+    /// A manifest of kOps's has been read for this cluster.
+    pub(super) has_kops_manifests: bool,
+    /// The InstanceGroups that set one of the two budgets, and take the other from their Cluster.
+    pub(super) inheriting_groups: BTreeSet<String>,
+    pub stored_groups: StoredGroups,
     /// What a file says that has no effect.
     pub warnings: Vec<String>,
 }
@@ -38,6 +44,10 @@ impl Settings {
     pub fn without_selection(mut self) -> Self {
         self.files.iter_mut().for_each(|file| file.selection = Default::default());
         self
+    }
+
+    pub fn has_kops_manifests(&self) -> bool {
+        self.has_kops_manifests
     }
 
     /// From the weakest to the strongest.
@@ -77,7 +87,15 @@ impl Settings {
         for (name, rules) in &self.groups {
             rules.apply(strategy.groups.entry(name.clone()).or_insert_with(|| strategy.rules.clone()));
         }
+        let is_zero = |name: &&String| strategy.groups.get(*name).is_some_and(|rules| !rules.allows_progress());
+        let inherit_zero: Vec<&String> = self.inheriting_groups.iter().filter(is_zero).collect();
         self.flags.strategy.apply(&mut strategy);
+        // kOps refuses two zeros only in one manifest. Where they add up from two, it goes one instance at a time.
+        for (name, rules) in &mut strategy.groups {
+            if inherit_zero.contains(&name) && !rules.allows_progress() {
+                rules.max_unavailable = Some(Amount::Count(1));
+            }
+        }
         let common = strategy.rules.clone();
         strategy.groups.retain(|_, rules| *rules != common);
         let stuck =

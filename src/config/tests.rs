@@ -297,3 +297,33 @@ fn a_password_in_a_url_is_refused_and_not_repeated() {
         assert!(error.contains("give ") && !error.contains("s3cret"), "{error}");
     }
 }
+
+#[test]
+fn manifests_mean_what_they_mean_to_their_own_tools() {
+    let kops = |kind: &str, name: &str, budgets: &str| {
+        format!(
+            "{{apiVersion: kops.k8s.io/v1alpha2, kind: {kind}, metadata: {{name: {name}}}, spec: {{rollingUpdate: {{{budgets}}}}}}}"
+        )
+    };
+    let (cluster, group) = (kops("Cluster", "prod", "maxUnavailable: 0"), kops("InstanceGroup", "a", "maxSurge: 0"));
+    let budget = |files: &[&str], flags| strategy(files, flags).rules_of(&"a".into(), "a").budget(Role::Node, 9);
+    assert_eq!(budget(&[&cluster, &group], ""), Budget { surge: 0, unavailable: 1 });
+    assert_eq!(budget(&[&group, &cluster], "--max-surge 2"), Budget { surge: 2, unavailable: 0 });
+    let both = kops("InstanceGroup", "a", "maxSurge: 0, maxUnavailable: 0");
+    assert!(load(&[&both], "").unwrap().strategy(&Strategy::default()).is_err());
+
+    let added = "{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration}";
+    assert!(load(&[&format!("{cluster}\n---\n{added}")], "").unwrap().warnings[0].contains("has no effect"));
+    assert!(refusal(added).contains("cannot read a KubeSchedulerConfiguration"));
+    assert!(
+        refusal(&format!("{cluster}\n---\n{}", group.replace("kops.", "kosp.")))
+            .contains("cannot read a InstanceGroup")
+    );
+
+    for limit in [0, -1] {
+        let upgrade = format!(
+            "{{apiVersion: upgrademgr.keikoproj.io/v1alpha1, kind: RollingUpgrade, spec: {{asgName: a, strategy: {{drainTimeout: {limit}}}}}}}"
+        );
+        assert_eq!(strategy(&[&upgrade], "").rules_of(&"a".into(), "a").drain_timeout, TEN_YEARS);
+    }
+}

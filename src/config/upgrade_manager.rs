@@ -83,8 +83,9 @@ fn rules(manifest: &Entry<'_>) -> Result<Layer<Rules>, SettingsError> {
         Some(Amount::Count(count @ 1..)) => Amount::Count(count),
         _ => Amount::Count(1),
     };
-    let drain_timeout = manifest
-        .parse("spec.strategy.drainTimeout", |text| if text == "-1" { Ok(TEN_YEARS) } else { seconds(text) })?;
+    // Both -1 and 0 mean no limit.
+    let drain_timeout =
+        manifest.parse("spec.strategy.drainTimeout", |text| seconds(if text == "-1" { "0" } else { text }))?;
     let delays = [
         manifest.parse("spec.postDrainDelaySeconds", seconds)?,
         manifest.parse("spec.postDrain.waitSeconds", seconds)?,
@@ -97,7 +98,10 @@ fn rules(manifest: &Entry<'_>) -> Result<Layer<Rules>, SettingsError> {
     let mut rules = Layer::<Rules>::default();
     let (surge, unavailable) = if is_eager { (batch, Amount::Count(0)) } else { (Amount::Count(0), batch) };
     rules.change(move |rules| (rules.max_surge, rules.max_unavailable) = (surge, Some(unavailable)));
-    rules.set(|rules| &mut rules.drain_timeout, drain_timeout.filter(|timeout| !timeout.is_zero()));
+    rules.set(
+        |rules| &mut rules.drain_timeout,
+        drain_timeout.map(|limit| if limit.is_zero() { TEN_YEARS } else { limit }),
+    );
     rules.set(|rules| &mut rules.on_drain_timeout, manifest.boolean("spec.ignoreDrainFailures")?.map(on_timeout));
     rules.set(|rules| &mut rules.post_drain_delay, delays.into_iter().flatten().reduce(Duration::saturating_add));
     rules.set(|rules| &mut rules.intervals, interval.map(intervals));

@@ -15,6 +15,7 @@ use crate::roll::actor::{Actor, UpgradeRef};
 use crate::roll::admit::Command;
 use crate::roll::state::{Roll, Status};
 use crate::roll::strategy::Strategy;
+use crate::roll::text::printable;
 
 const POLL: Duration = Duration::from_secs(2);
 const AFTER_AN_ERROR: Duration = Duration::from_secs(20);
@@ -65,7 +66,17 @@ async fn list(context: &ClusterContext, cluster: &ClusterSettings) -> Result<Opt
 
 async fn write(context: &ClusterContext, upgrade: &Upgrade, status: &UpgradeStatus) -> Result<(), Failure> {
     let Some(direct) = context.direct().await? else { return Ok(()) };
-    direct.answer(upgrade, status).await.map_err(Failure::error)
+    direct.answer(upgrade, status).await.map_err(Failure::error)?;
+    // upgrade-manager's own definition of the resource has no `message`, and the API server would drop it.
+    let has_just_failed =
+        status.current_status.as_deref() == Some("error") && upgrade.status.current_status != status.current_status;
+    if let Some(message) = status.message.as_ref().filter(|_| has_just_failed) {
+        tracing::warn!("{}", printable(&format!("{} has failed: {message}", owner(upgrade))));
+        if let Err(error) = direct.warn_of(upgrade, message).await {
+            tracing::warn!("{}", printable(&format!("no Event could be written for {}: {error}", owner(upgrade))));
+        }
+    }
+    Ok(())
 }
 
 async fn reconcile(context: &ClusterContext, store: &Store, cluster: &ClusterSettings) -> Result<(), Failure> {

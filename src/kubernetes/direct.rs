@@ -49,16 +49,29 @@ impl Direct {
         message: &str,
         is_warning: bool,
     ) -> Result<(), ReadError> {
-        let (name, now) = (Some(node.to_string()), Some(Time(Timestamp::now())));
+        // The kubelet's events also give a Node's name as its UID, and kubectl looks for that.
+        let name = Some(node.to_string());
+        let node = ObjectReference {
+            kind: Some("Node".to_owned()),
+            name: name.clone(),
+            uid: name,
+            ..ObjectReference::default()
+        };
+        self.tell(node, reason, message, is_warning).await
+    }
+
+    /// An Event goes in its object's namespace, or for an object that has none, in `default`.
+    pub(super) async fn tell(
+        &self,
+        object: ObjectReference,
+        reason: &str,
+        message: &str,
+        is_warning: bool,
+    ) -> Result<(), ReadError> {
+        let (namespace, now) = (object.namespace.clone().unwrap_or("default".to_owned()), Some(Time(Timestamp::now())));
         let event = Event {
             metadata: ObjectMeta { generate_name: Some("noderoll-".to_owned()), ..ObjectMeta::default() },
-            // The kubelet's events also give a Node's name as its UID, and kubectl looks for that.
-            involved_object: ObjectReference {
-                kind: Some("Node".to_owned()),
-                name: name.clone(),
-                uid: name,
-                ..ObjectReference::default()
-            },
+            involved_object: object,
             reason: Some(reason.to_owned()),
             message: Some(message.chars().take(1000).collect()),
             type_: Some(if is_warning { "Warning" } else { "Normal" }.to_owned()),
@@ -69,7 +82,7 @@ impl Direct {
             ..Event::default()
         };
         let create =
-            async |client| Api::<Event>::namespaced(client, "default").create(&PostParams::default(), &event).await;
+            async |client| Api::<Event>::namespaced(client, &namespace).create(&PostParams::default(), &event).await;
         Ok(self.connection.call(create).await.map(drop)?)
     }
 }

@@ -7,7 +7,6 @@ use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
 use std::sync::Once;
-use std::time::Duration;
 
 use http::HeaderValue;
 use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig, KubeconfigError};
@@ -15,10 +14,9 @@ use kube::{Client, Config};
 use secrecy::ExposeSecret;
 
 use super::errors::{Failure, ILLEGAL_TOKEN};
+use super::transport;
 use crate::ports::with_causes;
 use crate::roll::text::list;
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Debug, Default)]
 pub struct KubeSource {
@@ -56,7 +54,6 @@ async fn load_config(source: &KubeSource) -> Result<(Config, Option<String>), St
     }
     // A retried eviction could land after a pause, and would hide what blocks it.
     config.default_retry = false;
-    config.connect_timeout = Some(CONNECT_TIMEOUT);
     Ok((config, context))
 }
 
@@ -106,7 +103,7 @@ fn new_client(mut config: Config) -> Result<Client, Failure> {
     static SILENCE: Once = Once::new();
     trim_token(&mut config.auth_info)?;
     if config.auth_info.exec.is_none() && config.auth_info.auth_provider.is_none() {
-        return Ok(Client::try_from(config)?);
+        return Ok(transport::client(config)?);
     }
     SILENCE.call_once(|| {
         let report = panic::take_hook();
@@ -117,7 +114,7 @@ fn new_client(mut config: Config) -> Result<Client, Failure> {
         }));
     });
     IS_RUNNING_PLUGIN.set(true);
-    let client = panic::catch_unwind(AssertUnwindSafe(|| Client::try_from(config)));
+    let client = panic::catch_unwind(AssertUnwindSafe(|| transport::client(config)));
     IS_RUNNING_PLUGIN.set(false);
     Ok(client.map_err(|_| Failure::NoCredentials(ILLEGAL_TOKEN.to_owned()))??)
 }

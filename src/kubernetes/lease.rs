@@ -15,6 +15,7 @@ use crate::roll::time::Timestamp;
 
 pub const NAMESPACE: &str = "kube-system";
 pub const NAME: &str = "noderoll";
+pub const OF_NODES: &str = "kube-node-lease";
 const RUNNER: &str = "noderoll.io/runner";
 
 fn leases(client: kube::Client) -> Api<LeaseObject> {
@@ -30,6 +31,12 @@ pub async fn read(connection: &Connection, name: &str) -> Result<Option<Lease>, 
         },
         version: metadata.resource_version.unwrap_or_default(),
     }))
+}
+
+/// The time that the node's kubelet last wrote into its Lease.
+pub async fn of_node(connection: &Connection, node: &str) -> Result<Option<Timestamp>, Failure> {
+    let read = async |client| Api::<LeaseObject>::namespaced(client, OF_NODES).get_opt(node).await;
+    Ok(connection.call(read).await?.and_then(|lease| Some(lease.spec?.renew_time?.0)))
 }
 
 /// Creates, replaces or deletes the Lease. False if someone else has written it since it was `seen`.

@@ -23,6 +23,7 @@ pub mod rolling_upgrade;
 mod slim;
 #[cfg(test)]
 mod tests;
+mod transport;
 mod watch;
 
 use std::collections::BTreeSet;
@@ -44,6 +45,7 @@ use crate::ports::{Cluster, EffectError, Holder, Lease, Leases, MarkChange, PodC
 use crate::roll::action::Eviction;
 use crate::roll::cluster::{ClusterView, Node, NodeRef, PodRef};
 use crate::roll::ids::{InstanceId, NodeName, RollId};
+use crate::roll::node_leases::LeaseRead;
 use crate::roll::preflight::{ClusterFacts, ClusterScope};
 use crate::roll::world::{ApiStatus, Inspection, InspectionScope, ReadError};
 
@@ -164,6 +166,13 @@ impl Cluster for Kubernetes {
     async fn inspect(&self, scope: &InspectionScope) -> Result<Inspection, ReadError> {
         let (view, unready) = tokio::try_join!(self.read_live(scope), self.unready())?;
         Ok(Inspection { covers: scope.keys().cloned().collect(), view, unready })
+    }
+
+    async fn node_leases(&self, nodes: &BTreeSet<NodeName>) -> Result<LeaseRead, ReadError> {
+        match try_join_all(nodes.iter().map(|node| lease::of_node(&self.connection, node))).await {
+            Err(failure) if failure.code() == Some(403) => Ok(LeaseRead::Forbidden),
+            times => Ok(LeaseRead::Renewed(nodes.iter().cloned().zip(times?).collect())),
+        }
     }
 
     async fn change_marks(&self, roll: &RollId, node: &NodeRef, change: MarkChange<'_>) -> Result<(), EffectError> {

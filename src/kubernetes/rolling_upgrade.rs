@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Api;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
 use schemars::JsonSchema;
@@ -151,6 +152,19 @@ impl Direct {
             Ok(())
         };
         Ok(self.connection.call(write).await?)
+    }
+
+    /// Creates an Event, which `kubectl describe rollingupgrade` shows.
+    pub async fn warn_of(&self, upgrade: &Upgrade, message: &str) -> Result<(), ReadError> {
+        let object = ObjectReference {
+            api_version: Some(resource().api_version),
+            kind: Some(KIND.to_owned()),
+            namespace: Some(upgrade.namespace.clone()),
+            name: Some(upgrade.name.clone()),
+            uid: Some(upgrade.uid.clone()),
+            ..ObjectReference::default()
+        };
+        self.tell(object, "RollFailed", message, true).await
     }
 }
 

@@ -10,8 +10,9 @@ use async_trait::async_trait;
 use crate::roll::action::{CloudAction, Eviction, Outcome, ScriptRun};
 use crate::roll::cluster::{ClusterView, NodeRef, PodRef};
 use crate::roll::event::Entry;
-use crate::roll::ids::{RollId, WorkloadId};
+use crate::roll::ids::{NodeName, RollId, WorkloadId};
 use crate::roll::marks::{Mark, NodeMarks};
+use crate::roll::node_leases::LeaseRead;
 use crate::roll::text::without_userinfo;
 use crate::roll::time::{Duration, Timestamp};
 use crate::roll::world::{ApiStatus, CloudScope, CloudView, Inspection, InspectionScope, ReadError};
@@ -29,7 +30,7 @@ pub struct Ports {
 /// if it changes anything.
 #[async_trait(?Send)]
 pub trait Cloud {
-    /// Whole or not at all: a missing page would look like a missing group.
+    /// Whole or not at all, apart from `targets`: a missing page would look like a missing group.
     async fn read(&self, scope: &CloudScope) -> Result<CloudView, ReadError>;
 
     async fn act(&self, roll: &RollId, action: &CloudAction) -> Result<(), EffectError>;
@@ -50,6 +51,9 @@ pub trait Cluster: Leases {
     async fn probe(&self) -> Result<ApiStatus, ReadError>;
 
     async fn inspect(&self, scope: &InspectionScope) -> Result<Inspection, ReadError>;
+
+    /// Reads the Leases by which these nodes' kubelets show that they are alive.
+    async fn node_leases(&self, nodes: &BTreeSet<NodeName>) -> Result<LeaseRead, ReadError>;
 
     /// A node that is gone, or is now another with the same name, needs nothing and is no error.
     async fn change_marks(&self, roll: &RollId, node: &NodeRef, change: MarkChange<'_>) -> Result<(), EffectError>;
@@ -99,6 +103,21 @@ pub trait Objects {
 
     /// The first name with this prefix, at a cost that does not depend on how many there are.
     async fn first_name(&self, prefix: &str) -> Result<Option<String>, ReadError>;
+}
+
+/// A group of one instance that is made only to see what Auto Scaling does with it.
+#[derive(Clone, Copy, Debug)]
+pub struct ScratchGroup {
+    /// Its minimum size is no instance and its maximum two. Otherwise both are one.
+    pub has_leeway: bool,
+    /// The units of capacity that an instance fills.
+    pub weight: u32,
+    /// A termination hook that is named as kOps's is, and lasts an hour.
+    pub has_hook: bool,
+    /// Of one instance.
+    pub has_warm_pool: bool,
+    /// A classic one, whose health checks the group obeys.
+    pub has_balancer: bool,
 }
 
 /// The wall clock, which may jump either way. Timers are tokio's, which the simulator makes virtual.

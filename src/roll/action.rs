@@ -58,6 +58,12 @@ pub enum CloudAction {
         instance: InstanceId,
         via: Via,
     },
+    /// Lets a termination go on without waiting for this lifecycle hook.
+    CompleteHook {
+        group: GroupName,
+        instance: InstanceId,
+        hook: String,
+    },
     /// Makes room for the replacement of `instance`. The group is tagged first.
     RaiseDesired {
         group: GroupName,
@@ -166,6 +172,7 @@ pub enum Call {
     Deregister(InstanceId),
     Register(InstanceId),
     Terminate(InstanceId),
+    CompleteHook(InstanceId),
     RaiseDesired(InstanceId),
     ForgetGrowth(InstanceId),
     LowerDesired(InstanceId),
@@ -219,6 +226,7 @@ impl Action {
                 EnterStandby { group, .. }
                 | ExitStandby { group, .. }
                 | Terminate { group, .. }
+                | CompleteHook { group, .. }
                 | RaiseDesired { group, .. }
                 | ForgetGrowth { group, .. }
                 | LowerDesired { group, .. }
@@ -241,6 +249,7 @@ impl Action {
             Self::Cloud(Deregister { instance, .. }) => Call::Deregister(instance.clone()),
             Self::Cloud(Register { instance, .. }) => Call::Register(instance.clone()),
             Self::Cloud(Terminate { instance, .. }) => Call::Terminate(instance.clone()),
+            Self::Cloud(CompleteHook { instance, .. }) => Call::CompleteHook(instance.clone()),
             Self::Cloud(RaiseDesired { instance, .. }) => Call::RaiseDesired(instance.clone()),
             Self::Cloud(ForgetGrowth { instance, .. }) => Call::ForgetGrowth(instance.clone()),
             Self::RunScript(command) => Call::RunScript(command.instance.clone(), command.point),

@@ -127,6 +127,8 @@ fn needs_person(cause: Cause) -> bool {
         | Cause::ProcessSuspended
         | Cause::VersionSkew
         | Cause::NodesSkipped
+        | Cause::CannotLaunch
+        | Cause::InstanceRetained
         | Cause::HookFailed => false,
     }
 }

@@ -97,6 +97,7 @@ impl Display for Action {
                 write!(f, "terminate {instance} and lower desired capacity")
             }
             Self::Cloud(Terminate { instance, .. }) => write!(f, "terminate {instance}"),
+            Self::Cloud(CompleteHook { instance, hook, .. }) => write!(f, "complete the hook {hook} for {instance}"),
             Self::Cloud(RaiseDesired { group, to, .. }) => write!(f, "raise the desired capacity of {group} to {to}"),
             Self::Cloud(ForgetGrowth { group, instance }) => write!(f, "remove the tag for {instance} from {group}"),
             Self::RunScript(ScriptRun { point, script, instance, .. }) => {
@@ -135,6 +136,7 @@ impl Display for Call {
             Self::Deregister(id) => write!(f, "the deregistration of {id}"),
             Self::Register(id) => write!(f, "the registration of {id}"),
             Self::Terminate(id) => write!(f, "the termination of {id}"),
+            Self::CompleteHook(id) => write!(f, "the completion of kOps's termination hook for {id}"),
             Self::RaiseDesired(id) => write!(f, "the raising of desired capacity for {id}"),
             Self::ForgetGrowth(id) => write!(f, "the removal of the tag for {id}"),
             Self::RunScript(id, point) => write!(f, "the {point} command for {id}"),

@@ -53,7 +53,9 @@ pub enum Event {
     /// A Node was found to be one of the fleet's instances, so this is the right cluster.
     ClusterIdentified {
         uid: Uid,
+        /// The etcd pods that every member ran, and those that only some did.
         etcd: BTreeSet<String>,
+        extra_etcd: BTreeMap<InstanceId, BTreeSet<String>>,
     },
 
     UpdatePlanned {
@@ -335,6 +337,8 @@ pub struct Baseline {
     pub weight: Option<u32>,
     /// The load balancers in which it was healthy.
     pub serving: BTreeSet<Balancer>,
+    /// The search for load balancers had not finished, so `serving` may lack some that its group does not list.
+    pub predates_search: bool,
     /// Its node's name, for the hooks that run once the Node is gone.
     pub node: Option<NodeName>,
     /// The system-node-critical DaemonSets on its node.

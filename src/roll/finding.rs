@@ -23,6 +23,12 @@ pub enum Check {
     NoRoom,
     CriticalPod,
     DoNotDisrupt,
+    MissingMember,
+    MemberRole,
+    RetainedInstance,
+    CapacityType,
+    TagLimit,
+    WarmReuse,
     // The rest only ever warn.
     Iam,
     Unchecked,
@@ -35,10 +41,14 @@ pub enum Check {
     Validation,
     Gap,
     OptionalRbac,
+    MissingGroup,
+    TrafficSource,
+    SelfReplacement,
+    TerminationHook,
 }
 
 impl Check {
-    pub const BLOCKING: [Self; 13] = [
+    pub const BLOCKING: [Self; 19] = [
         Self::Pdb,
         Self::PdbOverlap,
         Self::Rbac,
@@ -52,6 +62,12 @@ impl Check {
         Self::NoRoom,
         Self::CriticalPod,
         Self::DoNotDisrupt,
+        Self::MissingMember,
+        Self::MemberRole,
+        Self::RetainedInstance,
+        Self::CapacityType,
+        Self::TagLimit,
+        Self::WarmReuse,
     ];
 }
 

@@ -45,8 +45,7 @@ impl Fleet {
 
     pub fn control_plane(&self) -> ControlPlane {
         let sizes = self.with_role(Role::ControlPlane).map(|group| group.desired);
-        let members = sizes.fold(0, u32::saturating_add);
-        ControlPlane { members, highly_available: members >= 3 }
+        ControlPlane::of(sizes.fold(0, u32::saturating_add))
     }
 }
 
@@ -55,6 +54,12 @@ pub struct ControlPlane {
     /// Zero where the provider runs the control plane.
     pub members: u32,
     pub highly_available: bool,
+}
+
+impl ControlPlane {
+    pub fn of(members: u32) -> Self {
+        Self { members, highly_available: members >= 3 }
+    }
 }
 
 /// Declared in the order in which roles are rolled.
@@ -126,10 +131,45 @@ pub struct Group {
     pub obeys_balancer_health: bool,
     pub balancers: BTreeSet<Balancer>,
     pub has_warm_pool: bool,
+    /// The types that its mixed instances policy lists. Empty where the template or a set of attributes decides.
+    pub instance_types: BTreeSet<String>,
+    pub features: Features,
     pub suspended: BTreeSet<Process>,
     /// What the group's tags say that some roll changed and has not undone.
     pub marks: GroupMarks,
     pub instances: Instances,
+}
+
+impl Group {
+    /// Why the group would no longer launch such an instance, whatever its template.
+    pub fn why_unlisted(&self, instance: &Instance) -> Option<Reason> {
+        let lacks =
+            |listed: &BTreeSet<String>, own: &str| !own.is_empty() && !listed.is_empty() && !listed.contains(own);
+        let what = if lacks(&self.instance_types, &instance.instance_type) {
+            format!("instance type {}", instance.instance_type)
+        } else if lacks(&self.zones, &instance.zone) {
+            format!("zone {}", instance.zone)
+        } else {
+            return None;
+        };
+        Some(Reason::Unlisted { what })
+    }
+}
+
+/// What only a plan and its preflight ask about a group.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Features {
+    pub is_of_kops: bool,
+    /// What its sizes count, such as `vcpu`, where that is not instances or their weights.
+    pub capacity_type: Option<String>,
+    /// Those that count towards AWS's limit, leaving out a roll's own.
+    pub tags: usize,
+    /// An instance that it scales in goes back to its warm pool.
+    pub reuses_instances: bool,
+    /// The settings by which it terminates instances without a drain, as AWS names them.
+    pub self_replacement: Vec<&'static str>,
+    /// Those that are no load balancer, such as VPC Lattice target groups.
+    pub other_traffic_sources: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -231,6 +271,18 @@ pub enum Lifecycle {
 }
 
 impl Lifecycle {
+    pub const IN_HOOK: &str = "Terminating:Wait";
+    /// Its termination hook was abandoned. It runs on until it is terminated again.
+    pub const RETAINED: &str = "Terminating:Retained";
+
+    pub fn is_in_termination_hook(&self) -> bool {
+        matches!(self, Self::Terminating(state) if state == Self::IN_HOOK)
+    }
+
+    pub fn is_retained(&self) -> bool {
+        matches!(self, Self::Terminating(state) if state == Self::RETAINED)
+    }
+
     pub fn fills_desired(&self) -> bool {
         matches!(self, Self::Pending | Self::InService)
     }

@@ -37,6 +37,8 @@ pub enum Cause {
     HookFailed,
     JournalRepaired,
     WorkloadFailed,
+    CannotLaunch,
+    InstanceRetained,
     // Read from the journal of a newer noderoll, which has more causes.
     #[serde(other)]
     Unknown,
@@ -60,6 +62,10 @@ impl Cause {
                 "Check the load balancer's targets. If no group lists it, --ignore-load-balancer leaves it out"
             }
             Self::ShutdownTimeout => "Check the instance and the group's lifecycle hooks",
+            Self::CannotLaunch => "Give the group a launch template and an image that exist",
+            Self::InstanceRetained => {
+                "Find why its termination hook was abandoned, then run `aws autoscaling terminate-instance-in-auto-scaling-group --no-should-decrement-desired-capacity` on it"
+            }
             Self::Unreachable => {
                 "Restore access to what it waited for. If that is the Kubernetes API, and it is down for good, pass --cloudonly"
             }
@@ -70,7 +76,7 @@ impl Cause {
             Self::TargetMoved => "To roll to the new target, change nothing. Otherwise put the old one back",
             Self::StaleReplacement => "Check the group's templates and warm pool. Resuming replaces that instance too",
             Self::CapacityLowered => "Raise desired capacity again. Resuming without that accepts the smaller group",
-            Self::LastTarget => "Abort and roll with --surge-by grow, or add an instance to the group",
+            Self::LastTarget => "Abort and roll with --surge-by grow, or add an instance that can serve there",
             Self::HookFailed => "Mend the hook or what it failed on. Resuming runs it again",
             Self::ProcessSuspended => "Resume that process",
             Self::VersionSkew => "Roll the control plane first, or revert the launch template",
@@ -85,13 +91,13 @@ impl WaitKind {
     pub fn overdue(self) -> Cause {
         match self {
             Self::Turn | Self::Call | Self::Outage => Cause::Unreachable,
-            Self::Launch | Self::Health => Cause::ReplacementTimeout,
+            Self::Launch | Self::Health | Self::LaunchHook => Cause::ReplacementTimeout,
             Self::Validation | Self::Capacity => Cause::ValidationTimeout,
             Self::Balancer => Cause::BalancerTimeout,
             Self::Drain => Cause::DrainTimeout,
             Self::Workload => Cause::WorkloadFailed,
             Self::Command => Cause::HookFailed,
-            Self::Shutdown => Cause::ShutdownTimeout,
+            Self::Shutdown | Self::TerminationHook => Cause::ShutdownTimeout,
             Self::Unknown => Cause::Unknown,
         }
     }

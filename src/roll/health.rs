@@ -3,9 +3,10 @@
 //! Both are judged on the whole fleet, whatever the roll has selected: a sick control-plane member in a group that is
 //! not being rolled still counts against the quorum.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::cluster::{ClusterView, Host, Owner, Priority};
+use super::etcd::{self, EtcdPods};
 use super::event::Membership;
 use super::fleet::{Fleet, Group, Instance, Lifecycle, Role};
 use super::ids::{GroupName, InstanceId};
@@ -15,6 +16,8 @@ use super::world::{ApiStatus, Inspection};
 
 const API_SERVER: &str = "kube-apiserver";
 const CONTROL_PLANE_PODS: [&str; 3] = [API_SERVER, "kube-controller-manager", "kube-scheduler"];
+/// A replacement is itself replaced only when a target moves. The limit is for a journal whose claims form a circle.
+const GENERATIONS: usize = 16;
 
 /// Kubernetes as the cache shows it, overlaid with a live read where there is one.
 #[derive(Clone, Copy)]
@@ -38,8 +41,7 @@ pub struct HealthChecker<'a> {
     pub fleet: &'a Fleet,
     /// Absent when only the cloud is to be asked.
     pub kube: Option<KubeSnapshot<'a>>,
-    /// The etcd pods that every control-plane node must run.
-    pub etcd: &'a BTreeSet<String>,
+    pub etcd: &'a EtcdPods,
     /// What the roll has done outranks a read that does not show it yet.
     pub roll: Option<&'a Roll>,
 }
@@ -63,7 +65,7 @@ impl<'a> HealthChecker<'a> {
         }
         match self.kube.filter(|_| role.has_nodes())?.host(&instance.id) {
             None => Some("has not joined the cluster".to_owned()),
-            Some(host) => why_node_is_unhealthy(host).or_else(|| self.missing_component(role, host)),
+            Some(host) => why_node_is_unhealthy(host).or_else(|| self.missing_component(role, &instance.id, host)),
         }
     }
 
@@ -91,13 +93,15 @@ impl<'a> HealthChecker<'a> {
         }
     }
 
-    fn missing_component(&self, role: Role, host: Host<'_>) -> Option<String> {
+    fn missing_component(&self, role: Role, id: &InstanceId, host: Host<'_>) -> Option<String> {
         let runs = |component: &str| {
             host.pods().any(|pod| pod.ready && matches!(&pod.owner, Owner::Mirror(name) if **name == *component))
         };
         let missing = match role {
             Role::ControlPlane => {
-                CONTROL_PLANE_PODS.into_iter().chain(self.etcd.iter().map(String::as_str)).find(|name| !runs(name))
+                let lineage = std::iter::successors(Some(id), |id| self.roll?.claims.get(id)).take(GENERATIONS);
+                let etcd = self.etcd.required_of(lineage).chain(etcd::on(host));
+                CONTROL_PLANE_PODS.into_iter().chain(etcd).find(|name| !runs(name))
             }
             Role::ApiServer => Some(API_SERVER).filter(|name| !runs(name)),
             Role::Bastion | Role::Node => None,
@@ -199,17 +203,6 @@ pub fn critical_daemons(host: Host<'_>) -> impl Iterator<Item = &str> {
         Owner::DaemonSet(name) => Some(&**name),
         _ => None,
     })
-}
-
-/// The etcd static pods that any control-plane node runs.
-pub fn etcd_components(fleet: &Fleet, view: &ClusterView) -> BTreeSet<String> {
-    let members = fleet.with_role(Role::ControlPlane).flat_map(|group| group.instances.iter());
-    let pods = members.filter_map(|member| view.host(&member.id)).flat_map(|host| host.pods());
-    let components = pods.filter_map(|pod| match &pod.owner {
-        Owner::Mirror(name) if name.starts_with("etcd") => Some(name.to_string()),
-        _ => None,
-    });
-    components.collect()
 }
 
 /// Why this Kubernetes cluster cannot be taken for the fleet's. Drains made in the wrong one

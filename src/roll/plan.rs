@@ -171,7 +171,8 @@ pub fn scope(fleet: &Fleet, selection: &Selection) -> CloudScope {
         machines: dated.map(|instance| instance.id.clone()).collect(),
         details: picked().filter(|group| !group.balancers.is_empty()).map(|group| group.name.clone()).collect(),
         warm_pools: picked().filter(|group| group.has_warm_pool).map(|group| group.name.clone()).collect(),
-        failures: BTreeSet::new(),
+        targets: picked().flat_map(|group| &group.balancers).cloned().collect(),
+        ..CloudScope::default()
     }
 }
 
@@ -269,6 +270,7 @@ impl Planner<'_> {
             .get(&group.name)
             .is_some_and(|asked| asked.is_none_or(|asked| launched.is_some_and(|launched| launched < asked)));
         standing_reason(&group.target, instance, self.host(instance))
+            .or_else(|| group.why_unlisted(instance))
             .or_else(|| too_old.then_some(Reason::TooOld))
             .or_else(|| refreshed.then_some(Reason::Refreshed))
             .or_else(|| self.selection.force.then_some(Reason::Forced))
@@ -282,7 +284,8 @@ impl Planner<'_> {
     fn stale_warm(&self, group: &Group) -> BTreeSet<InstanceId> {
         let is_forced = |warm: &Instance| self.selection.force && self.selection.picks_instance(&warm.id);
         let warm = self.cloud.warm_pools.get(&group.name).into_iter().flatten();
-        warm.filter(|warm| is_forced(warm) || !group.target.is_run_by(warm)).map(|warm| warm.id.clone()).collect()
+        let is_stale = |warm: &Instance| !group.target.is_run_by(warm) || group.why_unlisted(warm).is_some();
+        warm.filter(|warm| is_forced(warm) || is_stale(warm)).map(|warm| warm.id.clone()).collect()
     }
 
     fn add_group(&self, plan: &mut Plan, group: &Group) {

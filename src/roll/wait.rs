@@ -40,6 +40,9 @@ pub enum WaitKind {
     Balancer,
     Drain,
     Shutdown,
+    /// A lifecycle hook holds an instance, and its heartbeats may go on doing so.
+    LaunchHook,
+    TerminationHook,
     Command,
     /// For the successors of evicted pods.
     Workload,

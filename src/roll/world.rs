@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::actor::Actor;
+use super::balancing::{Targets, Unlisted};
 use super::cluster::ClusterView;
 use super::fleet::{Balancer, Fleet, Instance};
 use super::ids::{GroupName, InstanceId, NodeName, Uid};
+use super::node_leases::NodeLeases;
 use super::time::{Duration, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -42,6 +44,9 @@ pub struct World<'a> {
     pub cloud: Option<&'a Timed<CloudView>>,
     /// Set while the latest read is a failed one.
     pub cloud_error: Option<&'a ReadError>,
+    /// The latest read of each load balancer, with the times of the read of AWS that it was part of.
+    pub targets: &'a BTreeMap<Balancer, Timed<Targets>>,
+    pub node_leases: &'a NodeLeases,
     pub cluster: Result<(Arc<ClusterView>, &'a ApiStatus), ReadError>,
     /// Live reads, by the instance they were made for.
     pub inspections: &'a BTreeMap<InstanceId, Timed<Result<Inspection, ReadError>>>,
@@ -75,6 +80,9 @@ pub struct CloudView {
     /// The AMIs of those machines.
     pub images: BTreeMap<InstanceId, Arc<str>>,
     pub details: BTreeMap<GroupName, GroupDetail>,
+    /// Those that were asked about. This part alone may be incomplete, so that throttling does not waste what was read.
+    pub targets: BTreeMap<Balancer, Targets>,
+    pub launchability: BTreeMap<GroupName, Launchability>,
     pub warm_pools: BTreeMap<GroupName, Vec<Instance>>,
     /// The newest failed launch, if any, of each group that was asked about.
     pub failures: BTreeMap<GroupName, Option<LaunchFailure>>,
@@ -85,6 +93,10 @@ pub struct CloudView {
 pub struct CloudScope {
     pub machines: BTreeSet<InstanceId>,
     pub details: BTreeSet<GroupName>,
+    /// What those details are to include.
+    pub unlisted: Unlisted,
+    pub targets: BTreeSet<Balancer>,
+    pub launchability: BTreeSet<GroupName>,
     pub warm_pools: BTreeSet<GroupName>,
     pub failures: BTreeSet<GroupName>,
 }
@@ -93,13 +105,20 @@ impl CloudScope {
     pub fn covers(&self, other: &Self) -> bool {
         self.machines.is_superset(&other.machines)
             && self.details.is_superset(&other.details)
+            && self.targets.is_superset(&other.targets)
+            && self.launchability.is_superset(&other.launchability)
             && self.warm_pools.is_superset(&other.warm_pools)
             && self.failures.is_superset(&other.failures)
     }
 
     pub fn add(&mut self, other: Self) {
         self.machines.extend(other.machines);
+        if self.details.is_empty() {
+            self.unlisted = other.unlisted;
+        }
         self.details.extend(other.details);
+        self.targets.extend(other.targets);
+        self.launchability.extend(other.launchability);
         self.warm_pools.extend(other.warm_pools);
         self.failures.extend(other.failures);
     }
@@ -117,51 +136,55 @@ pub enum Machine {
     Unlisted,
 }
 
+/// Whether the template, the version and the image that a group launches all exist.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Launchability {
+    Launchable,
+    /// With what is missing.
+    Unlaunchable(String),
+    /// A read was refused, in these words. That stops nothing, since the policy of the first release lacks it.
+    Forbidden(String),
+    /// The answers settle nothing, for this reason.
+    Unknown(String),
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct GroupDetail {
-    /// Every target of each load balancer that the group lists or has an instance in.
-    pub targets: BTreeMap<Balancer, BTreeMap<InstanceId, TargetState>>,
+    /// Each load balancer that the group lists or was found to have an instance in.
+    pub balancers: BTreeSet<Balancer>,
+    /// Set while the search for those that it does not list has yet to finish, with how it is going.
+    pub search: Option<String>,
     pub delays: Delays,
+    pub hooks: LifecycleHooks,
 }
 
-impl GroupDetail {
-    pub fn serving(&self, instance: &InstanceId) -> impl Iterator<Item = &Balancer> {
-        let healthy = self.targets.iter().filter(|(_, targets)| targets.get(instance) == Some(&TargetState::Healthy));
-        healthy.map(|(balancer, _)| balancer)
-    }
-
-    /// Whether the load balancer still exists, and the instance is no healthy target of it.
-    pub fn is_unserved_by(&self, balancer: &Balancer, instance: &InstanceId) -> bool {
-        self.targets.get(balancer).is_some_and(|targets| targets.get(instance) != Some(&TargetState::Healthy))
-    }
-
-    /// Whether `instance` is the balancer's only healthy target, not counting those on their way out.
-    pub fn is_last_target(
-        &self,
-        balancer: &Balancer,
-        instance: &InstanceId,
-        going: impl Fn(&InstanceId) -> bool,
-    ) -> bool {
-        let Some(targets) = self.targets.get(balancer) else { return false };
-        let stays =
-            |(id, state): (&InstanceId, &TargetState)| id != instance && *state == TargetState::Healthy && !going(id);
-        targets.get(instance) == Some(&TargetState::Healthy) && !targets.iter().any(stays)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum TargetState {
-    Healthy,
-    Unhealthy,
-    Draining,
-}
-
-/// How long AWS may rightly take, on top of the roll's own timeouts.
+/// How long the slowest of a group's load balancers may rightly take, by its own settings.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Delays {
     pub deregistration: Duration,
-    pub launch_hook: Duration,
-    pub termination_hook: Duration,
+    /// To call a new target healthy.
+    pub health_checks: Duration,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct LifecycleHooks {
+    pub launch: HookTimeouts,
+    pub termination: HookTimeouts,
+    /// The termination hook that kOps installs for aws-node-termination-handler: its name and its timeout.
+    pub of_kops: Option<(String, Duration)>,
+}
+
+/// How long a group's lifecycle hooks can hold an instance.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct HookTimeouts {
+    pub without_heartbeats: Duration,
+    pub with_heartbeats: Duration,
+}
+
+impl HookTimeouts {
+    pub fn can_be_extended(self) -> bool {
+        self.with_heartbeats > self.without_heartbeats
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -201,4 +224,6 @@ pub struct Needs {
     /// A step waits for proof that the watch cache is current.
     pub cache_sync: bool,
     pub inspections: BTreeMap<InstanceId, InspectionScope>,
+    /// The nodes whose Leases are to be watched.
+    pub node_leases: BTreeSet<NodeName>,
 }

@@ -10,7 +10,10 @@ use super::lease::{Leaseholder, Standing};
 use super::monotonic::MonotonicClock;
 use crate::ports::{Cloud, Cluster, Holder, Ports};
 use crate::roll::actor::Actor;
+use crate::roll::balancing::Targets;
+use crate::roll::fleet::Balancer;
 use crate::roll::ids::InstanceId;
+use crate::roll::node_leases::{LeaseRead, NodeLeases};
 use crate::roll::time::{Duration, Timestamp, after};
 use crate::roll::world::{ApiStatus, CloudScope, CloudView, Inspection, Needs, OwnHost, ReadError, Timed, World};
 
@@ -25,11 +28,14 @@ const HEARTBEAT: Duration = Duration::from_secs(3);
 const HEARTBEAT_IN_TROUBLE: Duration = Duration::from_secs(1);
 /// Kubernetes counts as away when the Lease was last renewed this long ago, well before it lapses.
 const HEARTBEAT_LASTS: Duration = Duration::from_secs(10);
+const NODE_LEASES: Duration = Duration::from_millis(500);
+const NODE_LEASES_FORBIDDEN: Duration = Duration::from_secs(30);
 const INSPECTION_KEPT: Duration = Duration::from_mins(1);
 
 pub enum Reading {
     Cloud(Timed<Result<CloudView, ReadError>>),
     Heartbeat(Timed<Result<(ApiStatus, Standing), ReadError>>),
+    NodeLeases(Timed<Result<LeaseRead, ReadError>>),
     CacheSync(Timed<Result<(), ReadError>>),
     Inspection(InstanceId, Box<Timed<Result<Inspection, ReadError>>>),
 }
@@ -79,6 +85,9 @@ pub struct Observer {
     scope_owed: CloudScope,
     cloud_view: Option<Timed<CloudView>>,
     cloud_error: Option<ReadError>,
+    targets: BTreeMap<Balancer, Timed<Targets>>,
+    node_lease_poll: Poll,
+    node_leases: NodeLeases,
     heartbeat: Poll,
     api: Result<Timed<ApiStatus>, ReadError>,
     is_syncing: bool,
@@ -103,6 +112,9 @@ impl Observer {
             scope_owed: CloudScope::default(),
             cloud_view: None,
             cloud_error: None,
+            targets: BTreeMap::new(),
+            node_lease_poll: Poll::default(),
+            node_leases: NodeLeases::default(),
             heartbeat: Poll::default(),
             api: Err(ReadError::Unavailable("it has not answered yet".to_owned())),
             is_syncing: false,
@@ -125,6 +137,8 @@ impl Observer {
         World {
             cloud: self.cloud_view.as_ref(),
             cloud_error: self.cloud_error.as_ref(),
+            targets: &self.targets,
+            node_leases: &self.node_leases,
             cluster,
             inspections: &self.inspections,
             cache_sync: self.cache_sync.as_ref(),
@@ -142,6 +156,7 @@ impl Observer {
     fn drop_old_reads(&mut self) {
         let awake_since = self.awake_since;
         self.cloud_view.take_if(|view| view.asked < awake_since);
+        self.targets.retain(|_, read| read.asked >= awake_since);
         self.cache_sync.take_if(|sync| sync.asked < awake_since);
         self.inspections.retain(|_, read| read.asked >= awake_since);
         if self.api.as_ref().is_ok_and(|api| api.asked < awake_since) {
@@ -177,6 +192,17 @@ impl Observer {
         if needs.cache_sync && !std::mem::replace(&mut self.is_syncing, true) {
             let cluster = cluster.clone();
             reads.push(self.timed(async move { cluster.sync_cache().await }).map(Reading::CacheSync).boxed_local());
+        }
+        if !needs.node_leases.is_empty() {
+            let pause = if self.node_leases.is_forbidden { NODE_LEASES_FORBIDDEN } else { NODE_LEASES };
+            match self.node_lease_poll.start(now, |answered| after(answered, pause)) {
+                Ok(()) => {
+                    let (cluster, nodes) = (cluster.clone(), needs.node_leases);
+                    let read = self.timed(async move { cluster.node_leases(&nodes).await });
+                    reads.push(read.map(Reading::NodeLeases).boxed_local());
+                }
+                Err(due) => next = next.min(due),
+            }
         }
         self.inspections.retain(|_, read| now.duration_since(read.answered) < INSPECTION_KEPT);
         for (instance, scope) in needs.inspections {
@@ -219,7 +245,17 @@ impl Observer {
         match reading {
             Reading::Cloud(Timed { asked, answered, value }) => {
                 self.cloud_poll.finish(answered, value.is_ok());
-                self.cloud_error = value.map(|value| self.cloud_view = Some(Timed { asked, answered, value })).err();
+                self.cloud_error = value.map(|value| self.keep(Timed { asked, answered, value })).err();
+            }
+            Reading::NodeLeases(read) => {
+                self.node_lease_poll.finish(read.answered, read.value.is_ok());
+                let was_forbidden = self.node_leases.is_forbidden;
+                self.node_leases.note(read);
+                if self.node_leases.is_forbidden && !was_forbidden {
+                    tracing::warn!(
+                        "node Leases may not be read, so a member whose etcd has died can pass for up; grant docs/rbac.yaml"
+                    );
+                }
             }
             Reading::Heartbeat(Timed { asked, answered, value }) => {
                 self.heartbeat.finish(answered, value.is_ok());
@@ -240,6 +276,13 @@ impl Observer {
         }
         self.drop_old_reads();
         Ok(!is_routine)
+    }
+
+    /// What a read says of a load balancer outlasts it, since the next may leave that one out.
+    fn keep(&mut self, mut read: Timed<CloudView>) {
+        let (asked, answered, targets) = (read.asked, read.answered, std::mem::take(&mut read.value.targets));
+        self.targets.extend(targets.into_iter().map(|(balancer, value)| (balancer, Timed { asked, answered, value })));
+        self.cloud_view = Some(read);
     }
 }
 

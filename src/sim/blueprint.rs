@@ -26,6 +26,10 @@ pub struct GroupSpec {
     /// The group does not list its load balancer: a controller keeps the Ready nodes in it.
     pub has_controller: bool,
     pub obeys_balancer_health: bool,
+    /// Cross-zone balancing is off.
+    pub is_zonal: bool,
+    /// Its termination hook is the one that kOps installs, which a roll may complete.
+    pub has_kops_hook: bool,
     /// The units of capacity that an instance fills: of version 1, and of a later one.
     pub weights: (u32, u32),
     /// How many instances its warm pool holds.
@@ -56,6 +60,8 @@ impl GroupSpec {
             has_balancer: false,
             has_controller: false,
             obeys_balancer_health: false,
+            is_zonal: false,
+            has_kops_hook: false,
             weights: (1, 1),
             warm: 0,
             members: Vec::new(),
@@ -90,6 +96,8 @@ pub struct Timings {
     pub shutdown: f64,
     /// How long a dead instance goes unnoticed, by its group and by Kubernetes.
     pub notice: f64,
+    /// Between two renewals of a node's Lease. This one does not vary.
+    pub lease: f64,
 }
 
 impl Default for Timings {
@@ -105,6 +113,7 @@ impl Default for Timings {
             termination_hook: 0.0,
             shutdown: 3.0,
             notice: 8.0,
+            lease: 1.0,
         }
     }
 }

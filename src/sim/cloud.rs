@@ -7,10 +7,11 @@ use std::collections::BTreeSet;
 
 use super::world::{Machine, SimGroup, Timer, World};
 use crate::roll::action::{CloudAction, Via};
+use crate::roll::balancing::TargetState;
 use crate::roll::fleet::{Lifecycle, Process};
 use crate::roll::ids::{GroupName, InstanceId};
 use crate::roll::time::{Duration, Timestamp};
-use crate::roll::world::{LaunchFailure, Machine as Power, TargetState};
+use crate::roll::world::{LaunchFailure, Machine as Power};
 
 type Answer<T = ()> = Result<T, &'static str>;
 
@@ -55,6 +56,7 @@ impl World {
                 Ok(())
             }),
             CloudAction::Terminate { instance, via, .. } => self.terminate(self.find_machine(instance)?, *via),
+            CloudAction::CompleteHook { instance, .. } => self.find_machine(instance).map(|it| self.complete_hook(it)),
             CloudAction::LowerDesired { group, to, .. } => self.change_group(group, |group| group.resize(*to)),
             CloudAction::Suspend { group, process, .. } => self.change_group(group, |group| {
                 group.marks.suspended.insert(*process);
@@ -138,9 +140,13 @@ impl World {
             return;
         }
         let version = group.version;
-        if group.out_of_capacity {
-            let message = "We currently do not have sufficient capacity. Launching EC2 instance failed.".to_owned();
-            group.failure = Some(LaunchFailure { at: now, message });
+        if group.out_of_capacity || group.lacks_image {
+            let why = if group.lacks_image {
+                "The image id does not exist"
+            } else {
+                "We currently do not have sufficient capacity"
+            };
+            group.failure = Some(LaunchFailure { at: now, message: format!("{why}. Launching EC2 instance failed.") });
         } else {
             let (id, runs) = group.warm.pop_front().unwrap_or_else(|| (self.new_instance_id(), version));
             let machine = self.create_machine(index, id, runs);
@@ -181,6 +187,7 @@ impl World {
             doomed: None,
             node: None,
             down_since: None,
+            silent_since: None,
             node_name: None,
             pods: BTreeSet::new(),
             rank: None,
@@ -246,6 +253,16 @@ impl World {
         }
     }
 
+    pub fn check_target(&mut self, machine: usize) {
+        let Machine { group, zone, .. } = self.machines[machine];
+        let is_served = !self.groups[group].unserved_zones.contains(&zone);
+        self.move_target(
+            machine,
+            TargetState::Unhealthy,
+            Some(if is_served { TargetState::Healthy } else { TargetState::Unused }),
+        );
+    }
+
     pub fn move_target(&mut self, machine: usize, from: TargetState, to: Option<TargetState>) {
         if self.machines[machine].target == Some(from) {
             self.machine_mut(machine).target = to;
@@ -305,7 +322,7 @@ impl World {
             self.power_off(machine);
             return Ok(());
         }
-        if !lifecycle.as_ref().is_some_and(|lifecycle| lifecycle.is_live() && *lifecycle != Lifecycle::Detached) {
+        if !lifecycle.as_ref().is_some_and(|it| (it.is_live() && *it != Lifecycle::Detached) || it.is_retained()) {
             return Err("no managed instance found");
         }
         if matches!(via, Via::GroupWithDecrement { .. }) {
@@ -323,9 +340,25 @@ impl World {
     pub fn retire(&mut self, machine: usize) {
         let hook = self.timings(machine).termination_hook;
         self.after(self.drain_time(machine) + hook, Timer::PowerOff(machine));
-        let state = if hook > 0.0 { "Terminating:Wait" } else { "Terminating" };
+        let state = if hook > 0.0 { Lifecycle::IN_HOOK } else { "Terminating" };
         self.doom(machine).lifecycle = Some(Lifecycle::Terminating(state.to_owned()));
         self.deregister(machine);
+    }
+
+    fn complete_hook(&mut self, machine: usize) {
+        if self.machines[machine].lifecycle.as_ref().is_some_and(Lifecycle::is_in_termination_hook) {
+            self.machine_mut(machine).lifecycle = Some(Lifecycle::Terminating("Terminating:Proceed".to_owned()));
+            self.after(self.drain_time(machine), Timer::PowerOff(machine));
+        }
+    }
+
+    pub fn end_termination_hook(&mut self, machine: usize) {
+        let Machine { group, ref lifecycle, .. } = self.machines[machine];
+        if self.groups[group].retains && lifecycle.as_ref().is_some_and(Lifecycle::is_in_termination_hook) {
+            self.machine_mut(machine).lifecycle = Some(Lifecycle::Terminating(Lifecycle::RETAINED.to_owned()));
+        } else {
+            self.power_off(machine);
+        }
     }
 
     pub fn power_off(&mut self, machine: usize) {

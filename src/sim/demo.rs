@@ -29,6 +29,7 @@ const TIMINGS: Timings = Timings {
     termination_hook: 0.0,
     shutdown: 10.0,
     notice: 20.0,
+    lease: 1.0,
 };
 
 pub struct Demo {

@@ -5,11 +5,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::roll::balancing::TargetState;
 use crate::roll::cluster::{Attachment, ClusterView, Controller, DisruptionBudget, Node, Pod};
 use crate::roll::fleet::{Group, Instance};
 use crate::roll::ids::{InstanceId, NodeName, WorkloadId};
 use crate::roll::time::Timestamp;
-use crate::roll::world::{Inspection, InspectionScope, LaunchFailure, Machine as Power, TargetState};
+use crate::roll::world::{Inspection, InspectionScope, LaunchFailure, Machine as Power};
 
 /// One event of a Kubernetes watch.
 #[derive(Clone)]
@@ -30,6 +31,7 @@ pub struct Snapshot {
     pub warm: Vec<Instance>,
     pub power: BTreeMap<InstanceId, Power>,
     pub targets: BTreeMap<InstanceId, TargetState>,
+    pub lacks_image: bool,
     pub failure: Option<LaunchFailure>,
 }
 

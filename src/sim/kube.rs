@@ -10,9 +10,9 @@ use super::world::{SimPod, Timer, World};
 use crate::ports::MarkChange;
 use crate::roll::cluster::{Attachment, Fault, FaultKind, Node, NodeRef, Owner, Pod, PodRef, Priority};
 use crate::roll::fleet::Role;
-use crate::roll::ids::Uid;
+use crate::roll::ids::{NodeName, Uid};
 use crate::roll::marks::{Mark, NodeMarks};
-use crate::roll::time::Duration;
+use crate::roll::time::{Duration, Timestamp, after};
 
 const NAMESPACE: &str = "default";
 const STATIC_PODS: [&str; 4] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "etcd-manager-main"];
@@ -329,14 +329,26 @@ impl World {
         }
     }
 
+    /// When the node's kubelet last renewed its Lease, if it still does. A Lease that has stopped reads as none.
+    pub fn lease_of(&self, node: &NodeName) -> Option<Timestamp> {
+        let mut members = (0..self.groups.len())
+            .filter(|group| self.groups[*group].spec.role == Role::ControlPlane)
+            .flat_map(|group| self.members(group));
+        let (index, machine) =
+            members.find(|(_, machine)| machine.node.as_ref().is_some_and(|own| own.name == *node))?;
+        let (joined, period) = (machine.node.as_ref()?.created, Duration::from_secs_f64(self.timings(index).lease));
+        let renewals = self.now.duration_since(joined).div_duration_f64(period).floor();
+        (self.is_working(index) && machine.silent_since.is_none()).then(|| after(joined, period.mul_f64(renewals)))
+    }
+
     /// etcd has its quorum. A cluster without control-plane groups has a managed one.
     pub fn api_is_up(&self) -> bool {
         let groups = || (0..self.groups.len()).filter(|group| self.groups[*group].spec.role == Role::ControlPlane);
         let members: u32 = groups().map(|group| self.groups[group].spec.size).sum();
         let is_etcd = |pod: &SimPod| matches!(&pod.pod.owner, Owner::Mirror(name) if name.starts_with("etcd"));
-        let serving = groups()
-            .flat_map(|group| self.members(group))
-            .filter(|(index, machine)| machine.is_powered() && self.pods_on(*index).any(is_etcd));
+        let serving = groups().flat_map(|group| self.members(group)).filter(|(index, machine)| {
+            machine.is_powered() && machine.silent_since.is_none() && self.pods_on(*index).any(is_etcd)
+        });
         members == 0 || 2 * serving.count() > members as usize
     }
 }

@@ -9,11 +9,17 @@ use std::sync::Arc;
 
 use super::feed::Snapshot;
 use super::world::{Machine, World};
+use crate::roll::balancing::{Targets, Unlisted};
 use crate::roll::drift::{LaunchSource, Target};
-use crate::roll::fleet::{Balancer, Group, Instance, Lifecycle};
+use crate::roll::fleet::{Balancer, Features, Group, Instance, Lifecycle};
 use crate::roll::ids::InstanceId;
 use crate::roll::time::{Duration, Timestamp};
-use crate::roll::world::{CloudScope, CloudView, Delays, GroupDetail, Machine as Power};
+use crate::roll::world::{
+    CloudScope, CloudView, Delays, GroupDetail, HookTimeouts, Launchability, LifecycleHooks, Machine as Power,
+};
+
+/// What each load balancer gives as the time that it takes to call a target healthy.
+const HEALTH_CHECKS: Duration = Duration::from_mins(1);
 
 fn source(group: usize, version: i64) -> Option<LaunchSource> {
     Some(LaunchSource::Template { id: format!("lt-{group}").into(), version, image: None })
@@ -36,7 +42,9 @@ impl World {
             (0..=truth.members.iter().map(|machine| self.machines[*machine].version).fold(truth.version, i64::max))
                 .map(|version| source(index, version))
                 .collect(),
-            (0..truth.spec.zones).map(|zone| zone.to_string().into()).collect(),
+            (0..=members().map(|machine| machine.zone).max().unwrap_or(0))
+                .map(|zone| zone.to_string().into())
+                .collect(),
         );
         let instance = |id: &InstanceId, version: i64, zone: u32, lifecycle| Instance {
             id: id.clone(),
@@ -69,6 +77,8 @@ impl World {
             declared_taints: Default::default(),
             obeys_balancer_health: truth.spec.obeys_balancer_health,
             has_warm_pool: truth.spec.warm > 0,
+            instance_types: BTreeSet::new(),
+            features: Features::default(),
             balancers: (truth.spec.has_balancer && !truth.spec.has_controller)
                 .then(|| Balancer::Classic(name.clone()))
                 .into_iter()
@@ -82,6 +92,7 @@ impl World {
             warm: truth.warm.iter().map(warm).collect(),
             power: members().map(|machine| (machine.id.clone(), machine.power)).collect(),
             targets: members().filter_map(|machine| Some((machine.id.clone(), machine.target?))).collect(),
+            lacks_image: truth.lacks_image,
             failure: truth.failure.clone(),
         }
     }
@@ -112,15 +123,14 @@ impl World {
                 view.warm_pools.insert(group.name.clone(), template.warm.clone());
             }
             if scope.details.contains(&group.name) {
-                let (timings, seconds) = (self.groups[*index].spec.timings, Duration::from_secs_f64);
-                let delays = Delays {
-                    deregistration: seconds(2.5 * timings.deregistration),
-                    launch_hook: Duration::ZERO,
-                    termination_hook: seconds(1.25 * timings.termination_hook),
-                };
-                let name = self.groups[*index].spec.has_balancer.then(|| Balancer::Classic(group.name.to_string()));
-                let targets = name.into_iter().map(|name| (name, balancer.targets.clone())).collect();
-                view.details.insert(group.name.clone(), GroupDetail { targets, delays });
+                view.details.insert(group.name.clone(), self.detail(*index, scope));
+            }
+            if let Some(name) = self.balancer(*index).filter(|name| scope.targets.contains(name)) {
+                view.targets.insert(name, self.targets(*index, balancer));
+            }
+            if scope.launchability.contains(&group.name) {
+                let gone = template.lacks_image.then(|| Launchability::Unlaunchable("its image is gone".to_owned()));
+                view.launchability.insert(group.name.clone(), gone.unwrap_or(Launchability::Launchable));
             }
             if scope.failures.contains(&group.name) {
                 view.failures.insert(group.name.clone(), listed.failure.clone());
@@ -128,5 +138,38 @@ impl World {
             view.fleet.add(group);
         }
         view
+    }
+
+    fn balancer(&self, group: usize) -> Option<Balancer> {
+        let spec = &self.groups[group].spec;
+        spec.has_balancer.then(|| Balancer::Classic(spec.name.clone()))
+    }
+
+    fn targets(&self, group: usize, page: &Snapshot) -> Targets {
+        let zonal =
+            self.members(group).filter(|(_, it)| self.groups[group].spec.is_zonal && page.targets.contains_key(&it.id));
+        let zones = zonal.map(|(_, machine)| (machine.id.clone(), machine.zone.to_string().into()));
+        Targets { is_deleted: false, states: page.targets.clone(), zones: zones.collect() }
+    }
+
+    fn detail(&self, group: usize, scope: &CloudScope) -> GroupDetail {
+        let (spec, seconds) = (&self.groups[group].spec, Duration::from_secs_f64);
+        let is_searching = self.now < self.search_ends && scope.unlisted != Unlisted::None && !spec.role.is_serial();
+        let is_known =
+            |balancer: &Balancer| !spec.has_controller || (scope.unlisted.includes(balancer) && !is_searching);
+        let hook = seconds(1.25 * spec.timings.termination_hook);
+        GroupDetail {
+            balancers: self.balancer(group).filter(is_known).into_iter().collect(),
+            search: is_searching.then(|| "some left to ask".to_owned()),
+            delays: Delays {
+                deregistration: seconds(2.5 * spec.timings.deregistration),
+                health_checks: if spec.has_balancer { HEALTH_CHECKS } else { Duration::ZERO },
+            },
+            hooks: LifecycleHooks {
+                launch: HookTimeouts::default(),
+                termination: HookTimeouts { without_heartbeats: hook, with_heartbeats: hook },
+                of_kops: spec.has_kops_hook.then(|| (format!("{}-NTHLifecycleHook", spec.short_name), hook)),
+            },
+        }
     }
 }

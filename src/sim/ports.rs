@@ -4,6 +4,7 @@
 //! passes through a `Network`, which is where tests add lag and faults.
 
 use std::cell::{Cell, RefCell, RefMut};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -15,7 +16,8 @@ use super::world::{Effect, World};
 use crate::ports::{Clock, Cloud, Cluster, EffectError, Holder, Lease, Leases, MarkChange, PodChange, Shell};
 use crate::roll::action::{CloudAction, Eviction, ScriptRun};
 use crate::roll::cluster::{ClusterView, NodeRef, PodRef};
-use crate::roll::ids::RollId;
+use crate::roll::ids::{NodeName, RollId};
+use crate::roll::node_leases::LeaseRead;
 use crate::roll::time::{Duration, Timestamp, after};
 use crate::roll::world::{ApiStatus, CloudScope, CloudView, Inspection, InspectionScope, ReadError};
 
@@ -38,7 +40,7 @@ pub trait Network {
         None
     }
 
-    fn note_cloud_read(&self) {}
+    fn note_cloud_read(&self, _scope: &CloudScope) {}
 
     fn lag(&self, _service: Service) -> Duration {
         Duration::ZERO
@@ -133,7 +135,7 @@ impl Shell for Sim {
 #[async_trait(?Send)]
 impl Cloud for Sim {
     async fn read(&self, scope: &CloudScope) -> Result<CloudView, ReadError> {
-        self.network.note_cloud_read();
+        self.network.note_cloud_read(scope);
         self.round_trip(Service::Cloud).await?;
         let world = self.world();
         Ok(world.read_cloud(scope, self.network.listings(), || after(world.now, -self.network.lag(Service::Cloud))))
@@ -203,6 +205,13 @@ impl Cluster for Sim {
 
     async fn inspect(&self, scope: &InspectionScope) -> Result<Inspection, ReadError> {
         self.round_trip(Service::Cluster).await.map(|()| self.world().feed.inspect(scope))
+    }
+
+    async fn node_leases(&self, nodes: &BTreeSet<NodeName>) -> Result<LeaseRead, ReadError> {
+        self.round_trip(Service::Cluster).await?;
+        let world = self.world();
+        let times = nodes.iter().map(|node| (node.clone(), world.lease_of(node)));
+        Ok(if world.forbids_node_leases { LeaseRead::Forbidden } else { LeaseRead::Renewed(times.collect()) })
     }
 
     async fn change_marks(&self, _: &RollId, node: &NodeRef, change: MarkChange<'_>) -> Result<(), EffectError> {

@@ -19,7 +19,7 @@ use crate::roll::plan::Plan;
 use crate::roll::preflight::ClusterFacts;
 use crate::roll::time::{Duration, Timestamp, after};
 use crate::roll::workloads::why_no_surge;
-use crate::roll::world::CloudView;
+use crate::roll::world::{CloudScope, CloudView};
 
 /// No API says how long a pod takes to get ready.
 const POD_START: f64 = 10.0;
@@ -55,7 +55,7 @@ impl Network for Meter {
         Ok(reply)
     }
 
-    fn note_cloud_read(&self) {
+    fn note_cloud_read(&self, _: &CloudScope) {
         self.cloud_reads.update(|count| count + 1);
     }
 }
@@ -107,7 +107,7 @@ impl Original<'_> {
             is_stale: stale.contains(&instance.id),
         });
         let members: Vec<Member> = members.collect();
-        let has_balancer = self.cloud.details.get(&group.name).is_some_and(|detail| !detail.targets.is_empty());
+        let has_balancer = self.cloud.details.get(&group.name).is_some_and(|detail| !detail.balancers.is_empty());
         GroupSpec {
             short_name: group.short_name.clone(),
             zones: group.zones.len().max(1) as u32,
@@ -198,5 +198,6 @@ fn timings(pace: Pace, has_node: bool) -> Timings {
         termination_hook: 0.0,
         shutdown,
         notice: 40.0,
+        lease: 10.0,
     }
 }

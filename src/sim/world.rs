@@ -12,12 +12,13 @@ use super::blueprint::{Blueprint, Defect, GroupSpec, Timings, Workload};
 use super::feed::Feed;
 use crate::ports::{EffectError, Lease, MarkChange};
 use crate::roll::action::{CloudAction, Eviction};
+use crate::roll::balancing::TargetState;
 use crate::roll::cluster::{Node, NodeRef, Pod, PodRef};
 use crate::roll::fleet::{GroupMarks, Lifecycle, Process, Role};
 use crate::roll::ids::{InstanceId, NodeName, Uid};
 use crate::roll::marks::Mark;
 use crate::roll::time::{Duration, Timestamp, after};
-use crate::roll::world::{LaunchFailure, Machine as Power, TargetState};
+use crate::roll::world::{LaunchFailure, Machine as Power};
 
 pub struct World {
     pub now: Timestamp,
@@ -31,6 +32,10 @@ pub struct World {
     pub pods_per_node: usize,
     pub index: Index,
     pub lease: Option<Lease>,
+    /// As under the RBAC role of the first release.
+    pub forbids_node_leases: bool,
+    /// When the search for the load balancers that no group lists finishes.
+    pub search_ends: Timestamp,
     pub feed: Feed,
     /// Groups that changed since the feed last took a snapshot of them.
     pub changed_groups: BTreeSet<usize>,
@@ -95,6 +100,12 @@ pub struct SimGroup {
     pub marks: GroupMarks,
     pub launching: u32,
     pub out_of_capacity: bool,
+    /// Its image has been deregistered, so every launch fails.
+    pub lacks_image: bool,
+    /// Its termination hook is abandoned, and it keeps the instance then.
+    pub retains: bool,
+    /// Its load balancer does not serve these zones.
+    pub unserved_zones: BTreeSet<u32>,
     /// Instances of these versions never join the cluster.
     pub bad_versions: BTreeSet<i64>,
     pub failure: Option<LaunchFailure>,
@@ -114,6 +125,8 @@ pub struct Machine {
     pub node: Option<Node>,
     /// When its node last stopped being Ready.
     pub down_since: Option<Timestamp>,
+    /// When its etcd died. Its kubelet can write nothing from then on, so its Node and pods go on looking Ready.
+    pub silent_since: Option<Timestamp>,
     /// The name that its Node is to have, where that is given.
     pub node_name: Option<NodeName>,
     pub pods: BTreeSet<Uid>,
@@ -202,6 +215,9 @@ impl World {
             marks: GroupMarks::default(),
             launching: 0,
             out_of_capacity: false,
+            lacks_image: false,
+            retains: false,
+            unserved_zones: BTreeSet::new(),
             bad_versions: BTreeSet::new(),
             failure: None,
         };
@@ -215,6 +231,8 @@ impl World {
             pods_per_node: usize::MAX,
             index: Index::default(),
             lease: None,
+            forbids_node_leases: false,
+            search_ends: Timestamp::MIN,
             feed: Feed::default(),
             changed_groups: (0..blueprint.groups.len()).collect(),
             timers: BTreeMap::new(),
@@ -277,13 +295,11 @@ impl World {
             Timer::Launch(group, wanted_at) => self.launch(group, wanted_at),
             Timer::Rebalance(group) => self.rebalance(group),
             Timer::InService(machine) => self.enter_service(machine),
-            Timer::TargetHealthy(machine) => {
-                self.move_target(machine, TargetState::Unhealthy, Some(TargetState::Healthy))
-            }
+            Timer::TargetHealthy(machine) => self.check_target(machine),
             Timer::TargetOut(machine) => self.move_target(machine, TargetState::Draining, None),
             Timer::StandbyReached(machine) => self.reach_standby(machine),
             Timer::HealthCheck(machine) => self.check_health(machine),
-            Timer::PowerOff(machine) => self.power_off(machine),
+            Timer::PowerOff(machine) => self.end_termination_hook(machine),
             Timer::Terminated(machine) => self.finish_termination(machine),
             Timer::Join(machine) => self.join(machine),
             Timer::SetReady(machine, ready) => self.set_ready(machine, ready),

@@ -1,5 +1,6 @@
 """Credentials that run out in mid-roll, and secrets that must stay out of the output."""
 
+import hashlib
 import json
 
 import yaml
@@ -117,3 +118,52 @@ def test_a_named_profile_outranks_keys_in_the_environment(bed):
     assert "prdo" in bed.noderoll("plan", CLUSTER, "--profile", "prdo", env=env, code=1).stderr
     bed.aws.faults.expired_keys.add("test")
     bed.noderoll("plan", CLUSTER, "--profile", "prod", env=env)
+
+
+NO_KEYS = {"AWS_ACCESS_KEY_ID": None, "AWS_SECRET_ACCESS_KEY": None}
+ROLE = "arn:aws-us-gov:iam::123456789012:role/noderoll"
+
+
+def write_aws_file(bed, name, text):
+    path = bed.folder / "home/.aws" / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+
+
+def test_a_profile_of_aws_login_works(bed):
+    clusters.kops_group(bed, "nodes")
+    session = "arn:aws:iam::123456789012:user/tester"
+    write_aws_file(bed, "config", f"[profile work]\nlogin_session = {session}\n")
+    keys = {"accessKeyId": "login", "secretAccessKey": "s", "sessionToken": "t"}
+    token = {**keys, "accountId": "123456789012", "expiresAt": "2999-01-01T00:00:00Z"}
+    cached = {"accessToken": token, "clientId": "c", "refreshToken": "r", "dpopKey": "k"}
+    name = hashlib.sha256(session.encode()).hexdigest()
+    write_aws_file(bed, f"login/cache/{name}.json", json.dumps(cached))
+
+    for how, env in (("--profile=work",), NO_KEYS), ((), {**NO_KEYS, "AWS_PROFILE": "work"}):
+        assert "nodes" in bed.noderoll("plan", CLUSTER, "--cloudonly", *how, env=env).stdout
+
+
+def test_a_throttled_sts_is_waited_for(bed):
+    clusters.kops_group(bed, "nodes")
+    bed.aws.faults.throttle = {"AssumeRole"}
+
+    run = bed.noderoll.start("plan", CLUSTER, "--cloudonly", "--role-arn", ROLE)
+
+    run.until("many tries", lambda: bed.aws.calls.count("AssumeRole") > 9)
+    bed.aws.faults.throttle = set()
+    run.expect(0)
+
+
+def test_what_the_sdk_ignores_is_named_with_the_way_round(bed):
+    profiles = f"[profile admin]\nrole_arn = {ROLE}\nsource_profile = me\nmfa_serial = serial\n"
+    write_aws_file(bed, "config", profiles)
+    write_aws_file(bed, "credentials", "[me]\naws_access_key_id = a\naws_secret_access_key = b\n")
+    bed.aws.faults.withheld = {"sts:AssumeRole"}
+
+    run = bed.noderoll("plan", CLUSTER, "--cloudonly", "--profile", "admin", code=1)
+
+    assert "aws configure export-credentials --profile admin" in run.stderr
+    # The API server's certificate is from an authority that the SDK does not know.
+    env = {"AWS_ENDPOINT_URL": f"https://127.0.0.1:{bed.api.port}", "AWS_CA_BUNDLE": "company.pem"}
+    assert "SSL_CERT_FILE" in bed.noderoll("plan", CLUSTER, "--cloudonly", code=1, env=env).stderr

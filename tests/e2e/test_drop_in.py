@@ -152,3 +152,38 @@ def test_the_documented_settings_fit_the_schema_and_show_in_the_plan(bed):
     assert "--max-surge 25%" in run.stdout
     assert "--settle 7s" in run.stdout
     assert "for ingress: " in run.stdout
+
+
+def test_the_state_store_is_found_where_kops_finds_it_and_its_absence_is_told(bed):
+    clusters.outdate(clusters.kops_group(bed, "db"), clusters.kops_group(bed, "nodes"))
+    store, home = bed.folder / "store", bed.folder / "home"
+    for folder in (store / CLUSTER / "instancegroup", home / ".kops"):
+        folder.mkdir(parents=True)
+    for key, text in STORE.items():
+        (store / CLUSTER / key).write_text(text)
+
+    def heeds(*flags, **env):
+        out = bed.noderoll(*KOPS, CLUSTER, "--cloudonly", *flags, env=env).stdout
+        is_heeded = "its drainAndTerminate is false" in out
+        assert is_heeded != ("No kOps state store was read" in out)
+        return is_heeded
+
+    assert not heeds()
+    (home / ".kops/config").write_text(f"KOPS_STATE_STORE: {store}\n")
+    assert heeds()
+    (home / ".kops.yaml").write_text("other: setting\n")
+    assert not heeds()
+    assert heeds("--config", str(home / ".kops/config"))
+    (home / ".kops.yaml").write_text("kops_state_store: /nowhere\n")
+    assert heeds(KOPS_STATE_STORE=str(store))
+    assert "No kOps state store was read" in str(bed.plan("--cloudonly")["notes"])
+
+
+def test_kopss_other_spellings_select_the_same(bed):
+    clusters.control_plane(bed, members=1)
+    clusters.outdate(clusters.kops_group(bed, "nodes"))
+    spellings = ["--ig nodes", "--instance-groups nodes", "--role node", "--roles Nodes"]
+
+    for flags in (*spellings, "--instance-group-role nodes --logtostderr --alsologtostderr=false"):
+        table = bed.noderoll(*KOPS, CLUSTER, "--cloudonly", *flags.split()).stdout.split("\n\n")[0]
+        assert [line.split()[0] for line in table.splitlines()] == ["NAME", "nodes"]

@@ -154,6 +154,10 @@ def test_upgrades_go_one_at_a_time_and_deleting_one_aborts_it(bed, replica):
     daemon = replica()
     create(bed, "script", first.name, preDrain={"script": f"touch {bed.folder}/ran"})
     assert "allowScripts" in until(bed, "script", "error")["status"]["message"]
+    events = "/api/v1/namespaces/default/events?fieldSelector=involvedObject.name=script"
+    (event,) = wait_for("an Event", lambda: bed.kube.items(events))
+    assert "allowScripts" in event["message"]
+    daemon.run.until("the log", lambda: "allowScripts" in daemon.run.stderr)
     create(bed, "typo", "no-such-group")
     assert "no-such-group" in until(bed, "typo", "error")["status"]["message"]
     create(bed, "first", first.name)

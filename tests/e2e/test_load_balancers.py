@@ -74,3 +74,52 @@ def test_growing_rolls_a_group_of_one_with_no_gap_even_after_a_kill(bed):
     assert bed.timeline.first("target_healthy") < bed.timeline.first("deregistering")
     assert bed.timeline.first("deregistered") < bed.timeline.first("evicted")
     assert bed.aws.calls.count("SetDesiredCapacity") == 1
+
+
+def test_sixty_target_groups_among_five_hundred_leave_the_controller_half_of_the_quota(bed):
+    ours = [Balancer(f"service-{nth}", draining_seconds=1) for nth in range(60)]
+    ignored = Balancer("ignored")
+    bed.cloud.controlled += [*ours, ignored]
+    bed.cloud.loose += [Balancer(f"far-{nth}", vpc="vpc-other") for nth in range(439)]
+    workers = clusters.stale_workers(bed, size=1)
+    (old,) = bed.old(workers)
+    wait_for("healthy targets", lambda: len(bed.timeline.of("target_healthy")) == 61)
+
+    run = bed.roll("--ignore-load-balancer", "ignored", "--follow-pods=false")
+
+    run.until("the surge", lambda: bed.timeline.of("standby"))
+    assert not all(balancer.reads for balancer in ours), "the surge waited for the search"
+    run.until("an eviction", lambda: bed.timeline.of("evicted"), timeout=240)
+    assert not any(old.id in balancer.targets for balancer in ours)
+    run.expect(0)
+    assert (bed.aws.throttled, bed.aws.balancing_quota.lowest >= 15) == (0, True)
+    assert not any(balancer.reads for balancer in [ignored, *bed.cloud.loose])
+
+
+@pytest.mark.parametrize("classic", [False, True], ids=["target-group", "classic"])
+def test_the_last_target_of_a_zone_counts_only_without_cross_zone_balancing(bed, classic):
+    balancer = Balancer("ingress", classic)
+    clusters.outdate(
+        clusters.kops_group(bed, "nodes", size=2, zones=clusters.ZONES[:2], balancers=[balancer])
+    )
+    assert bed.plan("--cloudonly")["blockers"] == []
+
+    balancer.cross_zone = False
+
+    assert "zone us-east-1a of" in bed.roll("--cloudonly").expect(4).stderr
+    bed.roll("--cloudonly", "--ignore-preflight", "last-target").expect(3)
+    assert bed.status()["halt"]["cause"] == "last_target"
+    assert bed.timeline.of("standby") == []
+
+
+def test_cloudonly_waits_for_no_health_check(bed):
+    balancer = Balancer("api", draining_seconds=0)
+    members = clusters.control_plane(bed, balancers=[balancer])
+    bed.boot()
+    for member in members:
+        member.template.publish(broken=True)
+
+    bed.roll("--cloudonly", "--validation-timeout", "20s").expect(0)
+
+    assert len(bed.timeline.of("terminate")) == 3
+    assert bed.timeline.of("target_healthy") == []

@@ -141,3 +141,12 @@ def test_repair_fetches_a_shared_journal_again_and_salvages_one_that_never_was(b
 
     assert ("fetched again" in repair.stderr) == was_shared
     assert bed.status()["status"] == "Completed"
+
+
+def test_a_bucket_with_object_lock_takes_the_journal(bed, s3):
+    s3.has_object_lock = True
+    clusters.outdate(clusters.kops_group(bed, "nodes"))
+
+    bed.roll("--cloudonly", "--journal-url", f"s3://{BUCKET}/journals").expect(0, timeout=60)
+
+    assert any(name.endswith(".jsonl") for name in s3.names())

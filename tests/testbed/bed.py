@@ -68,7 +68,8 @@ class Bed:
         """Waits until the groups added so far are a healthy cluster."""
         self.original = self.cloud.all()
         nodes = [instance for instance in self.original if instance.group.joins]
-        static = sum(len(manifests.STATIC_PODS) for i in nodes if i.group.role == "control-plane")
+        members = sum(instance.group.role == "control-plane" for instance in nodes)
+        static = members * len(self.kubelet.static_pods)
         self.control_plane.apply(manifests.network_daemon())
         wait_for(
             "the cluster to boot", lambda: self._ready_in("kube-system") >= len(nodes) + static

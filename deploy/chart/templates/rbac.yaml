@@ -3,7 +3,7 @@ kind: ServiceAccount
 metadata: {{- include "noderoll.metadata" . | nindent 2 }}
   annotations: {{- toYaml .Values.serviceAccount.annotations | nindent 4 }}
 {{- $rules := .Files.Get "rules.yaml" | fromYaml }}
-{{- $namespaces := dict "nodes" "" "leases" "kube-system" "events" "default" }}
+{{- $namespaces := dict "nodes" "" "leases" "kube-system" "node-leases" "kube-node-lease" "events" "default" }}
 {{- if .Values.rollingUpgrades.enabled }}
 {{- $_ := set $namespaces "upgrades" .Values.rollingUpgrades.namespace }}
 {{- end }}

@@ -22,7 +22,12 @@ stored! {
     #[serde(tag = "event", rename_all = "snake_case")]
     enum Event = event::Event {
         RollStarted(spec: Box<RollSpec>),
-        ClusterIdentified { uid: String, etcd: Vec<String> },
+        ClusterIdentified {
+            uid: String,
+            etcd: Vec<String>,
+            #[serde(default, skip_serializing_if = "Map::is_empty")]
+            extra_etcd: Map<Vec<String>>,
+        },
         UpdatePlanned { instance: String, group: String, reason: Reason },
         UpdateBegan { instance: String, method: Method, baseline: Baseline },
         Transition {
@@ -88,6 +93,8 @@ stored! {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         weight: Option<u32>,
         serving: Vec<Balancer>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        predates_search: bool,
         node: Option<String>,
         daemons: Vec<String>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -228,6 +235,7 @@ stored! {
     #[serde(tag = "kind", rename_all = "snake_case")]
     enum Reason = drift::Reason {
         Drift { runs: Option<LaunchSource>, target: Option<LaunchSource> },
+        Unlisted { what: String },
         Annotated,
         Forced,
         TooOld,
@@ -274,6 +282,7 @@ stored! {
         Deregister { instance: String, balancers: Vec<Balancer> },
         Register { instance: String, balancers: Vec<Balancer> },
         Terminate { group: String, instance: String, via: Via },
+        CompleteHook { group: String, instance: String, hook: String },
         RaiseDesired { group: String, instance: String, to: u32 },
         ForgetGrowth { group: String, instance: String },
         LowerDesired { group: String, instance: String, to: u32 },
@@ -344,6 +353,7 @@ stored! {
         Deregister(instance: String),
         Register(instance: String),
         Terminate(instance: String),
+        CompleteHook(instance: String),
         RaiseDesired(instance: String),
         ForgetGrowth(instance: String),
         LowerDesired(instance: String),

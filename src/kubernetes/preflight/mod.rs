@@ -29,7 +29,7 @@ use crate::roll::preflight::{ClusterFacts, ClusterScope};
 
 pub async fn facts(connection: &Connection, scope: ClusterScope) -> ClusterFacts {
     let mut facts = ClusterFacts::default();
-    let access = access::read(connection).await.map(|denied| (facts.denied, facts.cannot_patch_pods) = denied);
+    let access = access::read(connection, &mut facts).await;
     let volumes = read_volumes(connection, &mut facts).await;
     let nodes = if scope.needs_room { read_nodes(connection, &mut facts).await } else { Ok(()) };
     let pods = read_pods(connection, scope.pods, &mut facts).await;

@@ -3,6 +3,7 @@
 use super::facts::{Findings, Preflight, Stale};
 use crate::roll::cluster::OptionalKind;
 use crate::roll::finding::Check;
+use crate::roll::fleet::Role;
 use crate::roll::plan::{Pacing, Workloads};
 use crate::roll::text::list;
 
@@ -27,6 +28,13 @@ impl Preflight<'_> {
             let lost = LOSSES.iter().filter(|(kinds, _)| kinds.iter().any(|kind| forbidden.contains(kind)));
             let lost: Vec<_> = lost.map(|(_, loss)| *loss).collect();
             let message = format!("this user may not list and watch {}, so {}", list(forbidden), lost.join(", and "));
+            found.warn(Check::OptionalRbac, "Kubernetes", message, "grant docs/rbac.yaml");
+        }
+        let has_peers = self.cloud.fleet.control_plane().members > 1;
+        let rolls_members = has_peers && stale.iter().any(|stale| stale.group.role == Role::ControlPlane);
+        if rolls_members && self.cluster_facts.cannot_read_node_leases {
+            let message = "this user may not get leases in kube-node-lease, so a control-plane member whose etcd has \
+                           died counts as up until its Node turns unready";
             found.warn(Check::OptionalRbac, "Kubernetes", message, "grant docs/rbac.yaml");
         }
         for refusal in &self.cloud_facts.denied {

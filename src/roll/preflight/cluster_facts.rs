@@ -47,6 +47,7 @@ pub struct ClusterFacts {
     pub denied: Vec<String>,
     /// Only `--surge-pods` needs that.
     pub cannot_patch_pods: bool,
+    pub cannot_read_node_leases: bool,
     /// Of the pods in the scope.
     pub pods: BTreeMap<Uid, Arc<PodFacts>>,
     /// By `namespace/name`.

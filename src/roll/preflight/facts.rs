@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::cluster_facts::ClusterFacts;
+use super::members::StoredGroups;
 use crate::roll::cluster::{ClusterView, Host};
 use crate::roll::finding::{Check, Finding};
 use crate::roll::fleet::{Group, Instance};
 use crate::roll::ids::{GroupName, InstanceId};
 use crate::roll::strategy::{Rules, Strategy};
-use crate::roll::world::CloudView;
+use crate::roll::world::{CloudView, Launchability, LifecycleHooks};
 
 /// What only preflight reads of AWS.
 #[derive(Debug, Default)]
@@ -17,6 +18,9 @@ pub struct CloudFacts {
     pub refreshes: BTreeMap<GroupName, String>,
     /// Instances that upgrade-manager is working on.
     pub claimed: BTreeSet<InstanceId>,
+    pub launchability: BTreeMap<GroupName, Launchability>,
+    /// Of the bastions and the control plane.
+    pub hooks: BTreeMap<GroupName, LifecycleHooks>,
     /// Calls that AWS refused, in its words.
     pub denied: Vec<String>,
     pub unread: Vec<String>,
@@ -28,6 +32,7 @@ pub struct Preflight<'a> {
     /// Absent when Kubernetes is not read.
     pub view: Option<&'a ClusterView>,
     pub cluster_facts: &'a ClusterFacts,
+    pub stored_groups: &'a StoredGroups,
     pub strategy: &'a Strategy,
     /// Blockers of these checks only warn.
     pub ignored: &'a BTreeSet<Check>,
@@ -67,7 +72,8 @@ pub(super) struct Stale<'a> {
     pub group: &'a Group,
     pub instances: Vec<&'a Instance>,
     pub rules: &'a Rules,
-    pub surges: bool,
+    /// How many of them may surge at once.
+    pub surge: u32,
 }
 
 impl<'a> Preflight<'a> {

@@ -1,6 +1,8 @@
 //! Checks of the groups and their instances.
 
 use super::facts::{Findings, Preflight, Stale};
+use super::features;
+use crate::roll::balancing::Reach;
 use crate::roll::finding::Check;
 use crate::roll::fleet::{Instance, Lifecycle, Process, Role};
 use crate::roll::strategy::SurgeBy;
@@ -21,14 +23,8 @@ impl Preflight<'_> {
                 format!("resume {process} with `aws autoscaling resume-processes`"),
             );
         }
-        if group.target.base.is_none() {
-            found.block(
-                Check::MissingTemplate,
-                name,
-                "its launch template does not exist, or names an SSM parameter that cannot be read",
-                "mend the template, or allow ssm:GetParameters for its parameter",
-            );
-        }
+        self.check_launchable(group, found);
+        features::check(stale, found);
         if let Some(status) = self.cloud_facts.refreshes.get(name) {
             found.block(
                 Check::InstanceRefresh,
@@ -67,26 +63,30 @@ impl Preflight<'_> {
     }
 
     fn check_last_target(&self, stale: &Stale<'_>, found: &mut Findings) {
-        // Where the group is to have more instances, a second target is on its way.
-        let Some(detail) = self
-            .cloud
-            .details
-            .get(&stale.group.name)
-            .filter(|_| stale.surges && stale.rules.surge_by == SurgeBy::Standby && stale.group.desired <= 1)
-        else {
-            return;
-        };
-        for id in stale.instances.iter().map(|instance| &instance.id) {
-            for balancer in detail.serving(id).filter(|balancer| {
-                stale.group.balancers.contains(balancer) && detail.is_last_target(balancer, id, |_| false)
-            }) {
-                let message = format!("{id} is the last healthy target of {balancer}, and Standby would take it out");
-                found.block(
-                    Check::LastTarget,
-                    &stale.group.name,
-                    message,
-                    "pass --surge-by grow, which keeps it serving until its replacement does",
-                );
+        let group = stale.group;
+        let enters_standby = stale.surge > 0 && stale.rules.surge_by == SurgeBy::Standby;
+        for balancer in group.balancers.iter().filter(|_| enters_standby) {
+            let Some(targets) = self.cloud.targets.get(balancer) else {
+                found.warn(Check::Unchecked, balancer, "its targets could not be read", "the roll checks them itself");
+                continue;
+            };
+            for id in stale.instances.iter().map(|instance| &instance.id) {
+                let reach = match targets.where_last(id, |_| false) {
+                    // Where the group is to have more instances, a second target is on its way.
+                    Some(reach @ Reach::Whole) if group.desired <= 1 => reach,
+                    Some(reach @ Reach::Zone(_)) if !targets.may_gain_a_peer(group, id, reach) => reach,
+                    _ => continue,
+                };
+                // A group that grows may launch in any of its zones.
+                let remedy = if reach == Reach::Whole || group.zones.len() == 1 {
+                    "pass --surge-by grow, which keeps it serving until its replacement does"
+                } else {
+                    "turn cross-zone balancing on, or give the zone a second target. --surge-by grow rolls it as it is, \
+                     and may leave the zone without a target for one boot"
+                };
+                let message =
+                    format!("{id} is the last healthy target of {}, and Standby would take it out", reach.of(balancer));
+                found.block(Check::LastTarget, &group.name, message, remedy);
             }
         }
     }

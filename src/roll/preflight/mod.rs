@@ -5,8 +5,11 @@ mod budgets;
 mod cluster_facts;
 mod drains;
 mod facts;
+mod features;
 mod fit;
 mod groups;
+mod launches;
+pub mod members;
 mod moves;
 pub mod placement;
 mod pods;
@@ -44,7 +47,10 @@ impl<'a> Preflight<'a> {
         }
         let mut found = Findings::default();
         stale.iter().for_each(|stale| self.check_group(stale, &mut found));
+        features::check_retained(&self.cloud.fleet, &mut found);
+        self.check_members(&stale, plan, &mut found);
         self.check_control_plane(&stale, &mut found);
+        self.check_kops_hooks(&stale, plan, &mut found);
         let fit = self.view.map(|view| Fit::new(&self.cloud.fleet, view, self.cluster_facts, &stale));
         self.check_validation(fit.as_ref(), &mut found);
         if let (Some(view), Some(fit)) = (self.view, &fit) {
@@ -72,7 +78,7 @@ impl<'a> Preflight<'a> {
                 group,
                 instances: updates.filter_map(|update| group.instances.get(&update.instance)).collect(),
                 rules: self.strategy.rules_of(&group.name, &group.short_name),
-                surges: summary.budget.surge > 0,
+                surge: summary.budget.surge,
             })
         });
         groups.collect()

@@ -49,7 +49,7 @@ pub(super) fn check<'a>(drains: &Drains<'a>, fit: &Fit<'a>, found: &mut Findings
     let mut worst = BTreeMap::<Subject<'a>, Shortage<'a>>::new();
     let mut deadlocking = BTreeMap::<Role, usize>::new();
     // A replacement that comes first is like the node, and so has room for all of its pods.
-    for (stale, host) in drains.hosts().filter(|(stale, _)| !stale.surges) {
+    for (stale, host) in drains.hosts().filter(|(stale, _)| stale.surge == 0) {
         let shortages = shortages(drains, fit, drains.evicted_from(stale, host));
         let is_stuck = |shortage: &Shortage<'a>| {
             let (evicted, demand) = &shortage.example;

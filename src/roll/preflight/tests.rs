@@ -114,6 +114,8 @@ impl Scene {
             obeys_balancer_health: false,
             balancers: BTreeSet::new(),
             has_warm_pool: false,
+            instance_types: BTreeSet::new(),
+            features: Default::default(),
             suspended: BTreeSet::new(),
             marks: Default::default(),
             instances: instances.collect(),
@@ -174,8 +176,8 @@ impl Scene {
         let (view, selection, paces) = (Some(view), &Selection::default(), &BTreeMap::new());
         let now = Timestamp::UNIX_EPOCH;
         let mut plan = Planner { cluster: &"test".into(), cloud, view, selection, strategy, paces, now }.plan();
-        let (cloud_facts, ignored) = &Default::default();
-        Preflight { cloud, cloud_facts, view, cluster_facts: facts, strategy, ignored }.check(&mut plan);
+        let (cloud_facts, stored_groups, ignored) = &Default::default();
+        Preflight { cloud, cloud_facts, view, cluster_facts: facts, stored_groups, strategy, ignored }.check(&mut plan);
         plan
     }
 

@@ -4,16 +4,17 @@ use super::cluster_facts::unschedulable_critical_pods;
 use super::facts::{Findings, Preflight};
 use super::fit::{Demand, Fit, Moment};
 use crate::roll::cluster::{ClusterView, Node, Pod};
+use crate::roll::etcd::EtcdPods;
 use crate::roll::finding::Check;
 use crate::roll::fleet::Group;
-use crate::roll::health::{HealthChecker, KubeSnapshot, etcd_components};
+use crate::roll::health::{HealthChecker, KubeSnapshot};
 
 impl<'a> Preflight<'a> {
     pub(super) fn check_validation(&self, fit: Option<&Fit<'a>>, found: &mut Findings) {
         let fleet = &self.cloud.fleet;
         let kube =
             self.view.zip(self.cluster_facts.api.as_ref()).map(|(cache, api)| KubeSnapshot { cache, api, live: None });
-        let etcd = &kube.map(|kube| etcd_components(fleet, kube.cache)).unwrap_or_default();
+        let etcd = &kube.map(|kube| EtcdPods::of(fleet, kube.cache)).unwrap_or_default();
         let health = HealthChecker { fleet, kube, etcd, roll: None };
         let mut problems = health.problems(&[]);
         if let Some((KubeSnapshot { cache: view, .. }, fit)) = kube.zip(fit) {

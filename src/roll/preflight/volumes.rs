@@ -60,7 +60,7 @@ fn may_run_out_of_nodes(drains: &Drains<'_>, zone: &str) -> bool {
         .flat_map(|group| group.instances.live().map(move |instance| (group, instance)))
         .filter(|(_, instance)| *instance.zone == *zone)
         .collect();
-    let surges_there = stale.iter().any(|stale| stale.surges && stale.group.zones.iter().eq([zone]));
+    let surges_there = stale.iter().any(|stale| stale.surge > 0 && stale.group.zones.iter().eq([zone]));
     let refilled = there.iter().any(|(group, _)| group.zones.contains(zone));
     let one_stays = there.iter().any(|(_, instance)| !planned.contains(&instance.id));
     !there.is_empty() && !one_stays && !surges_there && (there.len() == 1 || !refilled)

@@ -160,7 +160,9 @@ pub fn names_or_none(placeholder: &'static str) -> Syntax<BTreeSet<String>> {
 
 pub fn roles() -> Syntax<BTreeSet<Role>> {
     let parse = |text: &str| {
-        let role = Role::parse(text).ok_or("the roles are bastion, control-plane (or master), apiserver and node")?;
+        // kOps takes the plural too.
+        let role = Role::parse(text.trim().strip_suffix(['s', 'S']).unwrap_or(text))
+            .ok_or("the roles are bastion, control-plane (or master), apiserver and node")?;
         Ok([role].into())
     };
     Syntax { form: Form::Text { placeholder: "ROLE" }, parse, print: print_each }

@@ -151,9 +151,10 @@ impl Roll {
     fn fold_decision(&mut self, event: &Event, at: Timestamp) -> Folded {
         let running = require(self.status() == Status::Running, "the roll is being aborted");
         match event {
-            Event::ClusterIdentified { uid, etcd } => {
+            Event::ClusterIdentified { uid, etcd, extra_etcd } => {
                 self.identity = Some(uid.clone());
-                self.etcd.extend(etcd.iter().cloned());
+                self.etcd.common.extend(etcd.iter().cloned());
+                self.etcd.extra.extend(extra_etcd.clone());
             }
             Event::Attempted { action } => {
                 self.ledger.begin_call(action, at)?;

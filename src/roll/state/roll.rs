@@ -10,6 +10,7 @@ use super::update::Update;
 use crate::roll::action::{Action, Call, CloudAction, Via};
 use crate::roll::actor::Actor;
 use crate::roll::drift::Target;
+use crate::roll::etcd::EtcdPods;
 use crate::roll::event::{Checkpoint, PlannedGroup, RollSpec, State};
 use crate::roll::fleet::Role;
 use crate::roll::halt::Halt;
@@ -34,8 +35,7 @@ pub struct Roll {
     pub last_event: Timestamp,
     /// The Kubernetes cluster that was found to run on these groups.
     pub identity: Option<Uid>,
-    /// The etcd static pods that every control-plane member must run.
-    pub etcd: BTreeSet<String>,
+    pub etcd: EtcdPods,
     pub groups: BTreeMap<GroupName, GroupProgress>,
     pub updates: BTreeMap<InstanceId, Update>,
     /// For each claimed replacement, the instance that it replaces.
@@ -153,7 +153,7 @@ impl Roll {
             started: at,
             last_event: at,
             identity: None,
-            etcd: BTreeSet::new(),
+            etcd: EtcdPods::default(),
             groups: spec.groups.iter().map(|(name, planned)| (name.clone(), GroupProgress::new(planned))).collect(),
             updates: BTreeMap::new(),
             claims: BTreeMap::new(),

@@ -3,11 +3,11 @@
 use super::rolling::{completes_watched, completes_with, has_standby, workers};
 use super::trial::{Trial, on, sleep};
 use crate::roll::action::{Action, CloudAction};
+use crate::roll::balancing::TargetState;
 use crate::roll::event::{Ending, Event};
 use crate::roll::fleet::{Lifecycle, Role};
 use crate::roll::marks::Mark;
 use crate::roll::strategy::{Amount, OnTargetChange};
-use crate::roll::world::TargetState;
 use crate::sim::blueprint::{Blueprint, GroupSpec};
 
 #[test]

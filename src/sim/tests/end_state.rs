@@ -2,10 +2,10 @@
 
 use super::referee::{Check, Deed, Referee, is_up};
 use super::trial::{End, Trial, sleep};
+use crate::roll::balancing::TargetState;
 use crate::roll::fleet::{GroupMarks, Lifecycle, Process};
 use crate::roll::marks::Mark;
 use crate::roll::time::Timestamp;
-use crate::roll::world::TargetState;
 use crate::sim::world::World;
 
 impl Trial {

@@ -4,13 +4,13 @@ use std::cell::Cell;
 
 use super::rolling::{completes_with, is_draining, workers};
 use super::trial::{End, Trial, on, sleep};
+use crate::roll::balancing::TargetState;
 use crate::roll::fleet::Role;
 use crate::roll::halt::Cause;
 use crate::roll::marks::Mark;
 use crate::roll::state::Status;
 use crate::roll::strategy::{Amount, OnTargetChange, SurgeBy};
 use crate::roll::time::Duration;
-use crate::roll::world::TargetState;
 use crate::sim::blueprint::{Blueprint, GroupSpec};
 
 #[test]

@@ -3,11 +3,11 @@
 use super::crashes::at_every_crash_point;
 use super::rolling::{completes_watched, completes_with, is_draining, workers};
 use super::trial::{End, Trial, on, sleep};
+use crate::roll::balancing::TargetState;
 use crate::roll::halt::Cause;
 use crate::roll::state::Status;
 use crate::roll::strategy::{Amount, SurgeBy};
 use crate::roll::time::Duration;
-use crate::roll::world::TargetState;
 use crate::sim::blueprint::Blueprint;
 
 fn growing<T>(blueprint: &Blueprint, test: impl AsyncFnOnce(&Trial) -> T) -> T {

@@ -1,9 +1,11 @@
 //! The real runner on the simulated world, judged from that world's ground truth.
 
+mod balancers;
 mod bench;
 mod campaign;
 mod churn;
 mod consent;
+mod contract;
 mod control;
 mod crashes;
 mod end_state;
@@ -14,7 +16,9 @@ mod growth;
 mod hooks;
 mod journal;
 mod lag;
+mod launches;
 mod loops;
+mod members;
 mod network;
 mod overtaken;
 mod pace;

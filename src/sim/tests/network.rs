@@ -13,7 +13,7 @@ use crate::roll::action::{Action, Eviction, ScriptRun};
 use crate::roll::event::{Entry, Event};
 use crate::roll::hooks::HookPoint;
 use crate::roll::time::{Duration, Timestamp};
-use crate::roll::world::ReadError;
+use crate::roll::world::{CloudScope, ReadError};
 use crate::sim::ports::{Network, Service, Sim};
 use crate::sim::world::{Effect, World};
 
@@ -72,6 +72,7 @@ pub struct FaultyNetwork {
     /// Commands of this kind fail.
     pub failing: Cell<Option<HookPoint>>,
     pub cloud_reads: Cell<i64>,
+    pub target_reads: Cell<usize>,
     /// The latest request that `loses_request_to` picked, for a test to deliver late.
     pub last_lost: RefCell<Option<Effect>>,
     dead: Cell<bool>,
@@ -94,6 +95,7 @@ impl FaultyNetwork {
             commands: RefCell::default(),
             failing: Cell::new(None),
             cloud_reads: Cell::new(0),
+            target_reads: Cell::new(0),
             last_lost: RefCell::default(),
             dead: Cell::new(false),
             died: Notify::new(),
@@ -200,7 +202,8 @@ impl Network for FaultyNetwork {
         self.weather.borrow().watch_silent_since
     }
 
-    fn note_cloud_read(&self) {
+    fn note_cloud_read(&self, scope: &CloudScope) {
+        self.target_reads.update(|count| count + scope.targets.len());
         let mut referee = self.referee.borrow_mut();
         referee.watch_lag = referee.watch_lag.max(Duration::from_secs_f64(self.weather.borrow().watch_lag));
         referee.cloud_lag = referee.cloud_lag.max(Duration::from_secs_f64(self.weather.borrow().cloud_lag));

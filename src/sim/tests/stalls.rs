@@ -3,13 +3,13 @@
 use super::rolling::workers;
 use super::trial::{End, Trial, on, sleep};
 use crate::roll::action::{Action, CloudAction};
+use crate::roll::balancing::TargetState;
 use crate::roll::event::Event;
 use crate::roll::fleet::{Process, Role};
 use crate::roll::halt::Cause;
 use crate::roll::state::Status;
 use crate::roll::strategy::{Amount, PauseAfter};
 use crate::roll::time::{Duration, Timestamp};
-use crate::roll::world::TargetState;
 use crate::sim::blueprint::{Blueprint, GroupSpec};
 
 /// Deregistering one of these workers takes a suspended HealthCheck.

@@ -160,9 +160,17 @@ impl Trial {
         {
             return None;
         }
-        let (cloud_facts, cluster_facts, ignored) = &Default::default();
-        Preflight { cloud: &cloud, cloud_facts, view: planner.view, cluster_facts, strategy: &strategy, ignored }
-            .check(&mut plan);
+        let (cloud_facts, cluster_facts, stored_groups, ignored) = &Default::default();
+        Preflight {
+            cloud: &cloud,
+            cloud_facts,
+            view: planner.view,
+            cluster_facts,
+            stored_groups,
+            strategy: &strategy,
+            ignored,
+        }
+        .check(&mut plan);
         let opening = planner.opening(&plan, "tester".into(), Access::default());
         let mut referee = self.network.referee.borrow_mut();
         (referee.knowledge.selected, referee.forced) = (

@@ -2,6 +2,7 @@
 
 use super::rolling::{has_standby, is_draining, workers};
 use super::trial::{End, on, sleep};
+use crate::roll::balancing::TargetState;
 use crate::roll::cluster::Owner;
 use crate::roll::event::{Ending, Event};
 use crate::roll::finding::Check;
@@ -10,7 +11,7 @@ use crate::roll::halt::Cause;
 use crate::roll::state::Status;
 use crate::roll::strategy::{Amount, OnDrainTimeout};
 use crate::roll::time::Duration;
-use crate::roll::world::{ReadError, TargetState};
+use crate::roll::world::ReadError;
 use crate::sim::blueprint::{Blueprint, GroupSpec, Workload};
 
 /// One pod, on the first machine, that its budget never lets go.

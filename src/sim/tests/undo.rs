@@ -4,12 +4,12 @@ use super::faults::OtherJournal;
 use super::rolling::{has_standby, workers};
 use super::trial::{End, Trial, on, sleep};
 use crate::roll::action::CloudAction;
+use crate::roll::balancing::TargetState;
 use crate::roll::fleet::{Lifecycle, Process, Role};
 use crate::roll::halt::Cause;
 use crate::roll::state::Status;
 use crate::roll::strategy::{Amount, SurgeBy};
 use crate::roll::time::Timestamp;
-use crate::roll::world::TargetState;
 use crate::sim::blueprint::{Blueprint, GroupSpec};
 use crate::sim::world::{Effect, World};
 

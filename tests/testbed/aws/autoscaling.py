@@ -3,6 +3,7 @@
 from testbed.aws.cloud import Cloud
 from testbed.aws.model import (
     ACCOUNT,
+    IMAGE,
     REGION,
     AwsError,
     Group,
@@ -62,6 +63,7 @@ def _instance(instance: Instance) -> Json:
         "AvailabilityZone": instance.zone,
         "LifecycleState": instance.lifecycle,
         "HealthStatus": "Healthy",
+        "WeightedCapacity": str(instance.group.weight) if instance.group.overrides else None,
         "ProtectedFromScaleIn": instance.protected,
         **_source(instance.source),
     }
@@ -81,7 +83,8 @@ def _group(cloud: Cloud, group: Group) -> Json:
         "AvailabilityZones": list(group.zones),
         "LoadBalancerNames": [b.name for b in group.balancers if b.classic],
         "TargetGroupARNs": [b.arn for b in group.balancers if not b.classic],
-        "HealthCheckType": "EC2",
+        "HealthCheckType": "ELB" if group.obeys_balancer_health else "EC2",
+        "Status": "Delete in progress" if group.is_being_deleted else None,
         "WarmPoolConfiguration": None if group.warm is None else {"PoolState": "Stopped"},
         "Instances": members * 2 if group.listed_twice else members,
         "CreatedTime": now().replace(year=2020, month=1, day=1),
@@ -91,10 +94,11 @@ def _group(cloud: Cloud, group: Group) -> Json:
             for key, value in group.tags.items()
         ],
         **_group_source(group),
+        **group.described,
     }
 
 
-def _named(cloud: Cloud, name: str) -> Group:
+def named(cloud: Cloud, name: str) -> Group:
     if name not in cloud.groups:
         raise invalid(f"AutoScalingGroup name not found - AutoScalingGroup '{name}' not found")
     return cloud.groups[name]
@@ -137,32 +141,57 @@ def describe_groups(cloud: Cloud, request: Json) -> Json:
 
 
 def describe_activities(cloud: Cloud, request: Json) -> Json:
-    group = _named(cloud, request["AutoScalingGroupName"])
+    group = named(cloud, request["AutoScalingGroupName"])
     activities, token = page(cloud, request, group.activities)
     return {"Activities": activities, "NextToken": token}
 
 
 def describe_warm_pool(cloud: Cloud, request: Json) -> Json:
-    warm, token = page(cloud, request, _named(cloud, request["AutoScalingGroupName"]).warm or [])
+    warm, token = page(cloud, request, named(cloud, request["AutoScalingGroupName"]).warm or [])
     described = [{**_instance(instance), "LifecycleState": "Warmed:Stopped"} for instance in warm]
     return {"Instances": described, "NextToken": token}
 
 
 def describe_hooks(cloud: Cloud, request: Json) -> Json:
-    _named(cloud, request["AutoScalingGroupName"])
-    return {"LifecycleHooks": []}
+    hook = named(cloud, request["AutoScalingGroupName"]).hook
+    if hook is None:
+        return {"LifecycleHooks": []}
+    described = {
+        "LifecycleHookName": hook.name,
+        "LifecycleTransition": "autoscaling:EC2_INSTANCE_TERMINATING",
+        "HeartbeatTimeout": int(hook.seconds),
+        "GlobalTimeout": min(100 * int(hook.seconds), 48 * 3600),
+    }
+    return {"LifecycleHooks": [described]}
+
+
+def complete_hook(cloud: Cloud, request: Json) -> Json:
+    group = named(cloud, request["AutoScalingGroupName"])
+    instance = cloud.instances.get(request["InstanceId"])
+    is_the_hook = group.hook and group.hook.name == request["LifecycleHookName"]
+    if not is_the_hook or instance is None or instance.lifecycle != "Terminating:Wait":
+        raise invalid(f"No active Lifecycle Action found with instance ID {request['InstanceId']}")
+    instance.enter("Terminating:Proceed")
+    return {}
+
+
+def describe_configurations(cloud: Cloud, request: Json) -> Json:
+    names = request["LaunchConfigurationNames"]
+    return {
+        "LaunchConfigurations": [{"LaunchConfigurationName": n, "ImageId": IMAGE} for n in names]
+    }
 
 
 def describe_refreshes(cloud: Cloud, request: Json) -> Json:
-    group = _named(cloud, request["AutoScalingGroupName"])
+    group = named(cloud, request["AutoScalingGroupName"])
     return {"InstanceRefreshes": [{"Status": status} for status in group.refreshes]}
 
 
 def enter_standby(cloud: Cloud, request: Json) -> Json:
-    group = _named(cloud, request["AutoScalingGroupName"])
+    group = named(cloud, request["AutoScalingGroupName"])
     instances = _members(cloud, group, request, "InService")
     if request["ShouldDecrementDesiredCapacity"]:
-        _resize(group, group.desired - len(instances))
+        _resize(group, group.desired - len(instances) * group.weight)
     activities = []
     for instance in instances:
         instance.enter("EnteringStandby")
@@ -173,11 +202,11 @@ def enter_standby(cloud: Cloud, request: Json) -> Json:
 
 
 def exit_standby(cloud: Cloud, request: Json) -> Json:
-    group = _named(cloud, request["AutoScalingGroupName"])
+    group = named(cloud, request["AutoScalingGroupName"])
     instances = _members(cloud, group, request, "Standby")
     if "Launch" in group.suspended:
         raise invalid("Cannot move instances out of Standby while the Launch process is suspended")
-    _resize(group, group.desired + len(instances))
+    _resize(group, group.desired + len(instances) * group.weight)
     for instance in instances:
         instance.enter("Pending")
     moves = [f"Moving EC2 instance out of Standby: {instance.id}" for instance in instances]
@@ -195,35 +224,35 @@ def terminate(cloud: Cloud, request: Json) -> Json:
         raise AwsError("ScalingActivityInProgress", f"Activity on {instance.id} is in progress.")
     # AWS does not say what a repeat does, so assume the worst: it succeeds, and decrements again.
     if request["ShouldDecrementDesiredCapacity"]:
-        _resize(instance.group, instance.group.desired - 1)
+        _resize(instance.group, instance.group.desired - instance.group.weight)
     cloud.terminate(instance, by="api")
     return {"Activity": cloud.activity(instance.group, f"Terminating EC2 instance: {instance.id}")}
 
 
 def _processes(request: Json) -> set[str]:
-    named = set(request.get("ScalingProcesses", []))
-    if named - PROCESSES:
-        raise invalid(f"Invalid scaling processes: {sorted(named - PROCESSES)}")
-    return named or PROCESSES
+    given = set(request.get("ScalingProcesses", []))
+    if given - PROCESSES:
+        raise invalid(f"Invalid scaling processes: {sorted(given - PROCESSES)}")
+    return given or PROCESSES
 
 
 def suspend(cloud: Cloud, request: Json) -> Json:
-    _named(cloud, request["AutoScalingGroupName"]).suspended |= _processes(request)
+    named(cloud, request["AutoScalingGroupName"]).suspended |= _processes(request)
     return {}
 
 
 def resume(cloud: Cloud, request: Json) -> Json:
-    _named(cloud, request["AutoScalingGroupName"]).suspended -= _processes(request)
+    named(cloud, request["AutoScalingGroupName"]).suspended -= _processes(request)
     return {}
 
 
 def set_desired(cloud: Cloud, request: Json) -> Json:
-    _resize(_named(cloud, request["AutoScalingGroupName"]), request["DesiredCapacity"])
+    _resize(named(cloud, request["AutoScalingGroupName"]), request["DesiredCapacity"])
     return {}
 
 
 def update_group(cloud: Cloud, request: Json) -> Json:
-    group = _named(cloud, request["AutoScalingGroupName"])
+    group = named(cloud, request["AutoScalingGroupName"])
     if set(request) != {"AutoScalingGroupName", "MaxSize"}:
         raise invalid(f"the test bed updates only MaxSize, and was sent {sorted(request)}")
     if request["MaxSize"] < group.min:
@@ -239,13 +268,16 @@ def put_tags(cloud: Cloud, request: Json) -> Json:
             raise invalid("Incomplete tags information for these tags")
         if len(tag["Key"]) > 128 or len(tag.get("Value", "")) > 256:
             raise invalid("A tag's key takes at most 128 characters, and its value 256")
-        _named(cloud, tag["ResourceId"]).tags[tag["Key"]] = tag.get("Value", "")
+        tags = named(cloud, tag["ResourceId"]).tags
+        if len({*tags, tag["Key"]}) > 50:
+            raise AwsError("LimitExceeded", "A group can have at most 50 tags.")
+        tags[tag["Key"]] = tag.get("Value", "")
     return {}
 
 
 def delete_tags(cloud: Cloud, request: Json) -> Json:
     for tag in request["Tags"]:
-        _named(cloud, tag["ResourceId"]).tags.pop(tag["Key"], None)
+        named(cloud, tag["ResourceId"]).tags.pop(tag["Key"], None)
     return {}
 
 
@@ -253,6 +285,8 @@ HANDLERS: dict[str, Handler] = {
     "DescribeAutoScalingGroups": describe_groups,
     "DescribeScalingActivities": describe_activities,
     "DescribeLifecycleHooks": describe_hooks,
+    "DescribeLaunchConfigurations": describe_configurations,
+    "CompleteLifecycleAction": complete_hook,
     "DescribeInstanceRefreshes": describe_refreshes,
     "DescribeWarmPool": describe_warm_pool,
     "EnterStandby": enter_standby,

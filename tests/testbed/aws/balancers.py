@@ -5,6 +5,9 @@ from testbed.aws.model import AwsError, Balancer, Json
 from testbed.aws.query import Handler
 
 PORT = 443
+# A new target is healthy after a second, as these settings say.
+INTERVAL, THRESHOLD = 1, 1
+CROSS_ZONE = "load_balancing.cross_zone.enabled"
 
 
 def _target_group(cloud: Cloud, request: Json) -> Balancer:
@@ -22,37 +25,66 @@ def _classic(cloud: Cloud, request: Json) -> Balancer:
 
 
 def describe_target_groups(cloud: Cloud, request: Json) -> Json:
-    described = [
-        {"TargetGroupArn": b.arn, "TargetType": "instance", "LoadBalancerArns": [f"{b.arn}-lb"]}
-        for b in cloud.balancers()
-        if not b.classic
+    asked = [
+        _target_group(cloud, {"TargetGroupArn": a}) for a in request.get("TargetGroupArns", [])
     ]
-    return {"TargetGroups": described}
+    found = asked or [balancer for balancer in cloud.balancers() if not balancer.classic]
+    start = int(request.get("Marker", 0))
+    end = start + request.get("PageSize", 400)
+    described = [
+        {
+            "TargetGroupArn": b.arn,
+            "TargetType": "instance",
+            "VpcId": b.vpc,
+            "LoadBalancerArns": [b.arn.replace("targetgroup/", "loadbalancer/net/")],
+            "HealthCheckIntervalSeconds": INTERVAL,
+            "HealthyThresholdCount": THRESHOLD,
+        }
+        for b in found[start:end]
+    ]
+    return {"TargetGroups": described, "NextMarker": str(end) if found[end:] else None}
 
 
 def describe_classic(cloud: Cloud, request: Json) -> Json:
-    classic = [balancer for balancer in cloud.balancers() if balancer.classic]
-    described = [{"LoadBalancerName": b.name, **_registered(b)} for b in classic]
+    asked = [_classic(cloud, {"LoadBalancerName": n}) for n in request.get("LoadBalancerNames", [])]
+    check = {"Interval": INTERVAL, "HealthyThreshold": THRESHOLD}
+    described = [
+        {"LoadBalancerName": b.name, "VPCId": b.vpc, "HealthCheck": check, **_registered(b)}
+        for b in asked or cloud.balancers()
+        if b.classic
+    ]
     return {"LoadBalancerDescriptions": described}
 
 
 def describe_target_health(cloud: Cloud, request: Json) -> Json:
-    targets = _target_group(cloud, request).targets
-    ids = [target["Id"] for target in request.get("Targets", [])] or list(targets)
+    balancer = _target_group(cloud, request)
+    balancer.reads += 1
     return {
         "TargetHealthDescriptions": [
             {
                 "Target": {"Id": name, "Port": PORT},
-                "TargetHealth": {"State": targets[name].state if name in targets else "unused"},
+                "TargetHealth": {
+                    "State": target.state,
+                    "Reason": "Target.NotInUse" if target.state == "unused" else None,
+                },
             }
-            for name in ids
+            for name, target in balancer.targets.items()
         ]
     }
 
 
 def describe_target_group_attributes(cloud: Cloud, request: Json) -> Json:
-    delay = str(_target_group(cloud, request).draining_seconds)
-    return {"Attributes": [{"Key": "deregistration_delay.timeout_seconds", "Value": delay}]}
+    attributes = {
+        "deregistration_delay.timeout_seconds": str(_target_group(cloud, request).draining_seconds),
+        CROSS_ZONE: "use_load_balancer_configuration",
+    }
+    return {"Attributes": [{"Key": key, "Value": value} for key, value in attributes.items()]}
+
+
+def describe_load_balancer_attributes(cloud: Cloud, request: Json) -> Json:
+    arn = request["LoadBalancerArn"].replace("loadbalancer/net/", "targetgroup/")
+    crosses = _target_group(cloud, {"TargetGroupArn": arn}).cross_zone
+    return {"Attributes": [{"Key": CROSS_ZONE, "Value": str(crosses).lower()}]}
 
 
 def register_targets(cloud: Cloud, request: Json) -> Json:
@@ -80,6 +112,11 @@ def describe_instance_health(cloud: Cloud, request: Json) -> Json:
             "healthy": ("InService", "N/A"),
             "draining": ("InService", "Instance deregistration currently in progress."),
             "initial": ("OutOfService", "Instance registration is still in progress."),
+            "unused": (
+                "OutOfService",
+                "Instance is in the EC2 Availability Zone for which LoadBalancer is not "
+                "configured to route traffic to.",
+            ),
             "absent": (
                 "OutOfService",
                 "Instance is not currently registered with the LoadBalancer.",
@@ -92,8 +129,12 @@ def describe_instance_health(cloud: Cloud, request: Json) -> Json:
 
 
 def describe_classic_attributes(cloud: Cloud, request: Json) -> Json:
-    draining = {"Enabled": True, "Timeout": _classic(cloud, request).draining_seconds}
-    return {"LoadBalancerAttributes": {"ConnectionDraining": draining}}
+    balancer = _classic(cloud, request)
+    attributes = {
+        "ConnectionDraining": {"Enabled": True, "Timeout": balancer.draining_seconds},
+        "CrossZoneLoadBalancing": {"Enabled": balancer.cross_zone},
+    }
+    return {"LoadBalancerAttributes": attributes}
 
 
 def _registered(balancer: Balancer) -> Json:
@@ -121,6 +162,7 @@ TARGET_GROUP_HANDLERS: dict[str, Handler] = {
     "DescribeTargetGroups": describe_target_groups,
     "DescribeTargetHealth": describe_target_health,
     "DescribeTargetGroupAttributes": describe_target_group_attributes,
+    "DescribeLoadBalancerAttributes": describe_load_balancer_attributes,
     "RegisterTargets": register_targets,
     "DeregisterTargets": deregister_targets,
 }

@@ -8,7 +8,17 @@ import uuid
 from collections.abc import Callable
 from datetime import timedelta
 
-from testbed.aws.model import Balancer, Group, Instance, Json, Target, Template, image_of, now
+from testbed.aws.model import (
+    Balancer,
+    Group,
+    Instance,
+    Json,
+    Spec,
+    Target,
+    Template,
+    image_of,
+    now,
+)
 from testbed.timeline import Timeline
 
 # How long a passing state lasts: long enough for a poll to see it now and then.
@@ -31,19 +41,25 @@ class Cloud:
         self.instances: dict[str, Instance] = {}
         # No group lists these: a controller keeps the nodes in them that lack the exclusion label.
         self.controlled: list[Balancer] = []
+        # No group lists these either, and nothing changes their targets.
+        self.loose: list[Balancer] = []
+        self.deregistered_images: set[str] = set()
+        # An emulator of AWS knows none.
+        self.knows_images = True
         self.page_size = 100
         self._workload_on = workload_on
+        self._templates = itertools.count()
         self._numbers = itertools.count(1)
 
     def add_template(self, name: str) -> Template:
-        self.templates.append(Template(_id("lt", len(self.templates)), name))
+        self.templates.append(Template(_id("lt", next(self._templates)), name))
         return self.templates[-1]
 
     def add_group(self, group: Group) -> Group:
         """Adds a group whose instances have been in service since yesterday."""
         with self.lock:
             self.groups[group.name] = group
-            for _ in range(group.desired):
+            for _ in range(group.desired // group.weight):
                 instance = self._new_instance(group)
                 instance.launched_at -= timedelta(days=1)
                 instance.power, instance.lifecycle = "running", "InService"
@@ -60,7 +76,8 @@ class Cloud:
 
     def balancers(self) -> list[Balancer]:
         attached = {b.name: b for g in self.groups.values() for b in g.balancers}
-        return [*attached.values(), *self.controlled]
+        loose = [balancer for balancer in self.loose if balancer.name not in attached]
+        return [*attached.values(), *self.controlled, *loose]
 
     def warm_up(self, group: Group, size: int) -> list[Instance]:
         with self.lock:
@@ -128,8 +145,11 @@ class Cloud:
                 self._advance_targets(balancer)
             for instance in self.all():
                 self._advance(instance)
-            for group in self.groups.values():
+            for group in list(self.groups.values()):
+                self._check_health(group)
                 self._scale(group)
+                if group.is_being_deleted and not self.members(group):
+                    del self.groups[group.name]
 
     def _advance_targets(self, balancer: Balancer) -> None:
         for instance, target in list(balancer.targets.items()):
@@ -138,8 +158,10 @@ class Cloud:
                 del balancer.targets[instance]
                 self.timeline.record("deregistered", instance, balancer.name)
             elif target.state == "initial" and age > 1 and not self.instances[instance].broken:
-                target.state = "healthy"
-                self.timeline.record("target_healthy", instance, balancer.name)
+                is_served = self.instances[instance].zone not in balancer.unserved_zones
+                target.state = "healthy" if is_served else "unused"
+                if is_served:
+                    self.timeline.record("target_healthy", instance, balancer.name)
 
     def _advance(self, instance: Instance) -> None:
         age = time.monotonic() - instance.since
@@ -151,7 +173,14 @@ class Cloud:
             instance.power = "terminated"
             instance.enter(None)
             self.timeline.record("gone", instance.id)
-        elif instance.lifecycle == "Terminating" and drained:
+        elif instance.lifecycle == "Terminating" and drained and group.hook:
+            instance.enter("Terminating:Wait")
+        elif instance.lifecycle == "Terminating:Wait" and (
+            not group.hook or age > group.hook.seconds
+        ):
+            retains = group.hook and group.hook.retains
+            instance.enter("Terminating:Retained" if retains else "Terminating:Proceed")
+        elif instance.lifecycle in ("Terminating", "Terminating:Proceed") and drained:
             instance.power, instance.since = "shutting-down", time.monotonic()
         elif instance.lifecycle == "EnteringStandby" and drained:
             instance.enter("Standby")
@@ -165,17 +194,33 @@ class Cloud:
     def _capacity(self, group: Group) -> list[Instance]:
         return [i for i in self.members(group) if i.lifecycle in ("Pending", "InService")]
 
+    def _check_health(self, group: Group) -> None:
+        if not group.obeys_balancer_health or "HealthCheck" in group.suspended:
+            return
+        for instance in self.members(group):
+            is_out = any(instance.id not in balancer.targets for balancer in group.balancers)
+            if instance.lifecycle == "InService" and is_out:
+                self.terminate(instance, by="scale-in")
+
     def _scale(self, group: Group) -> None:
         capacity = self._capacity(group)
-        if len(capacity) > group.desired and "Terminate" not in group.suspended:
+        spare = len(capacity) * group.weight - group.desired
+        if spare >= group.weight and "Terminate" not in group.suspended:
             self.terminate(capacity[0], by="scale-in")
-        elif len(capacity) < group.desired and "Launch" not in group.suspended:
+        elif spare < 0 and "Launch" not in group.suspended:
             self._launch(group)
+
+    def _why_it_cannot_launch(self, group: Group) -> str | None:
+        if isinstance(group.source, Spec) and group.template not in self.templates:
+            return "The specified launch template does not exist."
+        if image_of(group.source) in self.deregistered_images:
+            return "The image id does not exist."
+        return group.launch_failure
 
     def _launch(self, group: Group) -> None:
         if time.monotonic() < group.next_launch:
             return
-        if failure := group.launch_failure:
+        if failure := self._why_it_cannot_launch(group):
             self.activity(group, f"Launching a new EC2 instance. Status Reason: {failure}", failure)
             group.next_launch = time.monotonic() + 2
             return

@@ -1,7 +1,7 @@
 """The EC2 calls."""
 
 from testbed.aws.cloud import Cloud
-from testbed.aws.model import ACCOUNT, AwsError, Instance, Json, Spec, image_of
+from testbed.aws.model import ACCOUNT, VPC, AwsError, Instance, Json, Spec, image_of
 from testbed.aws.query import Handler, matches, page
 
 STATE_CODES = {"pending": 0, "running": 16, "shutting-down": 32, "terminated": 48}
@@ -31,6 +31,7 @@ def _reservation(instance: Instance) -> Json:
         "PrivateDnsName": instance.node_name,
         "PrivateIpAddress": instance.address,
         "State": _state(instance),
+        "VpcId": VPC,
         "Tags": [{"Key": key, "Value": value} for key, value in _tags(instance).items()],
     }
     return {"ReservationId": f"r{instance.id[1:]}", "OwnerId": ACCOUNT, "Instances": [described]}
@@ -86,11 +87,24 @@ def describe_versions(cloud: Cloud, request: Json) -> Json:
             is_alias = template.parameter and not request.get("ResolveAlias")
             described = []
             for version in request["Versions"]:
+                if int(version) > template.latest:
+                    code = "InvalidLaunchTemplateId.VersionNotFound"
+                    raise AwsError(code, f"Could not find launch template version {version}.")
                 image = "resolve:ssm:/image" if is_alias else image_of(Spec(template, version))
                 data = {"ImageId": image}
                 described.append({"VersionNumber": int(version), "LaunchTemplateData": data})
             return {"LaunchTemplateVersions": described}
     raise AwsError("InvalidLaunchTemplateId.NotFound", "The launch template does not exist.")
+
+
+def describe_images(cloud: Cloud, request: Json) -> Json:
+    """A deregistered image is left out while an instance runs it, and is an error after that."""
+    (image,) = request["ImageIds"]
+    if cloud.knows_images and image not in cloud.deregistered_images:
+        return {"Images": [{"ImageId": image, "State": "available"}]}
+    if cloud.knows_images and any(each.alive and each.image == image for each in cloud.all()):
+        return {"Images": []}
+    raise AwsError("InvalidAMIID.NotFound", f"The image id '[{image}]' does not exist")
 
 
 def terminate(cloud: Cloud, request: Json) -> Json:
@@ -111,5 +125,6 @@ HANDLERS: dict[str, Handler] = {
     "DescribeInstances": describe_instances,
     "DescribeLaunchTemplates": describe_templates,
     "DescribeLaunchTemplateVersions": describe_versions,
+    "DescribeImages": describe_images,
     "TerminateInstances": terminate,
 }

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import threading
+import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -16,6 +17,10 @@ from testbed.aws.wire import Call, load_models
 class Faults:
     # Throttles every nth call. Zero is never.
     throttle_every: int = 0
+    # Every call of these actions is throttled.
+    throttle: set[str] = field(default_factory=set)
+    # These actions succeed and do nothing.
+    ignore: set[str] = field(default_factory=set)
     # The next call of each of these actions takes effect, and its connection closes unanswered.
     lose_reply: set[str] = field(default_factory=set)
     credentials_expired: bool = False
@@ -23,6 +28,23 @@ class Faults:
     withheld: set[str] = field(default_factory=set)
     # Access keys that have expired while others still work.
     expired_keys: set[str] = field(default_factory=set)
+
+
+class Bucket:
+    """The quota that all calls to Elastic Load Balancing share: 40, refilled at 10 a second."""
+
+    def __init__(self) -> None:
+        self.lowest = self._tokens = 40.0
+        self._filled = time.monotonic()
+
+    def take(self) -> bool:
+        now = time.monotonic()
+        self._tokens, self._filled = min(40, self._tokens + 10 * (now - self._filled)), now
+        if self._tokens < 1:
+            return False
+        self._tokens -= 1
+        self.lowest = min(self.lowest, self._tokens)
+        return True
 
 
 class Endpoint:
@@ -33,11 +55,17 @@ class Endpoint:
         self.denied: list[str] = []
         self.throttled = 0
         self._cloud = cloud
-        statements = json.loads(policy.read_text())["Statement"]
-        self._allowed = {a for s in statements if s["Effect"] == "Allow" for a in s["Action"]}
+        self.balancing_quota = Bucket()
+        # The caller needs this beside the policy, which is the role's.
+        self._allowed = {"sts:AssumeRole"}
+        self.grant(policy)
         self._server = _Server(self)
         self.url = f"http://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
+
+    def grant(self, policy: Path) -> None:
+        statements = json.loads(policy.read_text())["Statement"]
+        self._allowed |= {a for s in statements if s["Effect"] == "Allow" for a in s["Action"]}
 
     def close(self) -> None:
         self._server.shutdown()
@@ -70,13 +98,21 @@ class Endpoint:
             self.denied.append(call.permission)
             code = "UnauthorizedOperation" if ec2 else "AccessDenied"
             raise AwsError(code, f"You are not authorized to perform: {call.permission}", 403)
-        if self.faults.throttle_every and len(self.calls) % self.faults.throttle_every == 0:
+        every = self.faults.throttle_every
+        is_balancing = call.service.iam_prefix == "elasticloadbalancing"
+        if (
+            (every and len(self.calls) % every == 0)
+            or call.action in self.faults.throttle
+            or (is_balancing and not self.balancing_quota.take())
+        ):
             self.throttled += 1
             if ec2:
                 raise AwsError("RequestLimitExceeded", "Request limit exceeded.", 503)
             raise AwsError("Throttling", "Rate exceeded")
 
     def _perform(self, call: Call) -> Json:
+        if call.action in self.faults.ignore:
+            return {}
         try:
             handler = call.service.handlers.get(call.action)
             if handler is None:
@@ -85,7 +121,7 @@ class Endpoint:
         except AwsError as error:
             self._cloud.timeline.record("refused", detail=f"{call.action}: {error}")
             raise
-        if not call.action.startswith("Describe"):
+        if not call.action.startswith(("Describe", "AssumeRole")):
             tags = [tag["Key"] for tag in call.request().get("Tags", [])]
             self._cloud.timeline.record("write", detail=" ".join([call.action, *tags]))
         return result

@@ -7,11 +7,21 @@ from typing import Any, Literal
 
 REGION = "us-east-1"
 ACCOUNT = "123456789012"
+VPC = "vpc-0123456789abcdef0"
 IMAGE = "ami-0123456789abcdef0"
 
 Json = dict[str, Any]
 Role = Literal["bastion", "control-plane", "node"]
-Lifecycle = Literal["Pending", "InService", "EnteringStandby", "Standby", "Terminating"]
+Lifecycle = Literal[
+    "Pending",
+    "InService",
+    "EnteringStandby",
+    "Standby",
+    "Terminating",
+    "Terminating:Wait",
+    "Terminating:Proceed",
+    "Terminating:Retained",
+]
 Power = Literal["pending", "running", "shutting-down", "terminated"]
 
 
@@ -80,7 +90,7 @@ def image_of(source: Source) -> str:
 
 @dataclass
 class Target:
-    state: Literal["initial", "healthy", "draining"]
+    state: Literal["initial", "healthy", "draining", "unused"]
     since: float = field(default_factory=time.monotonic)
 
 
@@ -92,11 +102,27 @@ class Balancer:
     classic: bool = False
     draining_seconds: int = 2
     targets: dict[str, Target] = field(default_factory=dict)
+    vpc: str = VPC
+    cross_zone: bool = True
+    # A target in one of these never gets traffic.
+    unserved_zones: tuple[str, ...] = ()
+    # How often a target group has been asked for its targets.
+    reads: int = 0
 
     @property
     def arn(self) -> str:
         resource = f"targetgroup/{self.name}/73e2d6bc24d8a067"
         return f"arn:aws:elasticloadbalancing:{REGION}:{ACCOUNT}:{resource}"
+
+
+@dataclass
+class Hook:
+    """A termination hook. Nothing here completes it, or sends it a heartbeat."""
+
+    name: str
+    seconds: float
+    # When it runs out it is abandoned, and the group's policy is to keep the instance then.
+    retains: bool = False
 
 
 @dataclass(eq=False)
@@ -120,6 +146,13 @@ class Group:
     activities: list[Json] = field(default_factory=list)
     # The status of each instance refresh, newest first.
     refreshes: list[str] = field(default_factory=list)
+    hook: Hook | None = None
+    # The units of capacity that each instance fills.
+    weight: int = 1
+    obeys_balancer_health: bool = False
+    is_being_deleted: bool = False
+    # More fields for its description, which change nothing of what it does.
+    described: Json = field(default_factory=dict)
 
     boot_seconds: float = 0.3
     listed_twice: bool = False

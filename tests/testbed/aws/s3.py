@@ -15,6 +15,7 @@ from testbed.aws.model import REGION
 
 BUCKET = "state-store"
 CODES = {
+    400: "InvalidRequest",
     403: "AccessDenied",
     409: "ConditionalRequestConflict",
     500: "InternalError",
@@ -31,6 +32,8 @@ class S3:
         # What goes wrong with the next PUTs: a status to answer with, and whether it lands anyway.
         self.failures: list[tuple[int, bool]] = []
         self.is_away = False
+        # With a retention period, S3 takes no object without a checksum.
+        self.has_object_lock = False
         # Called with each object that is written, before the reply.
         self.on_write: Callable[[bytes], object] = lambda _: None
         self._app = create_backend_app("s3")
@@ -50,8 +53,8 @@ class S3:
             body = request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0))
             request["wsgi.input"] = io.BytesIO(body)
             writes = request["REQUEST_METHOD"] == "PUT"
-            if self.is_away or (writes and self.failures):
-                status, lands = (503, False) if self.is_away else self.failures.pop(0)
+            if failure := self._failure(request):
+                status, lands = failure
                 if lands:
                     list(self._app(request, lambda *_: None))
                 respond(f"{status} Failed", [("Content-Type", "application/xml")])
@@ -60,6 +63,16 @@ class S3:
             if writes:
                 self.on_write(body)
             return reply
+
+    def _failure(self, request: dict[str, Any]) -> tuple[int, bool] | None:
+        if self.is_away:
+            return 503, False
+        if request["REQUEST_METHOD"] != "PUT":
+            return None
+        sums = ("HTTP_X_AMZ_CHECKSUM_", "HTTP_X_AMZ_TRAILER", "HTTP_CONTENT_MD5")
+        if self.has_object_lock and not any(header.startswith(sums) for header in request):
+            return 400, False
+        return self.failures.pop(0) if self.failures else None
 
     def names(self) -> list[str]:
         pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=BUCKET)

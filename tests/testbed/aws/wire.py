@@ -15,7 +15,7 @@ from moto.core.parse import PROTOCOL_PARSERS
 from moto.core.serialize import get_serializer_class
 from moto.core.utils import get_service_model
 
-from testbed.aws import autoscaling, balancers, ec2
+from testbed.aws import autoscaling, balancers, ec2, scratch, sts
 from testbed.aws.model import AwsError, Json
 from testbed.aws.query import Handler
 
@@ -28,11 +28,19 @@ class Service:
     handlers: dict[str, Handler]
 
 
-# All four share one endpoint, and the API version tells them apart.
+# They share one endpoint, and the API version tells them apart.
 SERVICES = {
-    "2011-01-01": Service("autoscaling", "autoscaling", "query", autoscaling.HANDLERS),
-    "2016-11-15": Service("ec2", "ec2", "ec2", ec2.HANDLERS),
-    "2012-06-01": Service("elb", "elasticloadbalancing", "query", balancers.CLASSIC_HANDLERS),
+    "2011-01-01": Service(
+        "autoscaling", "autoscaling", "query", autoscaling.HANDLERS | scratch.AUTOSCALING_HANDLERS
+    ),
+    "2016-11-15": Service("ec2", "ec2", "ec2", ec2.HANDLERS | scratch.EC2_HANDLERS),
+    "2011-06-15": Service("sts", "sts", "query", sts.HANDLERS),
+    "2012-06-01": Service(
+        "elb",
+        "elasticloadbalancing",
+        "query",
+        balancers.CLASSIC_HANDLERS | scratch.CLASSIC_HANDLERS,
+    ),
     "2015-12-01": Service(
         "elbv2", "elasticloadbalancing", "query", balancers.TARGET_GROUP_HANDLERS
     ),

@@ -15,6 +15,8 @@ POD_STOP_SECONDS = 0.4
 # Later than the Node and its other pods, so that trusting those alone shows in the timeline.
 STATIC_POD_START_SECONDS = 1.0
 RESTART_SECONDS = 0.2
+LEASE_SECONDS = 0.5
+NODE_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 
 
 class Kubelet:
@@ -31,6 +33,11 @@ class Kubelet:
         self.room: dict[str, Json] = {}
         # For a machine image, the taints that its nodes register with.
         self.taints: dict[str, list[Json]] = {}
+        # What a control-plane node that joins from now on runs.
+        self.static_pods: tuple[str, ...] = manifests.STATIC_PODS
+        # Members whose etcd is dead. They look Ready, and no longer renew their Lease.
+        self.silent: set[str] = set()
+        self._renewed: dict[str, float] = {}
         self._client, self._cloud, self._timeline = client, cloud, cloud.timeline
         self._joined: dict[str, Instance] = {}
         self._first_seen: dict[str, float] = {}
@@ -75,6 +82,7 @@ class Kubelet:
                 self._client.delete(f"/api/v1/nodes/{instance.node_name}")
             elif self._may_join(instance) and self._waited(instance.id, JOIN_SECONDS):
                 self._join(instance)
+        self._renew_leases()
         self._balance(nodes)
         for pod in self.pods():
             try:
@@ -83,6 +91,18 @@ class Kubelet:
                 # The pod changed or went since the watch last spoke of it.
                 if error.status not in (404, 409):
                     raise
+
+    def _renew_leases(self) -> None:
+        """Only the control plane's are ever read."""
+        for name, instance in self._joined.items():
+            can_write = instance.power == "running" and instance.id not in self.silent
+            is_due = time.monotonic() - self._renewed.get(name, 0) >= LEASE_SECONDS
+            if instance.group.role == "control-plane" and can_write and is_due:
+                if name in self._renewed:
+                    self._client.patch(f"{NODE_LEASES}/{name}", manifests.node_lease(name))
+                else:
+                    self._client.create(NODE_LEASES, manifests.node_lease(name))
+                self._renewed[name] = time.monotonic()
 
     def _balance(self, nodes: dict[str, Json]) -> None:
         """As the service controller does."""
@@ -109,7 +129,7 @@ class Kubelet:
         node["spec"]["taints"] += self.taints.get(instance.image, [])
         node = self._client.create("/api/v1/nodes", node)
         if instance.group.role == "control-plane":
-            for app in manifests.STATIC_PODS:
+            for app in self.static_pods:
                 pod = manifests.mirror_pod(app, node)
                 self._client.create("/api/v1/namespaces/kube-system/pods", pod)
 

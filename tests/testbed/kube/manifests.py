@@ -2,7 +2,7 @@
 
 import time
 
-from testbed.aws.model import Instance
+from testbed.aws.model import Instance, now
 from testbed.kube.client import Json
 
 STATIC_PODS = ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "etcd-manager-main")
@@ -12,7 +12,7 @@ MIRROR = "kubernetes.io/config.mirror"
 VERSION = "v1.34.0"
 
 
-def _pod_spec(**fields: object) -> Json:
+def pod_spec(**fields: object) -> Json:
     container = {"name": "main", "image": "example.invalid/never-pulled"}
     return {"containers": [container], "terminationGracePeriodSeconds": 5, **fields}
 
@@ -49,6 +49,12 @@ def ready_condition(*, ready: bool) -> Json:
     return {"type": "Ready", "status": str(ready), "lastTransitionTime": moment}
 
 
+def node_lease(name: str) -> Json:
+    renewed = now().strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    spec = {"holderIdentity": name, "leaseDurationSeconds": 40, "renewTime": renewed}
+    return {"metadata": {"name": name}, "spec": spec}
+
+
 def mirror_pod(app: str, owner: Json) -> Json:
     name, uid = owner["metadata"]["name"], owner["metadata"]["uid"]
     return {
@@ -60,7 +66,7 @@ def mirror_pod(app: str, owner: Json) -> Json:
                 {"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid, "controller": True}
             ],
         },
-        "spec": _pod_spec(nodeName=name, priorityClassName="system-cluster-critical"),
+        "spec": pod_spec(nodeName=name, priorityClassName="system-cluster-critical"),
     }
 
 
@@ -96,7 +102,7 @@ def crashed_status(pod: Json, reason: str, restarts: int) -> Json:
     return status
 
 
-def _controller(kind: str, namespace: str, name: str, pod: Json, **fields: object) -> Json:
+def controller(kind: str, namespace: str, name: str, pod: Json, **fields: object) -> Json:
     labels = {"app": name}
     template = {"metadata": {"labels": labels}, "spec": pod}
     return {
@@ -108,8 +114,8 @@ def _controller(kind: str, namespace: str, name: str, pod: Json, **fields: objec
 
 
 def network_daemon(name: str = "cni") -> Json:
-    pod = _pod_spec(priorityClassName="system-node-critical", tolerations=[{"operator": "Exists"}])
-    return _controller("DaemonSet", "kube-system", name, pod)
+    pod = pod_spec(priorityClassName="system-node-critical", tolerations=[{"operator": "Exists"}])
+    return controller("DaemonSet", "kube-system", name, pod)
 
 
 def app(name: str, replicas: int) -> Json:
@@ -123,23 +129,23 @@ def app(name: str, replicas: int) -> Json:
             {"weight": 100, "podAffinityTerm": term}
         ]
     }
-    pod = _pod_spec(affinity={"podAntiAffinity": apart})
-    return _controller("ReplicaSet", "default", name, pod, replicas=replicas)
+    pod = pod_spec(affinity={"podAntiAffinity": apart})
+    return controller("ReplicaSet", "default", name, pod, replicas=replicas)
 
 
 def deployment(name: str, replicas: int = 1, **fields: object) -> Json:
     pod = app(name, replicas)["spec"]["template"]["spec"]
-    return _controller("Deployment", "default", name, pod, replicas=replicas, **fields)
+    return controller("Deployment", "default", name, pod, replicas=replicas, **fields)
 
 
 def stateful_set(name: str, replicas: int) -> Json:
     return {**deployment(name, replicas, podManagementPolicy="Parallel"), "kind": "StatefulSet"}
 
 
-def asking_for(controller: Json, resources: Json) -> Json:
-    (container,) = controller["spec"]["template"]["spec"]["containers"]
+def asking_for(owner: Json, resources: Json) -> Json:
+    (container,) = owner["spec"]["template"]["spec"]["containers"]
     container["resources"] = {"limits": resources}
-    return controller
+    return owner
 
 
 def service(name: str, selector: Json) -> Json:

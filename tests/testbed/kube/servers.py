@@ -126,13 +126,14 @@ class ControlPlane:
             client.delete(f"/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets")
         for lease in ("noderoll", "noderoll-leader"):
             client.delete(f"/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/{lease}")
+        client.delete("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases")
         client.delete("/api/v1/namespaces/default/events")
         client.delete("/api/v1/nodes")
         # A controller that has not yet heard of the deletions may still make a ReplicaSet or a pod.
-        replica_sets = "/apis/apps/v1/namespaces/default/replicasets"
-        while client.items(replica_sets) or client.items("/api/v1/pods"):
-            client.delete(replica_sets)
-            for namespace in namespaces:
+        replica_sets = [f"/apis/apps/v1/namespaces/{each}/replicasets" for each in namespaces]
+        while any(map(client.items, [*replica_sets, "/api/v1/pods"])):
+            for namespace, path in zip(namespaces, replica_sets, strict=True):
+                client.delete(path)
                 client.delete(f"/api/v1/namespaces/{namespace}/pods")
             time.sleep(0.2)
 
@@ -199,7 +200,8 @@ class ControlPlane:
         try:
             client = Client(self.port, self._authority, self._admin_token)
             client.send("GET", "/readyz")
-            client.get("/api/v1/namespaces/default")
+            for namespace in ("default", "kube-node-lease"):
+                client.get(f"/api/v1/namespaces/{namespace}")
         except (OSError, KubeError):
             return None
         return client
@@ -214,6 +216,6 @@ class ControlPlane:
             *common,
             f"--controllers={CONTROLLERS}",
             "--kube-api-qps=200",
-            # The stand-in kubelet sends no heartbeats.
+            # The stand-in kubelet sends no heartbeats for workers.
             "--node-monitor-grace-period=1h",
         )

@@ -12,6 +12,7 @@ mod memory;
 mod reads;
 mod step;
 mod stopwatch;
+mod targets;
 
 pub use self::context::Context;
 pub use self::driver::{Decided, Decision, Driver, Waiting};

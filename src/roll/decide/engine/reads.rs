@@ -6,12 +6,14 @@
 use super::context::Context;
 use super::step::{Gate, On, wait};
 use super::stopwatch::Condition;
+use crate::roll::balancing::Unlisted;
 use crate::roll::fleet::{Group, Instance, Role};
 use crate::roll::health::{HealthChecker, KubeSnapshot};
-use crate::roll::ids::{GroupName, InstanceId};
+use crate::roll::ids::{GroupName, InstanceId, NodeName};
+use crate::roll::node_leases::WatchedLease;
 use crate::roll::time::{Duration, Timestamp, after};
 use crate::roll::wait::WaitKind;
-use crate::roll::world::{CloudView, GroupDetail, Machine, Timed};
+use crate::roll::world::{CloudView, GroupDetail, Launchability, Machine, Timed};
 
 /// How old a read may be when a destructive step rests on it, besides the time that reading takes.
 pub const FRESH: Duration = Duration::from_secs(1);
@@ -33,8 +35,15 @@ impl<'a> Context<'a> {
 
     /// The group's load balancers, and how long AWS may take over its instances.
     pub fn detail(&self, group: &GroupName) -> Gate<&'a GroupDetail> {
-        self.scratch.borrow_mut().needs.scope.details.insert(group.clone());
+        self.ask_for_detail(group);
         self.part(self.cloud()?.value.details.get(group))
+    }
+
+    fn ask_for_detail(&self, group: &GroupName) {
+        let scope = &mut self.scratch.borrow_mut().needs.scope;
+        if scope.details.insert(group.clone()) {
+            scope.unlisted = Unlisted::of(&self.roll.strategy);
+        }
     }
 
     pub fn require_detail_read(&self, group: &GroupName) -> Gate {
@@ -44,6 +53,17 @@ impl<'a> Context<'a> {
     pub fn warm_pool(&self, group: &GroupName) -> Gate<&'a Vec<Instance>> {
         self.scratch.borrow_mut().needs.scope.warm_pools.insert(group.clone());
         self.part(self.cloud()?.value.warm_pools.get(group))
+    }
+
+    pub fn launchability(&self, group: &GroupName) -> Gate<&'a Launchability> {
+        self.scratch.borrow_mut().needs.scope.launchability.insert(group.clone());
+        self.part(self.cloud()?.value.launchability.get(group))
+    }
+
+    /// The Lease is watched for as long as every tick asks for it.
+    pub fn node_lease(&self, node: &NodeName) -> Option<&'a WatchedLease> {
+        self.scratch.borrow_mut().needs.node_leases.insert(node.clone());
+        self.world.node_leases.of(node)
     }
 
     /// What EC2, as opposed to the group, says of an instance.
@@ -67,7 +87,7 @@ impl<'a> Context<'a> {
         Ok(recent.map(|failure| failure.message.as_str()))
     }
 
-    fn part<T>(&self, part: Option<T>) -> Gate<T> {
+    pub(super) fn part<T>(&self, part: Option<T>) -> Gate<T> {
         part.map_or_else(|| self.wait_for_read(), Ok)
     }
 

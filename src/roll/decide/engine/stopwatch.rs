@@ -40,6 +40,13 @@ pub enum Condition {
     /// With the time at which its update entered Terminating.
     Drained(InstanceId, Timestamp),
     LastTarget(InstanceId),
+    /// It is waited for in this many load balancers.
+    AwaitedInBalancers(InstanceId, usize),
+    /// This control-plane member is next, and nothing but its peers' Leases is in its way.
+    Turn(InstanceId),
+    /// This member waits for a peer to renew its Lease.
+    WatchingLeases(InstanceId),
+    Unlaunchable(GroupName),
     UnevenZones(GroupName),
     /// It was launched during the roll, and is not on the target.
     StaleNewcomer(InstanceId),

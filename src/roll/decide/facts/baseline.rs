@@ -1,29 +1,16 @@
 //! What an instance has as its update begins, and so what its replacement will be expected to have.
 
-use super::desired;
+use super::{desired, targets};
 use crate::roll::decide::engine::{Context, Gate};
 use crate::roll::event::Baseline;
-use crate::roll::fleet::{Balancer, Group, Role};
+use crate::roll::fleet::{Group, Role};
 use crate::roll::health::critical_daemons;
 use crate::roll::ids::InstanceId;
-use crate::roll::world::TargetState;
 
 pub fn of(cx: &Context<'_>, group: &Group, old: &InstanceId) -> Gate<Baseline> {
-    let (roll, health, detail) = (cx.roll, cx.best_health()?, cx.detail(&group.name)?);
-    let is_healthy_old_node = |id: &InstanceId| {
-        let mut homes = health
-            .fleet
-            .groups()
-            .filter(|home| !roll.groups.contains_key(&home.name) || roll.is_original(&home.name, id));
-        homes.any(|home| home.instances.get(id).is_some_and(|peer| health.why_unavailable(home.role, peer).is_none()))
-    };
-    // Where healthy nodes are unhealthy targets, only nodes with a certain pod can serve, as under
-    // `externalTrafficPolicy: Local`. A replacement cannot be expected to before the drain has moved that pod.
-    let takes_every_node = |balancer: &&Balancer| {
-        let mut targets = detail.targets.get(balancer).into_iter().flatten();
-        group.role.is_serial()
-            || !targets.any(|(id, state)| *state == TargetState::Unhealthy && is_healthy_old_node(id))
-    };
+    let (health, detail) = (cx.best_health()?, cx.detail(&group.name)?);
+    let reads = cx.fresh_targets(targets::known_balancers(cx, group)?)?;
+    let serving = reads.into_iter().filter(|(_, read)| targets::expects_replacement(cx, group, read, old));
     // An instance without a node cannot show which DaemonSets belong there, but its peers can.
     let mut peers = group.instances.live().filter(|peer| health.why_unavailable(group.role, peer).is_none());
     let model = health.host(old).or_else(|| peers.find_map(|peer| health.host(&peer.id)));
@@ -35,7 +22,8 @@ pub fn of(cx: &Context<'_>, group: &Group, old: &InstanceId) -> Gate<Baseline> {
         desired: desired::wanted(cx, group),
         weight: group.instances.get(old).map(|old| old.weight),
         node: health.host(old).map(|host| host.node.name.clone()),
-        serving: detail.serving(old).filter(takes_every_node).cloned().collect(),
+        serving: serving.map(|(balancer, _)| balancer.clone()).collect(),
+        predates_search: detail.search.is_some(),
         daemons: model.into_iter().flat_map(critical_daemons).map(str::to_owned).collect(),
         taints: model.map(|host| host.node.taints.clone()),
         // A scheduler extender may manage a resource that no node lists.

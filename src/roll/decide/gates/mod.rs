@@ -4,6 +4,8 @@ pub mod approval;
 pub mod balancers;
 pub mod canary;
 pub mod capacity;
+pub mod launch;
+pub mod leases;
 pub mod pacing;
 pub mod quorum;
 pub mod replacement;

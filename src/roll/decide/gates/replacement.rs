@@ -3,11 +3,12 @@
 //! A roll never goes by counts: "ready equals desired" also holds when an autoscaler has given up on a launch. Each
 //! update needs one named, healthy instance, or proof that its group wants none.
 
+use super::balancers;
 use crate::roll::cluster::{Host, Owner, Pod};
 use crate::roll::decide::engine::{Condition, Context, Gate, On, halt, wait, wait_longer};
-use crate::roll::decide::facts::{desired, targets};
+use crate::roll::decide::facts::desired;
 use crate::roll::event::{Baseline, State};
-use crate::roll::fleet::{Balancer, DECLARED_TAINT, Group, Instance, Lifecycle, Role};
+use crate::roll::fleet::{DECLARED_TAINT, Group, Instance, Lifecycle, Role};
 use crate::roll::halt::Cause;
 use crate::roll::health::{HealthChecker, critical_daemons};
 use crate::roll::ids::InstanceId;
@@ -21,7 +22,7 @@ const DAEMON_GRACE: Duration = Duration::from_secs(30);
 
 /// Opens when the replacement is healthy, and serves in every load balancer in which the old instance did.
 pub fn require_healthy(cx: &Context<'_>, health: &HealthChecker<'_>, group: &Group, run: &Run, new: &Instance) -> Gate {
-    let detail = cx.detail(&group.name)?;
+    cx.require_detail_read(&group.name)?;
     let wait_because = |on, why| wait_for_health(cx, group, on, format!("its replacement {}, which {why}", new.id));
     let ready = health.host(&new.id).filter(|host| host.node.ready && new.lifecycle == Lifecycle::InService);
     if let Some(why) = ready.and_then(|host| why_unfit(group, &run.baseline, host)) {
@@ -31,19 +32,22 @@ pub fn require_healthy(cx: &Context<'_>, health: &HealthChecker<'_>, group: &Gro
         let in_service = new.lifecycle == Lifecycle::InService;
         return wait_because(if in_service { On::Watch } else { On::Boot(group.role, Some(new.id.clone())) }, why);
     }
-    let is_unserved = |balancer: &&Balancer| {
-        detail.is_unserved_by(balancer, &new.id) && !targets::is_ignored(cx.roll, group, balancer)
-    };
-    if let Some(balancer) = run.baseline.serving.iter().find(is_unserved) {
-        return wait_because(On::Aws, format!("is not healthy in {balancer}"));
+    if let Some(why) = balancers::why_not_serving(cx, group, run, &new.id)? {
+        return wait_because(On::Aws, why);
     }
     require_no_version_skew(health, group, &new.id)
 }
 
-/// A wait for a new instance, which its group's launch hook and `--settle` may rightly prolong.
+/// A wait for a new instance, which its group's launch hook, its load balancers and `--settle` may rightly prolong.
 pub fn wait_for_health(cx: &Context<'_>, group: &Group, on: On, reason: String) -> Gate {
-    let allowance = cx.detail(&group.name)?.delays.launch_hook.saturating_add(cx.roll.strategy.settle);
-    wait_longer(WaitKind::Health, on, reason, allowance)
+    let detail = cx.detail(&group.name)?;
+    let is_pending = |id| group.instances.get(id).is_some_and(|new| new.lifecycle == Lifecycle::Pending);
+    // AWS itself ends a hook that sends no heartbeat, so one that still holds the instance is being extended.
+    if detail.hooks.launch.can_be_extended() && matches!(&on, On::Boot(_, Some(id)) if is_pending(id)) {
+        return wait_longer(WaitKind::LaunchHook, on, reason, detail.hooks.launch.with_heartbeats);
+    }
+    let allowances = [detail.hooks.launch.without_heartbeats, detail.delays.health_checks, cx.roll.strategy.settle];
+    wait_longer(WaitKind::Health, on, reason, allowances.into_iter().fold(Duration::ZERO, Duration::saturating_add))
 }
 
 /// An image whose instances die as they boot would otherwise be relaunched for ever.

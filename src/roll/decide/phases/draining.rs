@@ -10,7 +10,7 @@ use crate::roll::action::{Action, Call, Via};
 use crate::roll::decide::drain::{Removal, hooks};
 use crate::roll::decide::engine::{Block, Condition, Context, Ensured, LiveScope, Step, attempt, record};
 use crate::roll::decide::facts::presence::present;
-use crate::roll::decide::gates::{canary, capacity, quorum, replacement};
+use crate::roll::decide::gates::{canary, capacity, launch, leases, quorum, replacement};
 use crate::roll::decide::marks::{groups, nodes};
 use crate::roll::event::{Event, UndoReason};
 use crate::roll::fleet::{Group, Instance, Lifecycle};
@@ -50,8 +50,14 @@ pub fn step(cx: &Context<'_>, group: &Group, update: &Update, run: &Run) -> Ensu
         }
         if group.role.is_serial() {
             canary::require_new_peers_settled(cx, health, group.role)?;
+            leases::require_still_renewed(cx, health, group, &old.id)
+                .or_else(|block| wait_or_give_way(cx, group, update, block))?;
         }
-        removal.next_act(cx, health, || proof::ensure_before_termination(cx, health, group, update))
+        let action = removal.next_act(cx, health, || proof::ensure_before_termination(cx, health, group, update))?;
+        if matches!(action.call(), Call::Terminate(_)) && !run.method.replaces_first() {
+            launch::require_possible(cx, group)?;
+        }
+        Ok(action)
     };
     match check_act_live(cx, update, &removal, next_act) {
         Ok(action) => attempt(action),

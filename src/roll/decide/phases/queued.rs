@@ -3,8 +3,8 @@
 use super::live::check_live;
 use crate::roll::decide::engine::{Context, Ensured, Gate, finish, record, wait_turn};
 use crate::roll::decide::facts::presence::{Presence, presence};
-use crate::roll::decide::facts::{baseline, desired};
-use crate::roll::decide::gates::{approval, balancers, capacity, quorum, slots, workloads};
+use crate::roll::decide::facts::{baseline, desired, targets};
+use crate::roll::decide::gates::{approval, balancers, capacity, launch, leases, quorum, slots, workloads};
 use crate::roll::decide::marks::nodes;
 use crate::roll::decide::replan::{stale, warm_pool};
 use crate::roll::event::{Ending, Event, Method};
@@ -60,9 +60,13 @@ pub fn take_slot(cx: &Context<'_>, group: &Group, update: &Update) -> Ensured {
             balancers::require_other_targets(cx, group, &old.id)?;
         }
     } else {
+        // Once the instance is gone, nothing shows which load balancers it served in.
+        targets::require_search_done(cx, group)?;
         check_live(cx, group, update, |health| {
             capacity::require_no_dead_member(cx, health, group, &old.id)?;
-            Ok(capacity::require_spare(cx, health, group, update, old)?)
+            capacity::require_spare(cx, health, group, update, old)?;
+            leases::require_renewed_since_turn(cx, health, group, &old.id)?;
+            Ok(launch::require_possible(cx, group)?)
         })?;
     }
     record_began(cx, group, update, method)

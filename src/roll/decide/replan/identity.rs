@@ -4,10 +4,11 @@
 
 use crate::roll::action::Call;
 use crate::roll::decide::engine::{Condition, Context, Ensured, halt, record};
+use crate::roll::etcd::EtcdPods;
 use crate::roll::event::Event;
 use crate::roll::fleet::Role;
 use crate::roll::halt::Cause;
-use crate::roll::health::{etcd_components, mismatch};
+use crate::roll::health::mismatch;
 use crate::roll::state::Update;
 use crate::roll::time::Duration;
 use crate::roll::world::ReadError;
@@ -37,7 +38,10 @@ pub fn ensure_access(cx: &Context<'_>) -> Ensured {
         }
         Ok((view, api)) if roll.identity.as_ref() != Some(&api.identity) => match mismatch(fleet, view) {
             Some(why) => halt(Cause::WrongCluster, why),
-            None => record(Event::ClusterIdentified { uid: api.identity.clone(), etcd: etcd_components(fleet, view) }),
+            None => {
+                let EtcdPods { common, extra } = EtcdPods::of(fleet, view);
+                record(Event::ClusterIdentified { uid: api.identity.clone(), etcd: common, extra_etcd: extra })
+            }
         },
         _ => Ok(()),
     }

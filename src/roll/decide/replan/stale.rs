@@ -42,12 +42,15 @@ pub fn is_needless(cx: &Context<'_>, group: &Group, update: &Update) -> bool {
     is_no_longer_stale(cx.roll, group, update) && !has_surge_to_undo
 }
 
-/// Whether the instance was to go only for its launch template, and that has been reverted to what it runs.
+/// Whether the instance was to go only for what its group launches, and that has been reverted to what it is.
 pub fn is_no_longer_stale(roll: &Roll, group: &Group, update: &Update) -> bool {
-    let is_forced = roll.spec.selection.force && roll.is_original(&group.name, &update.instance);
-    let is_current = |instance: &Instance| instance.lifecycle.is_live() && group.target.is_run_by(instance);
-    matches!(update.reason, Reason::Drift { .. })
-        && !is_forced
+    let is_original = roll.is_original(&group.name, &update.instance);
+    let is_current = |instance: &Instance| {
+        instance.lifecycle.is_live()
+            && group.target.is_run_by(instance)
+            && !(is_original && (roll.spec.selection.force || group.why_unlisted(instance).is_some()))
+    };
+    matches!(update.reason, Reason::Drift { .. } | Reason::Unlisted { .. })
         && group.instances.get(&update.instance).is_some_and(is_current)
 }
 
@@ -74,16 +77,15 @@ fn why_newly_stale(
     }
     if roll.is_original(&group.name, id) {
         // A repaired journal may have lost a part of its plan.
-        let reason = standing_reason(&progress.target, instance, health.host(id)).or(roll
-            .spec
-            .selection
-            .force
-            .then_some(Reason::Forced));
+        let reason = standing_reason(&progress.target, instance, health.host(id))
+            .or_else(|| group.why_unlisted(instance))
+            .or(roll.spec.selection.force.then_some(Reason::Forced));
         // A Standby that this roll has only just undone may still show in a read.
         let is_own_doing = |reason: &Reason| *reason == Reason::LeftInStandby && roll.updates.contains_key(id);
         return Ok(reason.filter(|reason| roll.spec.selection.picks_instance(id) && !is_own_doing(reason)));
     }
-    // The instance was launched during the roll. It is no surprise that it is stale if the target has moved since.
+    // The instance was launched during the roll, so its type and its zone are the group's own choice.
+    // It is no surprise that it is stale if the target has moved since.
     let Some(reason) = progress.target.drift_of(instance) else { return Ok(None) };
     let was_current = roll.claims.contains_key(id) || roll.released.contains(id) || roll.updates.contains_key(id);
     let predates_replan = progress.superseded.as_ref().is_some_and(|(old, at)| {

@@ -2,7 +2,7 @@
 
 use crate::roll::action::{Call, CloudAction, Via};
 use crate::roll::decide::engine::{Context, Ensured};
-use crate::roll::fleet::Group;
+use crate::roll::fleet::{Group, Instance};
 
 /// Every stale instance of the group's warm pool has been terminated.
 pub fn ensure_current(cx: &Context<'_>, group: &Group) -> Ensured {
@@ -10,13 +10,14 @@ pub fn ensure_current(cx: &Context<'_>, group: &Group) -> Ensured {
         return Ok(());
     }
     let roll = cx.roll;
-    let is_forced = |id| {
-        roll.spec.selection.force
-            && roll.spec.groups.get(&group.name).is_some_and(|planned| planned.stale_warm.contains(id))
+    // Only a template is judged anew in mid-roll, so that nothing that the pool has just launched is terminated.
+    let is_planned = |warm: &Instance| {
+        (roll.spec.selection.force || group.why_unlisted(warm).is_some())
+            && roll.spec.groups.get(&group.name).is_some_and(|planned| planned.stale_warm.contains(&warm.id))
     };
     // One that the group has taken into service is drained like any other.
     let stale = cx.warm_pool(&group.name)?.iter().find(|warm| {
-        (is_forced(&warm.id) || !group.target.is_run_by(warm))
+        (is_planned(warm) || !group.target.is_run_by(warm))
             && group.instances.get(&warm.id).is_none_or(|member| !member.lifecycle.is_live())
             && !roll.ledger.succeeded(&Call::Terminate(warm.id.clone()))
     });

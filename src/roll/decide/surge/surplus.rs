@@ -7,8 +7,8 @@ use super::grow;
 use crate::roll::action::{Call, CloudAction, Via};
 use crate::roll::decide::drain::{self, Removal};
 use crate::roll::decide::engine::{Context, Ensured, Gate, LiveScope, On, Step, attempt, record, wait};
-use crate::roll::decide::facts::desired;
 use crate::roll::decide::facts::presence::present;
+use crate::roll::decide::facts::{desired, targets};
 use crate::roll::decide::gates::{capacity, sizes};
 use crate::roll::decide::marks::{balancers, groups};
 use crate::roll::event::{Event, Loss, Method};
@@ -167,9 +167,12 @@ fn why_still_needed(
             shortfall(group, desired::wanted(cx, group).into(), |other| health.why_unhealthy(group.role, other));
         return if short.is_some() { Ok(short) } else { cx.require_current_cache(health).map(|()| None) };
     };
-    let detail = cx.detail(&group.name)?;
-    let unserved = || update.served().find(|balancer| detail.is_unserved_by(balancer, &old.id));
-    let why = health.why_unavailable(group.role, old).or_else(|| Some(format!("is not healthy in {}", unserved()?)));
+    let mut why = health.why_unavailable(group.role, old);
+    if why.is_none() && !cx.roll.strategy.cloud_only {
+        let served = update.served().filter(|balancer| !targets::is_ignored(cx.roll, group, balancer));
+        let unserved = cx.fresh_targets(served)?.into_iter().find(|(_, targets)| targets.is_yet_to_serve(&old.id));
+        why = unserved.map(|(balancer, _)| format!("is not healthy in {balancer}"));
+    }
     Ok(why.map(|why| format!("{} {why}", old.id)))
 }
 

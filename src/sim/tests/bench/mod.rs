@@ -43,6 +43,7 @@ const TIMINGS: Timings = Timings {
     termination_hook: 0.0,
     shutdown: 40.0,
     notice: 40.0,
+    lease: 10.0,
 };
 
 fn setting<T: std::str::FromStr<Err: std::fmt::Debug>>(name: &str) -> T {

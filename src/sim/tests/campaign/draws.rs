@@ -34,6 +34,7 @@ pub fn draw_cluster(seed: u64, rng: &mut Rng) -> Blueprint {
         group.obeys_balancer_health = group.has_balancer && !group.has_controller && rng.bool();
         group.timings.boot *= rng.choice([1.0, 1.0, 1.0, 8.0]).unwrap();
         group.timings.termination_hook = rng.choice([0.0, 0.0, 0.0, 20.0]).unwrap();
+        group.has_kops_hook = group.timings.termination_hook > 0.0 && seed.is_multiple_of(2);
     }
     let workloads = vec![
         Workload { cluster_critical: true, ..Workload::new("dns", 2, Some(1)) },

@@ -3,12 +3,18 @@
 use super::case::{Case, UNSEEN};
 use super::checks::Check;
 use super::state::Deed;
-use crate::roll::world::TargetState;
+use crate::roll::balancing::TargetState;
 use crate::sim::feed::Snapshot;
 
 impl Case<'_> {
     fn is_healthy_target(&self, machine: usize) -> bool {
         self.world.machines[machine].target == Some(TargetState::Healthy)
+    }
+
+    /// Those that serve the same clients. Without cross-zone balancing, that is only within a zone.
+    fn fellow_targets(&self, machine: usize) -> impl Iterator<Item = usize> {
+        let (machines, is_zonal) = (&self.world.machines, self.world.groups[self.group_of(machine)].spec.is_zonal);
+        self.peers(machine).filter(move |peer| !is_zonal || machines[*peer].zone == machines[machine].zone)
     }
 
     /// Whether the page shows a healthy target besides `machine` that the roller has not taken out itself.
@@ -17,7 +23,7 @@ impl Case<'_> {
             let moves = |deed: &&Deed| matches!(deed, Deed::LeaveBalancer | Deed::Terminate | Deed::JoinBalancer);
             self.acts_on(peer).map(|act| &act.deed).rfind(moves).is_some_and(|deed| *deed != Deed::JoinBalancer)
         };
-        self.peers(machine)
+        self.fellow_targets(machine)
             .any(|peer| page.targets.get(self.id(peer)) == Some(&TargetState::Healthy) && !has_left(peer))
     }
 
@@ -32,7 +38,7 @@ impl Case<'_> {
         };
         self.score.check_or(
             Check::KeepsTarget,
-            self.peers(machine).any(|peer| self.is_healthy_target(peer)),
+            self.fellow_targets(machine).any(|peer| self.is_healthy_target(peer)),
             || self.pages(group).any(seems_spare).then_some(UNSEEN),
             || format!("took {id}, the last healthy target"),
         );

@@ -43,6 +43,7 @@ impl Case<'_> {
     pub fn check_stale(&self, machine: usize) {
         let (truth, group) = (&self.world.machines[machine], self.group_of(machine));
         let is_stale = truth.version != self.world.groups[group].version
+            || truth.zone >= self.world.groups[group].spec.zones
             || machine < self.referee.forced
             || truth.lifecycle == Some(Lifecycle::Detached)
             || surplus_of(self.journal, &truth.id).is_some();

@@ -225,6 +225,12 @@ impl Case<'_> {
                 self.check_selected(world.find_group(group).unwrap());
                 None
             }
+            CloudAction::CompleteHook { instance, .. } => {
+                let fault = || format!("completed the hook of {instance}, which it has not terminated");
+                let is_doomed = world.machines[find(instance)].doomed.is_some();
+                self.score.check(Check::Drained, None, is_doomed, fault);
+                None
+            }
             CloudAction::ForgetGrowth { .. } | CloudAction::RemoveBarrier { .. } => None,
         }
     }

@@ -5,9 +5,9 @@ use super::checks::Check;
 use super::events::{latest_try, surplus_of};
 use super::state::{Act, Deed};
 use super::truth::{heaviest, is_set_aside};
+use crate::roll::balancing::TargetState;
 use crate::roll::event::Method;
 use crate::roll::fleet::Process;
-use crate::roll::world::TargetState;
 
 impl Case<'_> {
     /// Without the suspension the group would terminate an instance undrained, or launch one.

@@ -1,9 +1,10 @@
 use super::scene::{Asked, OPEN, Scene, assert_says};
+use crate::roll::balancing::TargetState;
 use crate::roll::cluster::{Owner, Pod, PodRef};
 use crate::roll::decide::engine::Gate;
 use crate::roll::decide::gates::replacement::*;
 use crate::roll::event::{Baseline, Event, Loss, Method};
-use crate::roll::world::{LaunchFailure, TargetState};
+use crate::roll::world::LaunchFailure;
 
 fn surging() -> Scene {
     let mut scene = Scene::new();

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::roll::action::{Action, CloudAction, Outcome};
+use crate::roll::balancing::TargetState;
 use crate::roll::cluster::{ClusterView, Node, Owner, Pod, PodRef, Priority};
 use crate::roll::decide::engine::{Block, Context, Driver, Gate, Memory};
 use crate::roll::drift::{LaunchSource, Reason, Target};
@@ -15,14 +16,13 @@ use crate::roll::fleet::{Balancer, Group, GroupMarks, Instance, Lifecycle, ReadB
 use crate::roll::health::{HealthChecker, KubeSnapshot};
 use crate::roll::ids::InstanceId;
 use crate::roll::marks::NodeMarks;
+use crate::roll::node_leases::NodeLeases;
 use crate::roll::plan::Planner;
 use crate::roll::selection::Selection;
 use crate::roll::state::{Roll, Run, Update};
 use crate::roll::strategy::Strategy;
 use crate::roll::time::{Duration, Timestamp, after};
-use crate::roll::world::{
-    ApiStatus, CloudView, GroupDetail, Inspection, OwnHost, ReadError, TargetState, Timed, World,
-};
+use crate::roll::world::{ApiStatus, CloudView, Delays, GroupDetail, Inspection, OwnHost, ReadError, Timed, World};
 
 pub const OPEN: &str = "open";
 
@@ -32,6 +32,7 @@ pub struct Scene {
     pub cluster: ClusterView,
     /// What came of proving the cache current.
     pub sync: Option<Result<(), ReadError>>,
+    pub leases: NodeLeases,
     pub now: Timestamp,
     memory: Memory,
 }
@@ -89,23 +90,28 @@ impl Scene {
                 obeys_balancer_health: false,
                 balancers: (role == Role::Node).then(web).into_iter().collect(),
                 has_warm_pool: false,
+                instance_types: BTreeSet::new(),
+                features: Default::default(),
                 suspended: BTreeSet::new(),
                 marks: GroupMarks::default(),
                 instances: Default::default(),
             });
-            cloud.details.insert(name.into(), GroupDetail::default());
+            let balancers = (role == Role::Node).then(web).into_iter().collect();
+            let delays = Delays { health_checks: Duration::from_mins(1), ..Delays::default() };
+            cloud.details.insert(name.into(), GroupDetail { balancers, delays, ..GroupDetail::default() });
             cloud.failures.insert(name.into(), None);
             (0..size).for_each(|nth| add(&mut cloud, &mut cluster, &format!("{name}-{nth}"), 1));
         }
         let (selection, strategy, paces) = (&Selection::default(), &Strategy::default(), &BTreeMap::new());
         let planner = Planner { cluster: &"test".into(), cloud: &cloud, view: None, selection, strategy, paces, now };
-        let identified = Event::ClusterIdentified { uid: "test".into(), etcd: BTreeSet::new() };
+        let identified =
+            Event::ClusterIdentified { uid: "test".into(), etcd: BTreeSet::new(), extra_etcd: BTreeMap::new() };
         let events =
             planner.opening(&planner.plan(), "tester".into(), Access::default()).into_iter().chain([identified]);
         let entries: Vec<_> = events.map(|event| Entry::new(now, "roll".into(), event)).collect();
         let roll = Roll::replay(&entries).unwrap().unwrap();
         assert!(matches!(roll.updates[&"worker-0".into()].reason, Reason::Drift { .. }));
-        Self { roll, cloud, cluster, sync: Some(Ok(())), now, memory: Memory::default() }
+        Self { roll, cloud, cluster, sync: Some(Ok(())), leases: NodeLeases::default(), now, memory: Memory::default() }
     }
 
     /// What a gate says of the instance: `open`, `waits (KIND): REASON` or `halts (CAUSE): MESSAGE`.
@@ -123,9 +129,13 @@ impl Scene {
         let cloud = Timed { asked: now, answered: now, value: self.cloud.clone() };
         let sync = self.sync.clone().map(|value| Timed { asked: now, answered: now, value });
         let api = ApiStatus { identity: "test".into(), minor_version: Some(34), unready: None };
+        let targets = self.cloud.targets.clone().into_iter();
+        let targets = targets.map(|(balancer, value)| (balancer, Timed { asked: now, answered: now, value }));
         let world = World {
             cloud: Some(&cloud),
             cloud_error: None,
+            targets: &targets.collect(),
+            node_leases: &self.leases,
             cluster: Ok((Arc::new(self.cluster.clone()), &api)),
             inspections: &BTreeMap::new(),
             cache_sync: sync.as_ref(),
@@ -229,7 +239,7 @@ fn edit_group(cloud: &mut CloudView, name: &str, edit: impl FnOnce(&mut Group)) 
 }
 
 fn set_target(cloud: &mut CloudView, id: &str, state: TargetState) {
-    cloud.details.entry("worker".into()).or_default().targets.entry(web()).or_default().insert(id.into(), state);
+    cloud.targets.entry(web()).or_default().states.insert(id.into(), state);
 }
 
 fn pod(node: &str, owner: Owner) -> Pod {
