@@ -306,7 +306,7 @@ fn manifests_mean_what_they_mean_to_their_own_tools() {
         )
     };
     let (cluster, group) = (kops("Cluster", "prod", "maxUnavailable: 0"), kops("InstanceGroup", "a", "maxSurge: 0"));
-    let budget = |files: &[&str], flags| strategy(files, flags).rules_of(&"a".into(), "a").budget(Role::Node, 9);
+    let budget = |files: &[&str], flags| strategy(files, flags).rules_of("a", "a").budget(Role::Node, 9);
     assert_eq!(budget(&[&cluster, &group], ""), Budget { surge: 0, unavailable: 1 });
     assert_eq!(budget(&[&group, &cluster], "--max-surge 2"), Budget { surge: 2, unavailable: 0 });
     let both = kops("InstanceGroup", "a", "maxSurge: 0, maxUnavailable: 0");
@@ -324,6 +324,6 @@ fn manifests_mean_what_they_mean_to_their_own_tools() {
         let upgrade = format!(
             "{{apiVersion: upgrademgr.keikoproj.io/v1alpha1, kind: RollingUpgrade, spec: {{asgName: a, strategy: {{drainTimeout: {limit}}}}}}}"
         );
-        assert_eq!(strategy(&[&upgrade], "").rules_of(&"a".into(), "a").drain_timeout, TEN_YEARS);
+        assert_eq!(strategy(&[&upgrade], "").rules_of("a", "a").drain_timeout, TEN_YEARS);
     }
 }

@@ -44,6 +44,8 @@ def test_an_image_that_goes_during_the_drain_keeps_the_instance(bed):
     run = bed.roll_into_a_drain("--max-surge", "0", "--follow-pods=false")
 
     bed.cloud.deregistered_images.add(IMAGE)
+    # A read from a moment ago would still count as fresh.
+    assert not run.ended_within(4)
     bed.kubelet.hold_pods = False
 
     run.expect(3)

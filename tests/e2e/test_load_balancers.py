@@ -106,7 +106,7 @@ def test_the_last_target_of_a_zone_counts_only_without_cross_zone_balancing(bed,
 
     balancer.cross_zone = False
 
-    assert "zone us-east-1a of" in bed.roll("--cloudonly").expect(4).stderr
+    assert "cross-zone balancing is off" in bed.roll("--cloudonly").expect(4).stderr
     bed.roll("--cloudonly", "--ignore-preflight", "last-target").expect(3)
     assert bed.status()["halt"]["cause"] == "last_target"
     assert bed.timeline.of("standby") == []

@@ -48,9 +48,10 @@ def describe_instances(cloud: Cloud, request: Json) -> Json:
     ids = request.get("InstanceIds", [])
     if ids and "MaxResults" in request:
         raise AwsError("InvalidParameterCombination", "instancesSet cannot be used with maxResults")
+    warm = [instance for group in cloud.groups.values() for instance in group.warm or []]
     found = [
         i
-        for i in _named(cloud, ids) or cloud.all()
+        for i in _named(cloud, ids) or [*cloud.all(), *warm]
         if matches(request, _tags(i), {"instance-id": i.id, "instance-state-name": i.power})
     ]
     # Without MaxResults, EC2 answers in one piece.
