@@ -10,7 +10,7 @@ use futures::future::OptionFuture;
 use tokio::time::Instant;
 
 use super::failure::{Exit, Failure};
-use crate::aws::{Aws, AwsSource, CallCounts, ca_bundle_advice, mfa_advice};
+use crate::aws::{Aws, AwsSource, CallCounts, ca_bundle_advice};
 use crate::config::AccessFlags;
 use crate::kubernetes::{KubeSource, Kubernetes};
 use crate::ports::Ports;
@@ -108,18 +108,15 @@ impl Connections {
 
     pub async fn read_cloud(&self, scope: &CloudScope) -> Result<CloudView, Failure> {
         let (cluster, region) = (&self.cluster, self.access.region.as_deref().unwrap_or_default());
-        let view = match retrying(async || self.ports.cloud.read(scope).await).await {
-            Ok(view) => view,
-            Err(ReadError::Denied(cause)) => {
-                let advice = mfa_advice(self.access.profile.as_deref()).await;
-                let advice = advice.as_deref().unwrap_or("Renew the credentials, or pass --profile");
-                return Err(Failure::error(format!("AWS access failed: {cause}. {advice}")));
+        let view = retrying(async || self.ports.cloud.read(scope).await).await.map_err(|error| match error {
+            ReadError::Denied(cause) => {
+                Failure::error(format!("AWS access failed: {cause}. Renew the credentials, or pass --profile"))
             }
-            Err(other) => {
+            other => {
                 let advice = ca_bundle_advice().unwrap_or("Check the network, the region and AWS_ENDPOINT_URL");
-                return Err(Failure::error(format!("cannot read AWS in {region}: {other}. {advice}")));
+                Failure::error(format!("cannot read AWS in {region}: {other}. {advice}"))
             }
-        };
+        })?;
         let fleet = &view.fleet;
         if fleet.groups().next().is_none() && fleet.skipped.is_empty() && fleet.unknown_roles.is_empty() {
             return Err(Failure::error(format!(

@@ -2,11 +2,17 @@
 //!
 //! A state store or a shared journal is often in another region than the cluster.
 
+use std::time::Duration;
+
 use aws_sdk_s3::Client;
 use aws_sdk_s3::config::{Builder, Region, RequestChecksumCalculation};
+use tokio::time::{Instant, sleep};
 
 use super::clients::{AwsSource, Clients};
 use super::errors::{Failure, Named};
+
+const PATIENCE: Duration = Duration::from_mins(2);
+const RETRY: Duration = Duration::from_secs(1);
 
 pub struct Bucket {
     pub client: Client,
@@ -14,7 +20,6 @@ pub struct Bucket {
 }
 
 impl Bucket {
-    /// S3 names a bucket's region in its reply to a HEAD, also where it refuses the request.
     pub async fn locate(source: &AwsSource, name: &str) -> Option<Self> {
         let anywhere = AwsSource { region: Some("us-east-1".to_owned()), ..source.clone() };
         let clients = match Clients::load(source).await {
@@ -26,12 +31,7 @@ impl Bucket {
         let settings = Builder::from(&clients.config)
             .force_path_style(has_own_endpoint)
             .request_checksum_calculation(RequestChecksumCalculation::WhenRequired);
-        let region = match Client::from_conf(settings.clone().build()).head_bucket().bucket(name).send().await {
-            Ok(reply) => reply.bucket_region,
-            Err(error) => {
-                error.raw_response().and_then(|reply| reply.headers().get("x-amz-bucket-region")).map(str::to_owned)
-            }
-        };
+        let region = region_of(&Client::from_conf(settings.clone().build()), name).await;
         let region = Region::new(region.unwrap_or(clients.region));
         Some(Self { client: Client::from_conf(settings.region(region).build()), name: name.to_owned() })
     }
@@ -73,5 +73,21 @@ impl Bucket {
             bytes.extend(chunk);
         }
         Ok(Some(bytes))
+    }
+}
+
+/// S3 names a bucket's region in its reply to a HEAD, also where it refuses the request. This is the first call with
+/// these credentials, so it is also where a throttled STS is waited for.
+async fn region_of(client: &Client, bucket: &str) -> Option<String> {
+    let started = Instant::now();
+    loop {
+        let reply = client.head_bucket().bucket(bucket).send().await;
+        let refusal = reply.as_ref().err().and_then(|error| error.raw_response());
+        let named = refusal.and_then(|refusal| refusal.headers().get("x-amz-bucket-region")).map(str::to_owned);
+        match reply.named("s3:ListBucket") {
+            Ok(reply) => return reply.bucket_region,
+            Err(failure) if failure.is_passing() && started.elapsed() < PATIENCE => sleep(RETRY).await,
+            Err(_) => return named,
+        }
     }
 }

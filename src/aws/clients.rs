@@ -16,6 +16,7 @@ use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
 use super::errors::Failure;
 use super::meter::CallCounts;
 use super::quota;
+use super::unsupported::explaining_mfa;
 
 /// How many reads of one kind run side by side. The account's rate limits are shared with other tools.
 pub const CALLS_AT_ONCE: usize = 4;
@@ -83,6 +84,7 @@ impl Clients {
             let provider = ProfileFileCredentialsProvider::builder().configure(&settings).profile_name(profile).build();
             config = config.into_builder().credentials_provider(SharedCredentialsProvider::new(provider)).build();
         }
+        config = explaining_mfa(config, source.profile.as_deref()).await;
         if let Some(role) = &source.role_arn {
             let provider = aws_config::sts::AssumeRoleProvider::builder(role)
                 .session_name("noderoll")

@@ -78,8 +78,9 @@ impl Failure {
         matches!(self.kind, Kind::Forbidden | Kind::BadCredentials)
     }
 
-    pub fn is_throttle(&self) -> bool {
-        THROTTLED.contains(&self.code())
+    /// The other side is there, and asks for patience.
+    pub fn is_passing(&self) -> bool {
+        self.kind == Kind::TryLater
     }
 
     pub fn message(&self) -> &str {

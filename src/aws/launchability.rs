@@ -17,7 +17,11 @@ pub async fn of(clients: &Clients, group: &Group) -> Result<Launchability, ReadE
     let Some(base) = &group.target.base else {
         return Ok(Launchability::Unlaunchable("its launch template does not exist".to_owned()));
     };
-    let sources: BTreeSet<_> = group.target.overrides.iter().map(|entry| &entry.source).chain([base]).collect();
+    // Where every listed type has a template or an image of its own, the base is never launched.
+    let mut sources: BTreeSet<_> = group.instance_types.iter().flat_map(|it| group.target.sources_for(it)).collect();
+    if sources.is_empty() {
+        sources.extend(group.target.overrides.iter().map(|entry| &entry.source).chain([base]));
+    }
     let mut verdict = Launchability::Launchable;
     for source in sources {
         match of_source(clients, group, source).await {

@@ -41,7 +41,7 @@ pub use self::journal_objects::JournalObjects;
 pub use self::meter::CallCounts;
 pub use self::scratch::Site;
 pub use self::state_store::read_state_store;
-pub use self::unsupported::{ca_bundle_advice, mfa_advice};
+pub use self::unsupported::ca_bundle_advice;
 use crate::ports::{Cloud, EffectError, ScratchGroup};
 use crate::roll::action::CloudAction;
 use crate::roll::balancing::Unlisted;

@@ -24,7 +24,7 @@ pub async fn paced<T>(region: &str, call: impl Future<Output = Result<T, Failure
     sleep_until(paid_at.checked_sub(burst).unwrap_or_else(Instant::now)).await;
     let result = call.await;
     // Others have emptied AWS's bucket, so what is left of the burst would only be refused as well.
-    if result.as_ref().is_err_and(Failure::is_throttle) {
+    if result.as_ref().is_err_and(Failure::is_passing) {
         update(region, |paid_at| paid_at.max(Instant::now() + burst));
     }
     result

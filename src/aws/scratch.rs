@@ -17,19 +17,27 @@ use super::tags::ownership_key;
 use crate::ports::ScratchGroup;
 
 const SSH: i32 = 22;
+const AMAZON_LINUX: &str = "al2023-ami-2023.*-x86_64";
 
 /// Where scratch groups go, and what they launch.
 pub struct Site {
     pub subnet: String,
     /// Without one, the VPC's default group is used.
     pub security_group: Option<String>,
-    pub image: String,
+    /// Without one, the newest Amazon Linux is used.
+    pub image: Option<String>,
     pub instance_type: String,
 }
 
 pub async fn create(clients: &Clients, site: &Site, name: &str, shape: ScratchGroup) -> Result<(), String> {
     let failed = |failure: Failure| failure.message().to_owned();
-    create_template(clients, site, name).await.map_err(failed)?;
+    let image = match &site.image {
+        Some(image) => image.clone(),
+        None => {
+            amazon_linux(clients).await.map_err(failed)?.ok_or("there is no image of Amazon Linux; pass --image")?
+        }
+    };
+    create_template(clients, site, name, &image).await.map_err(failed)?;
     if shape.has_balancer {
         create_balancer(clients, site, name).await?;
     }
@@ -41,13 +49,21 @@ pub async fn create(clients: &Clients, site: &Site, name: &str, shape: ScratchGr
     Ok(())
 }
 
-async fn create_template(clients: &Clients, site: &Site, name: &str) -> Result<(), Failure> {
+/// By its id, since a group with a warm pool may not name an SSM parameter.
+async fn amazon_linux(clients: &Clients) -> Result<Option<String>, Failure> {
+    let named = ec2::Filter::builder().name("name").values(AMAZON_LINUX).build();
+    let request = clients.retrying.ec2.describe_images().owners("amazon").filters(named);
+    let images = request.send().await.named("ec2:DescribeImages")?.images.unwrap_or_default();
+    Ok(images.into_iter().max_by(|a, b| a.creation_date.cmp(&b.creation_date)).and_then(|image| image.image_id))
+}
+
+async fn create_template(clients: &Clients, site: &Site, name: &str, image: &str) -> Result<(), Failure> {
     let interface = ec2::LaunchTemplateInstanceNetworkInterfaceSpecificationRequest::builder()
         .device_index(0)
         .associate_public_ip_address(false)
         .set_groups(site.security_group.clone().map(|group| vec![group]));
     let data = ec2::RequestLaunchTemplateData::builder()
-        .image_id(&site.image)
+        .image_id(image)
         .instance_type(site.instance_type.as_str().into())
         .network_interfaces(interface.build());
     let tag = ec2::Tag::builder().key(ownership_key(name)).value("owned").build();
@@ -123,14 +139,16 @@ pub async fn delete(clients: &Clients, name: &str, shape: ScratchGroup, timeout:
 
 /// AWS refuses a deletion during some activities, so it is repeated until the group is no longer listed.
 async fn delete_group(clients: &Clients, name: &str, timeout: Duration) -> Result<(), String> {
-    let (autoscaling, started) = (&clients.retrying.autoscaling, Instant::now());
+    let (autoscaling, started, mut is_answered) = (&clients.retrying.autoscaling, Instant::now(), false);
     loop {
         let request = autoscaling.delete_auto_scaling_group().auto_scaling_group_name(name).force_delete(true);
         let deletion = request.send().await.named("autoscaling:DeleteAutoScalingGroup");
+        // A description that lacks the group may only be behind, so it counts once a deletion has been answered.
+        is_answered |= deletion.as_ref().err().is_none_or(|failure| failure.message().contains("not found"));
         let request = autoscaling.describe_auto_scaling_groups().auto_scaling_group_names(name);
         let listed = request.send().await.named("autoscaling:DescribeAutoScalingGroups");
         match (deletion, listed) {
-            (_, Ok(reply)) if reply.auto_scaling_groups().is_empty() => return Ok(()),
+            (_, Ok(reply)) if is_answered && reply.auto_scaling_groups().is_empty() => return Ok(()),
             (Err(failure), _) if failure.is_denial() || started.elapsed() > timeout => {
                 return Err(failure.message().to_owned());
             }

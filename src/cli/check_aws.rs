@@ -14,7 +14,6 @@ use crate::roll::ids::ClusterName;
 use crate::roll::settings::syntax::timeout;
 use crate::roll::text::printable;
 
-const AMAZON_LINUX: &str = "resolve:ssm:/aws/service/ami-amazon-linux-latest/al2023-ami-kernel-default-x86_64";
 const NAME_PREFIX: &str = "noderoll-check-";
 
 #[derive(Args)]
@@ -32,8 +31,8 @@ pub struct CheckAwsArgs {
     #[arg(long, value_name = "TYPE", default_value = "t3.nano")]
     instance_type: String,
     /// Their image [default: Amazon Linux 2023 for x86-64]
-    #[arg(long, value_name = "AMI", default_value = AMAZON_LINUX, hide_default_value = true)]
-    image: String,
+    #[arg(long, value_name = "AMI")]
+    image: Option<String>,
     /// Check only these assumptions
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = PossibleValuesParser::new(ASSUMPTIONS.map(|it| it.name)))]
     only: Vec<String>,

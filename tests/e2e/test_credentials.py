@@ -3,9 +3,11 @@
 import hashlib
 import json
 
+import pytest
 import yaml
 
 from testbed import checks, clusters
+from testbed.aws.s3 import BUCKET
 from testbed.bed import CLUSTER
 
 SECRETS = "/api/v1/namespaces/kube-system/secrets"
@@ -144,11 +146,15 @@ def test_a_profile_of_aws_login_works(bed):
         assert "nodes" in bed.noderoll("plan", CLUSTER, "--cloudonly", *how, env=env).stdout
 
 
-def test_a_throttled_sts_is_waited_for(bed):
+@pytest.mark.parametrize("reads_a_store", [False, True])
+def test_a_throttled_sts_is_waited_for(bed, s3, reads_a_store):
     clusters.kops_group(bed, "nodes")
+    cluster = {"apiVersion": "kops.k8s.io/v1alpha2", "kind": "Cluster", "metadata": {"name": CLUSTER}}
+    s3.put(f"{CLUSTER}/config", json.dumps(cluster))
     bed.aws.faults.throttle = {"AssumeRole"}
 
-    run = bed.noderoll.start("plan", CLUSTER, "--cloudonly", "--role-arn", ROLE)
+    store = ("--state", f"s3://{BUCKET}") if reads_a_store else ()
+    run = bed.noderoll.start("plan", CLUSTER, "--cloudonly", "--role-arn", ROLE, *store)
 
     run.until("many tries", lambda: bed.aws.calls.count("AssumeRole") > 9)
     bed.aws.faults.throttle = set()

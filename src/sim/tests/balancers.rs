@@ -10,6 +10,7 @@ use crate::roll::state::Status;
 use crate::roll::strategy::{Amount, SurgeBy};
 use crate::roll::time::{Duration, after};
 use crate::sim::blueprint::{Blueprint, GroupSpec};
+use crate::sim::world::World;
 
 fn behind_a_balancer(size: u32, change: impl FnOnce(&mut GroupSpec)) -> Blueprint {
     let mut blueprint = workers(size);
@@ -105,6 +106,28 @@ fn a_load_balancer_is_not_read_while_a_replacement_boots_nor_ever_if_it_is_ignor
             })
             .await;
             assert_eq!(trial.network.target_reads.get() == 0, is_ignored);
+        });
+    }
+}
+
+#[test]
+fn a_replacement_that_fails_its_health_checks_later_stops_the_next_step() {
+    let is_healthy = |world: &World| world.machines.get(3).is_some_and(|new| new.target == Some(TargetState::Healthy));
+    for is_in_the_drain in [false, true] {
+        on(&behind_a_balancer(3, |_| {}), async |trial| {
+            trial.strategy().settle = Duration::from_secs(60);
+            completes_with(trial, async {
+                trial.until(|world| is_healthy(world) && (is_draining(world) || !is_in_the_drain)).await;
+                sleep(if is_in_the_drain { 0.0 } else { 30.0 }).await;
+                trial.world().machine_mut(3).target = Some(TargetState::Unhealthy);
+                sleep(200.0).await;
+                assert_eq!(
+                    (trial.lost_originals().len(), trial.roll().is_proven(&"nodes".into())),
+                    (0, is_in_the_drain)
+                );
+                trial.world().machine_mut(3).target = Some(TargetState::Healthy);
+            })
+            .await;
         });
     }
 }

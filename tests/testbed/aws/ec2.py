@@ -1,7 +1,7 @@
 """The EC2 calls."""
 
 from testbed.aws.cloud import Cloud
-from testbed.aws.model import ACCOUNT, VPC, AwsError, Instance, Json, Spec, image_of
+from testbed.aws.model import ACCOUNT, IMAGE, VPC, AwsError, Instance, Json, Spec, image_of
 from testbed.aws.query import Handler, matches, page
 
 STATE_CODES = {"pending": 0, "running": 16, "shutting-down": 32, "terminated": 48}
@@ -100,7 +100,7 @@ def describe_versions(cloud: Cloud, request: Json) -> Json:
 
 def describe_images(cloud: Cloud, request: Json) -> Json:
     """A deregistered image is left out while an instance runs it, and is an error after that."""
-    (image,) = request["ImageIds"]
+    (image,) = request.get("ImageIds", [IMAGE])
     if cloud.knows_images and image not in cloud.deregistered_images:
         return {"Images": [{"ImageId": image, "State": "available"}]}
     if cloud.knows_images and any(each.alive and each.image == image for each in cloud.all()):

@@ -2,7 +2,7 @@
 
 from testbed.aws.autoscaling import named
 from testbed.aws.cloud import Cloud
-from testbed.aws.model import IMAGE, AwsError, Balancer, Group, Hook, Json, Spec, Template
+from testbed.aws.model import AwsError, Balancer, Group, Hook, Json, Spec, Template
 from testbed.aws.query import Handler
 
 
@@ -15,8 +15,7 @@ def _template(cloud: Cloud, name: str) -> Template:
 
 def create_template(cloud: Cloud, request: Json) -> Json:
     template = cloud.add_template(request["LaunchTemplateName"])
-    if request["LaunchTemplateData"]["ImageId"].startswith("resolve:ssm:"):
-        template.parameter = IMAGE
+    template.images[1] = request["LaunchTemplateData"]["ImageId"]
     return {"LaunchTemplate": {"LaunchTemplateId": template.id}}
 
 

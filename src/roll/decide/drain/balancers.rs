@@ -51,9 +51,13 @@ pub(super) fn next_to_leave(
     if let Some(host) = host {
         let (node, marks) = (host.node.reference(), BTreeSet::from([Mark::BalancerExclusion]));
         let (unlisted, is_labelled) = (controller_run(cx, group)?, ledger.has_marked(id, &node, &marks));
-        // The label went on after a fresh read, so a load balancer that has shown the node gone is done with it.
-        let is_settled = is_labelled && !ledger.rejoined.contains(id);
-        let mut holding = if is_settled { cx.known_targets(unlisted)? } else { cx.fresh_targets(unlisted)? };
+        // A load balancer that has shown the node gone since it was labelled is done with it.
+        let mut holding = match ledger.attempt(&Call::Marks(id.clone())) {
+            Some(labelling) if is_labelled && !ledger.rejoined.contains(id) => {
+                cx.targets_since(labelling.at, unlisted)?
+            }
+            _ => cx.fresh_targets(unlisted)?,
+        };
         holding.retain(|(_, targets)| targets.holds(id));
         if is_labelled {
             leaving.extend(holding.iter().map(|(balancer, _)| balancer));
@@ -110,13 +114,14 @@ fn listed_balancers<'a>(
     let is_within_delay = call.is_some_and(|call| call.succeeded() && asked < after(call.at, delay));
     let (mut leaving, mut to_deregister) = (Vec::new(), BTreeSet::new());
     let is_asked = |balancer: &Balancer| ledger.deregistered.get(id).is_some_and(|asked| asked.contains(balancer));
-    // It left these after a fresh read, so one that has shown it gone is done with it, and the rest are polled.
+    // Of those that it was taken out of, one that has since shown it gone is done with it, and the rest are polled.
     let is_settled = |balancer: &&Balancer| {
         ((is_asked(balancer) && is_within_delay) || (is_set_aside && instance.lifecycle != Lifecycle::Detached))
             && !ledger.rejoined.contains(id)
     };
     let (settled, open): (Vec<_>, Vec<_>) = group.balancers.iter().partition(is_settled);
-    let (settled, open) = (cx.known_targets(settled), cx.fresh_targets(open));
+    let left_at = call.map_or_else(|| cx.watching_since(), |call| call.at);
+    let (settled, open) = (cx.targets_since(left_at, settled), cx.fresh_targets(open));
     for (balancer, targets) in settled?.into_iter().chain(open?) {
         let is_asked = is_asked(balancer);
         // Once it has been put back, a read that shows it out may be from the first time.

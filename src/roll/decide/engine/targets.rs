@@ -13,7 +13,7 @@ use crate::roll::time::{Duration, Timestamp, after};
 
 /// How much older a fresh read may be for each further load balancer that has to be read with it. Without that, a
 /// throttled account would never have them all fresh at once.
-const ALLOWED_PER_READ: Duration = Duration::from_secs(1);
+const ALLOWED_PER_READ: Duration = Duration::from_millis(500);
 
 pub type Reads<'a> = Vec<(&'a Balancer, &'a Targets)>;
 
@@ -27,11 +27,16 @@ impl<'a> Context<'a> {
         self.read_since(&balancers, after(self.cloud()?.asked, -allowed))
     }
 
-    /// The last read of each, however old. It can show that a wait has ended, if the wait calls `poll_targets`.
-    pub fn known_targets<'b>(&self, balancers: impl IntoIterator<Item = &'b Balancer>) -> Gate<Reads<'a>> {
+    /// The last read of each, as long as it is from `time` or later. It can show that a wait has ended, if the wait calls
+    /// `poll_targets`.
+    pub fn targets_since<'b>(
+        &self,
+        time: Timestamp,
+        balancers: impl IntoIterator<Item = &'b Balancer>,
+    ) -> Gate<Reads<'a>> {
         let balancers: Vec<_> = balancers.into_iter().collect();
-        self.ask_for_those_read_before(&balancers, Timestamp::MIN);
-        self.read_since(&balancers, Timestamp::MIN)
+        self.ask_for_those_read_before(&balancers, time);
+        self.read_since(&balancers, time)
     }
 
     /// For a wait until the instance has changed in all of these. They mostly change together, so only the first is

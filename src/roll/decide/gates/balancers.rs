@@ -11,7 +11,7 @@ use crate::roll::halt::Cause;
 use crate::roll::ids::InstanceId;
 use crate::roll::marks::Mark;
 use crate::roll::state::{Roll, Run, Update};
-use crate::roll::time::after;
+use crate::roll::time::{Timestamp, after};
 use crate::roll::wait::WaitKind;
 
 /// The gate before Standby, which leaves all of the group's load balancers before the replacement is up.
@@ -20,7 +20,7 @@ pub fn require_other_targets(cx: &Context<'_>, group: &Group, id: &InstanceId) -
         let Some(reach) = where_last(cx, balancer, targets, id) else { continue };
         let is_coming = targets.may_gain_a_peer(group, id, reach)
             || cx.roll.in_flight(&group.name).any(|other| other.instance != *id)
-            || is_one_being_replaced(cx.roll, id, balancer);
+            || is_one_being_replaced(cx, id, balancer, reach);
         if is_coming {
             return wait_for_second_target(cx, group, balancer, reach);
         }
@@ -44,7 +44,7 @@ pub fn require_none_coming(
 ) -> Gate {
     let has_peers = group.role == Role::ControlPlane && targets.peers(id, reach).next().is_some();
     // In a recovery, the new API servers may be unable to listen until this one is replaced too.
-    if !cx.roll.strategy.cloud_only && (has_peers || is_one_being_replaced(cx.roll, id, balancer)) {
+    if !cx.roll.strategy.cloud_only && (has_peers || is_one_being_replaced(cx, id, balancer, reach)) {
         return wait_for_second_target(cx, group, balancer, reach);
     }
     Ok(())
@@ -75,27 +75,16 @@ pub fn require_time_for_health_checks(
 }
 
 /// Why the replacement does not yet stand in for the old instance in its load balancers, as the rest of a sentence.
-/// `--cloudonly` waits for no health check.
+/// One in which it has been seen healthy is not read again for this.
 pub fn why_not_serving(cx: &Context<'_>, group: &Group, run: &Run, new: &InstanceId) -> Gate<Option<String>> {
-    let (roll, baseline) = (cx.roll, &run.baseline);
-    if roll.strategy.cloud_only {
-        return Ok(None);
-    }
-    let old = roll.claims.get(new);
-    let mut reads = cx.known_targets(baseline.serving.iter().filter(|it| !targets::is_ignored(roll, group, it)))?;
-    // A surge leaves the old node in a controller's load balancers, so it can still show which it serves in.
-    if let Some(old) = old.filter(|_| baseline.predates_search) {
-        let found = targets::controller_run(cx, group)?.into_iter().filter(|it| !baseline.serving.contains(it));
-        let found = cx.known_targets(found)?.into_iter();
-        reads.extend(found.filter(|(_, read)| targets::expects_replacement(cx, group, read, old)));
-    }
+    let (roll, reads) = (cx.roll, cx.targets_since(Timestamp::MIN, expected_to_serve_in(cx, group, run, new)?)?);
     let awaited: Vec<_> = reads.iter().filter(|(_, read)| read.is_yet_to_serve(new)).map(|(it, _)| *it).collect();
     if let Some(balancer) = awaited.first() {
         cx.poll_targets(new, &awaited);
         return Ok(Some(format!("is not healthy in {balancer}")));
     }
     // Waiting does not make an unused target healthy. But it is no replacement for the last one that is.
-    let Some(old) = old.filter(|old| !has_left_balancers(roll, old)) else { return Ok(None) };
+    let Some(old) = roll.claims.get(new).filter(|old| !has_left_balancers(roll, old)) else { return Ok(None) };
     let unused = reads.iter().filter(|(_, read)| read.state(new) == Some(TargetState::Unused));
     let mut unused = cx.fresh_targets(unused.map(|(balancer, _)| *balancer))?.into_iter();
     let emptied =
@@ -103,12 +92,42 @@ pub fn why_not_serving(cx: &Context<'_>, group: &Group, run: &Run, new: &Instanc
     Ok(emptied.map(|(it, _)| format!("is in a zone that {it} does not serve, and {old} is its last healthy target")))
 }
 
-/// Whether another update has taken a target out of the load balancer, and so will bring a new one.
-fn is_one_being_replaced(roll: &Roll, id: &InstanceId, balancer: &Balancer) -> bool {
-    everything_in_flight(roll).any(|other| {
+/// For a step that rests on the replacement still serving: the reads that `why_not_serving` has judged are fresh.
+pub fn require_serving_read_afresh(cx: &Context<'_>, group: &Group, run: &Run, new: &InstanceId) -> Gate {
+    cx.fresh_targets(expected_to_serve_in(cx, group, run, new)?).map(drop)
+}
+
+/// None under `--cloudonly`, which waits for no health check.
+fn expected_to_serve_in<'a>(
+    cx: &Context<'a>,
+    group: &Group,
+    run: &'a Run,
+    new: &InstanceId,
+) -> Gate<Vec<&'a Balancer>> {
+    let (roll, baseline) = (cx.roll, &run.baseline);
+    let is_awaited = |balancer: &&Balancer| !roll.strategy.cloud_only && !targets::is_ignored(roll, group, balancer);
+    let mut expected: Vec<_> = baseline.serving.iter().filter(is_awaited).collect();
+    // A surge leaves the old node in a controller's load balancers, so it can still show which it serves in.
+    if let Some(old) = roll.claims.get(new).filter(|_| baseline.predates_search) {
+        let found = targets::controller_run(cx, group)?.into_iter().filter(|it| !baseline.serving.contains(it));
+        let found = cx.targets_since(Timestamp::MIN, found)?.into_iter();
+        expected.extend(found.filter(|(_, read)| targets::expects_replacement(cx, group, read, old)).map(|(it, _)| it));
+    }
+    Ok(expected)
+}
+
+/// Whether another update has taken a target out of that part of the load balancer, and so will bring a new one.
+fn is_one_being_replaced(cx: &Context<'_>, id: &InstanceId, balancer: &Balancer, reach: Reach<'_>) -> bool {
+    // Until there is a replacement, the old instance's zone is the best guess at where it will be.
+    let zone_of = |update: &Update| {
+        let instances = &cx.group(&update.group).ok()?.instances;
+        Some(&*instances.get(update.replacement().unwrap_or(&update.instance))?.zone)
+    };
+    everything_in_flight(cx.roll).any(|other| {
         other.instance != *id
-            && has_left_balancers(roll, &other.instance)
+            && has_left_balancers(cx.roll, &other.instance)
             && other.served().any(|served| served == balancer)
+            && (reach == Reach::Whole || zone_of(other).is_none_or(|zone| reach == Reach::Zone(zone)))
     })
 }
 

@@ -7,7 +7,7 @@ use crate::roll::action::Call;
 use crate::roll::decide::engine::{Context, Ensured, record};
 use crate::roll::decide::facts::desired;
 use crate::roll::decide::facts::presence::present;
-use crate::roll::decide::gates::{canary, replacement};
+use crate::roll::decide::gates::{balancers, canary, replacement};
 use crate::roll::event::{Event, Loss, Method};
 use crate::roll::fleet::{Group, Instance, Lifecycle};
 use crate::roll::health::HealthChecker;
@@ -56,6 +56,7 @@ pub fn ensure_proved(
     if cx.roll.is_proven(&group.name) {
         return Ok(());
     }
+    balancers::require_serving_read_afresh(cx, group, run, &new.id)?;
     record(Event::CanaryProved { group: group.name.clone(), instance: new.id.clone() })
 }
 

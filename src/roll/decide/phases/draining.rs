@@ -8,9 +8,9 @@ use super::live::check_live;
 use super::{claim, proof, shutting_down, undoing};
 use crate::roll::action::{Action, Call, Via};
 use crate::roll::decide::drain::{Removal, hooks};
-use crate::roll::decide::engine::{Block, Condition, Context, Ensured, LiveScope, Step, attempt, record};
+use crate::roll::decide::engine::{Block, Condition, Context, Ensured, Gate, LiveScope, Step, attempt, record};
 use crate::roll::decide::facts::presence::present;
-use crate::roll::decide::gates::{canary, capacity, launch, leases, quorum, replacement};
+use crate::roll::decide::gates::{balancers, canary, capacity, launch, leases, quorum, replacement};
 use crate::roll::decide::marks::{groups, nodes};
 use crate::roll::event::{Event, UndoReason};
 use crate::roll::fleet::{Group, Instance, Lifecycle};
@@ -54,8 +54,8 @@ pub fn step(cx: &Context<'_>, group: &Group, update: &Update, run: &Run) -> Ensu
                 .or_else(|block| wait_or_give_way(cx, group, update, block))?;
         }
         let action = removal.next_act(cx, health, || proof::ensure_before_termination(cx, health, group, update))?;
-        if matches!(action.call(), Call::Terminate(_)) && !run.method.replaces_first() {
-            launch::require_possible(cx, group)?;
+        if matches!(action.call(), Call::Terminate(_)) {
+            require_replaceable(cx, group, run, new)?;
         }
         Ok(action)
     };
@@ -82,6 +82,15 @@ fn ensure_ready_to_cordon(
         hooks::ensure_validated(cx, update, HookPoint::ValidateBefore)?;
     }
     hooks::ensure_run(cx, update, Hook::BeforeDrain)
+}
+
+/// The last look before the termination: the replacement still serves, or if it comes afterwards, can be launched.
+fn require_replaceable(cx: &Context<'_>, group: &Group, run: &Run, new: Option<&Instance>) -> Gate {
+    match new {
+        Some(new) => balancers::require_serving_read_afresh(cx, group, run, &new.id),
+        None if run.method.replaces_first() => Ok(()),
+        None => launch::require_possible(cx, group),
+    }
 }
 
 fn termination(group: &Group, run: &Run, old: &Instance) -> Via {

@@ -7,7 +7,7 @@ use super::live::check_live;
 use super::{claim, undoing};
 use crate::roll::decide::engine::{Context, Ensured, finish, transition};
 use crate::roll::decide::facts::presence::{Presence, presence};
-use crate::roll::decide::gates::{canary, capacity, workloads};
+use crate::roll::decide::gates::{balancers, canary, capacity, workloads};
 use crate::roll::decide::surge::{grow, standby};
 use crate::roll::event::{Ending, State};
 use crate::roll::fleet::Group;
@@ -34,7 +34,8 @@ pub fn step(cx: &Context<'_>, group: &Group, update: &Update, run: &Run) -> Ensu
             None => canary::require_proven_or_alone(cx.roll, group)?,
         }
         workloads::require_canary_done(cx.roll, &group.name)?;
-        Ok(capacity::require_spare(cx, health, group, update, old)?)
+        capacity::require_spare(cx, health, group, update, old)?;
+        Ok(new.map_or(Ok(()), |new| balancers::require_serving_read_afresh(cx, group, run, &new.id))?)
     })?;
     transition(update, State::Terminating)
 }
