@@ -149,7 +149,11 @@ def test_a_profile_of_aws_login_works(bed):
 @pytest.mark.parametrize("reads_a_store", [False, True])
 def test_a_throttled_sts_is_waited_for(bed, s3, reads_a_store):
     clusters.kops_group(bed, "nodes")
-    cluster = {"apiVersion": "kops.k8s.io/v1alpha2", "kind": "Cluster", "metadata": {"name": CLUSTER}}
+    cluster = {
+        "apiVersion": "kops.k8s.io/v1alpha2",
+        "kind": "Cluster",
+        "metadata": {"name": CLUSTER},
+    }
     s3.put(f"{CLUSTER}/config", json.dumps(cluster))
     bed.aws.faults.throttle = {"AssumeRole"}
 
