@@ -23,8 +23,9 @@ use crate::roll::health::mismatch;
 use crate::roll::ids::ClusterName;
 use crate::roll::plan::Plan;
 use crate::roll::preflight::{CloudFacts, ClusterFacts, ClusterScope, members};
+use crate::roll::read::ReadError;
 use crate::roll::time::Timestamp;
-use crate::roll::world::{ApiStatus, CloudScope, CloudView, OwnHost, ReadError};
+use crate::roll::world::{ApiStatus, CloudScope, CloudView, OwnHost};
 use crate::shell::NoShell;
 use crate::sim::Sim;
 

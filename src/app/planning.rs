@@ -18,11 +18,12 @@ use crate::roll::ids::{GroupName, RollId};
 use crate::roll::pace::Pace;
 use crate::roll::plan::{self, Plan, Planner};
 use crate::roll::preflight::{ClusterFacts, Preflight};
+use crate::roll::read::ReadError;
 use crate::roll::state::Roll;
 use crate::roll::strategy::Strategy;
 use crate::roll::text::list;
 use crate::roll::time::Timestamp;
-use crate::roll::world::{CloudScope, CloudView, ReadError};
+use crate::roll::world::{CloudScope, CloudView};
 
 const NO_STATE_STORE: &str = "No kOps state store was read. It may protect a group with drainAndTerminate: false, or list \
                               a control-plane member that AWS lacks. Pass --state, or -f with its manifests.";

@@ -13,7 +13,7 @@ use super::errors::{Failure, Named};
 use crate::roll::balancing::{TargetState, Targets};
 use crate::roll::fleet::Balancer;
 use crate::roll::ids::InstanceId;
-use crate::roll::world::ReadError;
+use crate::roll::read::ReadError;
 
 /// A group goes on listing a load balancer that has been deleted.
 pub fn unless_deleted<T>(result: Result<T, Failure>) -> Result<Option<T>, Failure> {

@@ -14,7 +14,8 @@ use super::{lifecycle_hooks, machines};
 use crate::roll::balancing::{Targets, Unlisted};
 use crate::roll::fleet::{Balancer, Fleet, Group};
 use crate::roll::ids::{GroupName, InstanceId};
-use crate::roll::world::{CloudScope, GroupDetail, LifecycleHooks, ReadError};
+use crate::roll::read::ReadError;
+use crate::roll::world::{CloudScope, GroupDetail, LifecycleHooks};
 
 const HOOKS_KEPT: Duration = Duration::from_mins(15);
 

@@ -9,7 +9,7 @@ use aws_credential_types::provider::error::CredentialsError;
 use aws_sdk_ec2::error::{ConnectorError, ErrorMetadata, ProvideErrorMetadata, SdkError};
 
 use crate::ports::{EffectError, causes, connect_failure, with_causes};
-use crate::roll::world::ReadError;
+use crate::roll::read::ReadError;
 
 const BAD_CREDENTIALS: [&str; 9] = [
     "InvalidAccessKeyId",

@@ -16,8 +16,9 @@ use super::templates::{self, Templates};
 use crate::roll::drift::Target;
 use crate::roll::fleet::{Balancer, Features, Fleet, Group, Instance, Lifecycle, Process, Role};
 use crate::roll::ids::{ClusterName, GroupName};
+use crate::roll::read::ReadError;
 use crate::roll::time::Timestamp;
-use crate::roll::world::{LaunchFailure, ReadError};
+use crate::roll::world::LaunchFailure;
 
 pub struct Discovery {
     cluster: ClusterName,

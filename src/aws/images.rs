@@ -14,7 +14,7 @@ use super::machines;
 use crate::roll::drift::{LaunchSource, Override, Target};
 use crate::roll::fleet::{Instance, Lifecycle};
 use crate::roll::ids::InstanceId;
-use crate::roll::world::ReadError;
+use crate::roll::read::ReadError;
 
 type Version = (Arc<str>, i64);
 

@@ -9,7 +9,7 @@ use super::clients::AwsSource;
 use super::errors::Named;
 use crate::ports::{EffectError, Objects};
 use crate::roll::ids::ClusterName;
-use crate::roll::world::ReadError;
+use crate::roll::read::ReadError;
 
 /// Keeps out of a cluster's own folder in a kOps state store, where kOps knows every name.
 const SUFFIX: &str = ".noderoll/";

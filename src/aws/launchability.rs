@@ -11,7 +11,8 @@ use super::errors::{Failure, Named};
 use super::{images, machines};
 use crate::roll::drift::LaunchSource;
 use crate::roll::fleet::Group;
-use crate::roll::world::{Launchability, ReadError};
+use crate::roll::read::ReadError;
+use crate::roll::world::Launchability;
 
 pub async fn of(clients: &Clients, group: &Group) -> Result<Launchability, ReadError> {
     let Some(base) = &group.target.base else {

@@ -5,8 +5,9 @@ use aws_sdk_autoscaling::types::LifecycleHook;
 use super::clients::Clients;
 use super::errors::Named;
 use crate::roll::ids::GroupName;
+use crate::roll::read::ReadError;
 use crate::roll::time::Duration;
-use crate::roll::world::{HookTimeouts, LifecycleHooks, ReadError};
+use crate::roll::world::{HookTimeouts, LifecycleHooks};
 
 /// It follows the instance group's name.
 pub const OF_KOPS: &str = "-NTHLifecycleHook";

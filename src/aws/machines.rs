@@ -11,8 +11,9 @@ use super::errors::Named;
 use super::tags::KOPS_CLUSTER;
 use crate::roll::fleet::{Instance, Lifecycle};
 use crate::roll::ids::{GroupName, InstanceId};
+use crate::roll::read::ReadError;
 use crate::roll::time::Timestamp;
-use crate::roll::world::{Machine, ReadError};
+use crate::roll::world::Machine;
 
 const DETACHED_FROM: &str = "kops.k8s.io/detached-from-asg";
 const UPGRADE_STATE: &str = "upgrademgr.keikoproj.io/state";

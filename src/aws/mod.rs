@@ -48,7 +48,8 @@ use crate::roll::balancing::Unlisted;
 use crate::roll::fleet::Group;
 use crate::roll::ids::{ClusterName, RollId};
 use crate::roll::preflight::CloudFacts;
-use crate::roll::world::{CloudScope, CloudView, ReadError};
+use crate::roll::read::ReadError;
+use crate::roll::world::{CloudScope, CloudView};
 
 pub struct Aws {
     source: AwsSource,

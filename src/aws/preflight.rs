@@ -15,7 +15,7 @@ use crate::roll::balancing::Unlisted;
 use crate::roll::fleet::Group;
 use crate::roll::ids::GroupName;
 use crate::roll::preflight::CloudFacts;
-use crate::roll::world::ReadError;
+use crate::roll::read::ReadError;
 
 const UNDER_WAY: [&str; 5] = ["Pending", "InProgress", "Baking", "Cancelling", "RollbackInProgress"];
 

@@ -4,7 +4,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::bucket::Bucket;
 use super::clients::{AwsSource, CALLS_AT_ONCE};
-use crate::roll::world::ReadError;
+use crate::roll::read::ReadError;
 
 /// The Cluster and each InstanceGroup, by URL. `folder` is the cluster's, as `BUCKET/PREFIX/CLUSTER`.
 pub async fn read_state_store(

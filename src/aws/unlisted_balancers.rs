@@ -21,7 +21,7 @@ use super::{balancers, machines};
 use crate::roll::balancing::Unlisted;
 use crate::roll::fleet::{Balancer, Fleet};
 use crate::roll::ids::{GroupName, InstanceId};
-use crate::roll::world::ReadError;
+use crate::roll::read::ReadError;
 
 /// How long the result of a search is used before the next search.
 const SEARCH_LASTS: Duration = Duration::from_mins(15);

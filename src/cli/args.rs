@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use super::check_aws::CheckAwsArgs;
+use super::check_aws_args::CheckAwsArgs;
 use super::file_flags::FileFlags;
 use super::kops_args::RollingUpdate;
 use crate::config::{self, AccessFlags, Flags, StrategyFlags, cluster_name, journal_url};

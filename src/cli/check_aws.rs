@@ -1,58 +1,15 @@
 //! `check-aws`: runs the contract on a real account, with one scratch group at a time.
 
-use std::time::Duration;
-
-use clap::Args;
-use clap::builder::PossibleValuesParser;
-
+use super::check_aws_args::CheckAwsArgs;
 use super::output::{print_lines, tell};
 use crate::app::failure::{Exit, Failure};
 use crate::app::signals::Signals;
 use crate::aws::{Aws, AwsSource, Site};
 use crate::contract::{ASSUMPTIONS, Assumption, Patience, Probe};
 use crate::roll::ids::ClusterName;
-use crate::roll::settings::syntax::timeout;
 use crate::roll::text::printable;
 
 const NAME_PREFIX: &str = "noderoll-check-";
-
-#[derive(Args)]
-pub struct CheckAwsArgs {
-    /// Do it, and pay for it. Without this, nothing is sent to AWS
-    #[arg(long, requires = "subnet")]
-    create_resources: bool,
-    /// The subnet for the instances. It needs no route to the internet
-    #[arg(long, value_name = "ID")]
-    subnet: Option<String>,
-    /// One that lets its members reach each other on port 22 [default: the VPC's default group]
-    #[arg(long, value_name = "ID")]
-    security_group: Option<String>,
-    /// The type of the instances
-    #[arg(long, value_name = "TYPE", default_value = "t3.nano")]
-    instance_type: String,
-    /// Their image [default: Amazon Linux 2023 for x86-64]
-    #[arg(long, value_name = "AMI")]
-    image: Option<String>,
-    /// Check only these assumptions
-    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = PossibleValuesParser::new(ASSUMPTIONS.map(|it| it.name)))]
-    only: Vec<String>,
-    /// How long something that should happen may take
-    #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = span)]
-    timeout: Duration,
-    /// How long to watch for something that should not happen
-    #[arg(long, value_name = "DURATION", default_value = "4m", value_parser = span)]
-    watch: Duration,
-    /// The AWS region
-    #[arg(long)]
-    region: Option<String>,
-    /// The AWS profile
-    #[arg(long)]
-    profile: Option<String>,
-}
-
-fn span(text: &str) -> Result<Duration, String> {
-    (timeout().parse)(text).map(|span| span.unsigned_abs())
-}
 
 pub async fn run(args: CheckAwsArgs) -> Result<Exit, Failure> {
     let is_chosen =

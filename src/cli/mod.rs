@@ -5,6 +5,7 @@
 
 mod args;
 mod check_aws;
+mod check_aws_args;
 mod checked;
 mod client;
 mod control;

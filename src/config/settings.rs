@@ -7,7 +7,7 @@ use super::flags::{AccessFlags, Flags, Preflight};
 use super::layer::Layer;
 use crate::roll::finding::Check;
 use crate::roll::ids::GroupName;
-use crate::roll::preflight::members::StoredGroups;
+use crate::roll::preflight::StoredGroups;
 use crate::roll::selection::Selection;
 use crate::roll::strategy::{Amount, Rules, Strategy};
 use crate::roll::time::Timestamp;

@@ -8,8 +8,9 @@ use crate::ports::{Cloud, EffectError};
 use crate::roll::action::CloudAction;
 use crate::roll::fleet::{Group, Instance, Lifecycle};
 use crate::roll::ids::{GroupName, InstanceId, RollId};
+use crate::roll::read::ReadError;
 use crate::roll::text::list;
-use crate::roll::world::{CloudScope, CloudView, ReadError};
+use crate::roll::world::{CloudScope, CloudView};
 
 /// An error says what was seen instead.
 pub type Seen<T = ()> = Result<T, String>;

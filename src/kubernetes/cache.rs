@@ -24,7 +24,7 @@ use super::nodes::SlimNode;
 use super::pods::SlimPod;
 use super::watch::{Change, Watch, WatchError};
 use crate::roll::cluster::{ClusterView, OptionalKind};
-use crate::roll::world::ReadError;
+use crate::roll::read::ReadError;
 
 const RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);

@@ -15,8 +15,8 @@ use super::nodes::SlimNode;
 use crate::ports::{Holder, Lease, Leases};
 use crate::roll::cluster::ClusterView;
 use crate::roll::ids::NodeName;
+use crate::roll::read::ReadError;
 use crate::roll::time::Timestamp;
-use crate::roll::world::ReadError;
 
 const LEADER: &str = "noderoll-leader";
 

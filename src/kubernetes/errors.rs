@@ -6,8 +6,8 @@ use kube::client::AuthError;
 use kube::core::Status;
 
 use crate::ports::{EffectError, causes, connect_failure, with_causes};
+use crate::roll::read::ReadError;
 use crate::roll::text::without_userinfo;
-use crate::roll::world::ReadError;
 
 pub const ILLEGAL_TOKEN: &str = "the token has a line break or another character that HTTP forbids; mend the kubeconfig, its token file or its plugin";
 

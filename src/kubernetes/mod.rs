@@ -47,7 +47,8 @@ use crate::roll::cluster::{ClusterView, Node, NodeRef, PodRef};
 use crate::roll::ids::{InstanceId, NodeName, RollId};
 use crate::roll::node_leases::LeaseRead;
 use crate::roll::preflight::{ClusterFacts, ClusterScope};
-use crate::roll::world::{ApiStatus, Inspection, InspectionScope, ReadError};
+use crate::roll::read::ReadError;
+use crate::roll::world::{ApiStatus, Inspection, InspectionScope};
 
 pub struct Kubernetes {
     connection: Arc<Connection>,

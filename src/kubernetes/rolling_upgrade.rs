@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::direct::Direct;
+use crate::roll::read::ReadError;
 use crate::roll::time::Timestamp;
-use crate::roll::world::ReadError;
 
 const GROUP: &str = "upgrademgr.keikoproj.io";
 const VERSION: &str = "v1alpha1";

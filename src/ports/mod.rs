@@ -13,9 +13,10 @@ use crate::roll::event::Entry;
 use crate::roll::ids::{NodeName, RollId, WorkloadId};
 use crate::roll::marks::{Mark, NodeMarks};
 use crate::roll::node_leases::LeaseRead;
+use crate::roll::read::ReadError;
 use crate::roll::text::without_userinfo;
 use crate::roll::time::{Duration, Timestamp};
-use crate::roll::world::{ApiStatus, CloudScope, CloudView, Inspection, InspectionScope, ReadError};
+use crate::roll::world::{ApiStatus, CloudScope, CloudView, Inspection, InspectionScope};
 
 /// Everything that a runner reaches, apart from its journal.
 pub struct Ports {

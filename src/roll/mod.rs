@@ -23,6 +23,7 @@ pub mod node_leases;
 pub mod pace;
 pub mod plan;
 pub mod preflight;
+pub mod read;
 pub mod report;
 pub mod selection;
 pub mod settings;

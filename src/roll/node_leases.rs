@@ -7,8 +7,8 @@
 use std::collections::BTreeMap;
 
 use super::ids::NodeName;
+use super::read::{ReadError, Timed};
 use super::time::{Duration, Timestamp, after};
-use super::world::{ReadError, Timed};
 
 /// How often a kubelet renews its Lease by default.
 const USUAL_PERIOD: Duration = Duration::from_secs(10);

@@ -9,8 +9,8 @@ use std::rc::Rc;
 use super::error::RunError;
 use super::monotonic::MonotonicClock;
 use crate::ports::{Holder, LEASE_DURATION, Lease, Leases};
+use crate::roll::read::ReadError;
 use crate::roll::time::{Duration, Timestamp};
-use crate::roll::world::ReadError;
 
 pub enum Standing {
     Held,

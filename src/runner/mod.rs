@@ -28,11 +28,12 @@ use crate::roll::actor::Actor;
 use crate::roll::decide::{Decision, Memory, Waiting, decide};
 use crate::roll::event::{Entry, Event};
 use crate::roll::ids::RollId;
+use crate::roll::read::Timed;
 use crate::roll::report::Report;
 use crate::roll::state::Roll;
 use crate::roll::time::{Duration, Timestamp, after};
 use crate::roll::wait::Subject;
-use crate::roll::world::{OwnHost, Timed};
+use crate::roll::world::OwnHost;
 
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 /// A burst of watch events makes one tick.

@@ -14,8 +14,9 @@ use crate::roll::balancing::Targets;
 use crate::roll::fleet::Balancer;
 use crate::roll::ids::InstanceId;
 use crate::roll::node_leases::{LeaseRead, NodeLeases};
+use crate::roll::read::{ReadError, Timed};
 use crate::roll::time::{Duration, Timestamp, after};
-use crate::roll::world::{ApiStatus, CloudScope, CloudView, Inspection, Needs, OwnHost, ReadError, Timed, World};
+use crate::roll::world::{ApiStatus, CloudScope, CloudView, Inspection, Needs, OwnHost, World};
 
 const CLOUD_FASTEST: Duration = Duration::from_millis(200);
 /// While a change is due, polling slows from the first of these to the second.

@@ -18,8 +18,9 @@ use crate::roll::action::{CloudAction, Eviction, ScriptRun};
 use crate::roll::cluster::{ClusterView, NodeRef, PodRef};
 use crate::roll::ids::{NodeName, RollId};
 use crate::roll::node_leases::LeaseRead;
+use crate::roll::read::ReadError;
 use crate::roll::time::{Duration, Timestamp, after};
-use crate::roll::world::{ApiStatus, CloudScope, CloudView, Inspection, InspectionScope, ReadError};
+use crate::roll::world::{ApiStatus, CloudScope, CloudView, Inspection, InspectionScope};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Service {

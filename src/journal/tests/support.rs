@@ -16,8 +16,8 @@ use tempfile::TempDir;
 use crate::journal::{self, Folder, JournalError, Lock, SharedCopy, Store, disk};
 use crate::ports::{EffectError, Journal, Objects};
 use crate::roll::event::Entry;
+use crate::roll::read::ReadError;
 use crate::roll::state::Roll;
-use crate::roll::world::ReadError;
 
 /// Two rolls: one aborted and one completed. The simulator that makes them has a runtime, and so needs a thread.
 pub static SAMPLE: LazyLock<Vec<Entry>> =

@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::cluster_facts::ClusterFacts;
-use super::members::StoredGroups;
 use crate::roll::cluster::{ClusterView, Host};
 use crate::roll::finding::{Check, Finding};
 use crate::roll::fleet::{Group, Instance};
 use crate::roll::ids::{GroupName, InstanceId};
 use crate::roll::strategy::{Rules, Strategy};
 use crate::roll::world::{CloudView, Launchability, LifecycleHooks};
+
+/// The instance groups that kOps's manifests name, each with how many control-plane members it must have.
+pub type StoredGroups = BTreeMap<String, u32>;
 
 /// What only preflight reads of AWS.
 #[derive(Debug, Default)]

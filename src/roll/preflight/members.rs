@@ -3,8 +3,6 @@
 //! Quorum is judged by the control-plane groups. A member that is in none would not be missed, and the roll would take
 //! down a second. So the state store and the Nodes are asked too, and the largest count holds.
 
-use std::collections::BTreeMap;
-
 use super::facts::{Findings, Preflight, Stale};
 use crate::roll::cluster::{ClusterView, Node};
 use crate::roll::finding::Check;
@@ -15,9 +13,6 @@ use crate::roll::text::list;
 use crate::roll::world::{CloudView, Machine};
 
 const LABELS: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
-
-/// The instance groups that kOps's manifests name, each with how many control-plane members it must have.
-pub type StoredGroups = BTreeMap<String, u32>;
 
 fn is_member(node: &Node) -> bool {
     LABELS.iter().any(|label| node.labels.contains_key(*label))

@@ -23,7 +23,7 @@ use std::collections::BTreeSet;
 
 pub use self::cluster_facts::{BudgetFacts, ClusterFacts, ClusterScope, ControlledBy, PodFacts, VolumeFacts};
 use self::drains::Drains;
-pub use self::facts::{CloudFacts, Preflight};
+pub use self::facts::{CloudFacts, Preflight, StoredGroups};
 use self::facts::{Findings, Stale};
 use self::fit::Fit;
 use super::finding::Check;

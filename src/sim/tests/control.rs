@@ -7,10 +7,10 @@ use crate::roll::action::Call;
 use crate::roll::event::Event;
 use crate::roll::fleet::Lifecycle;
 use crate::roll::halt::Cause;
+use crate::roll::read::ReadError;
 use crate::roll::state::Status;
 use crate::roll::strategy::{Amount, PauseAfter};
 use crate::roll::time::Duration;
-use crate::roll::world::ReadError;
 use crate::sim::blueprint::Blueprint;
 
 #[test]

@@ -12,8 +12,9 @@ use crate::ports::EffectError;
 use crate::roll::action::{Action, Eviction, ScriptRun};
 use crate::roll::event::{Entry, Event};
 use crate::roll::hooks::HookPoint;
+use crate::roll::read::ReadError;
 use crate::roll::time::{Duration, Timestamp};
-use crate::roll::world::{CloudScope, ReadError};
+use crate::roll::world::CloudScope;
 use crate::sim::ports::{Network, Service, Sim};
 use crate::sim::world::{Effect, World};
 

@@ -2,8 +2,8 @@
 
 use super::rolling::{completes_with, is_draining, workers};
 use super::trial::{on, sleep};
+use crate::roll::read::ReadError;
 use crate::roll::time::Duration;
-use crate::roll::world::ReadError;
 use crate::sim::blueprint::Blueprint;
 
 #[test]

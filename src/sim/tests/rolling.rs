@@ -6,10 +6,10 @@ use super::trial::{End, Trial, on, sleep};
 use crate::roll::action::{Action, CloudAction, Eviction};
 use crate::roll::event::Event;
 use crate::roll::fleet::{Lifecycle, Role};
+use crate::roll::read::ReadError;
 use crate::roll::state::Status;
 use crate::roll::strategy::Amount;
 use crate::roll::time::{Duration, Timestamp};
-use crate::roll::world::ReadError;
 use crate::sim::blueprint::{Blueprint, GroupSpec, Workload};
 use crate::sim::world::World;
 

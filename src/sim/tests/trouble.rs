@@ -8,10 +8,10 @@ use crate::roll::event::{Ending, Event};
 use crate::roll::finding::Check;
 use crate::roll::fleet::{Process, Role};
 use crate::roll::halt::Cause;
+use crate::roll::read::ReadError;
 use crate::roll::state::Status;
 use crate::roll::strategy::{Amount, OnDrainTimeout};
 use crate::roll::time::Duration;
-use crate::roll::world::ReadError;
 use crate::sim::blueprint::{Blueprint, GroupSpec, Workload};
 
 /// One pod, on the first machine, that its budget never lets go.

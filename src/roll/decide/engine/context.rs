@@ -9,10 +9,11 @@ use std::collections::BTreeMap;
 use super::memory::Memory;
 use super::stopwatch::Condition;
 use crate::roll::ids::{GroupName, InstanceId};
+use crate::roll::read::Timed;
 use crate::roll::state::Roll;
 use crate::roll::time::{Duration, Timestamp, after};
 use crate::roll::wait::{Subject, WaitKind};
-use crate::roll::world::{Needs, Timed, World};
+use crate::roll::world::{Needs, World};
 
 /// How long a new process watches before it halts on a deadline that an earlier one set, besides `--settle`.
 const FIRST_LOOK: Duration = Duration::from_secs(10);

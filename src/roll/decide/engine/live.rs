@@ -10,9 +10,10 @@ use crate::roll::action::Call;
 use crate::roll::fleet::Role;
 use crate::roll::health::{HealthChecker, KubeSnapshot};
 use crate::roll::ids::InstanceId;
+use crate::roll::read::{ReadError, Timed};
 use crate::roll::time::{Duration, after};
 use crate::roll::wait::WaitKind;
-use crate::roll::world::{Inspection, InspectionScope, ReadError, Timed};
+use crate::roll::world::{Inspection, InspectionScope};
 
 /// Proving the cache current takes up to this long, and a read of AWS from just before still counts as fresh after it.
 const SYNC_TAKES: Duration = Duration::from_millis(1500);

@@ -11,9 +11,10 @@ use crate::roll::fleet::{Group, Instance, Role};
 use crate::roll::health::{HealthChecker, KubeSnapshot};
 use crate::roll::ids::{GroupName, InstanceId, NodeName};
 use crate::roll::node_leases::WatchedLease;
+use crate::roll::read::Timed;
 use crate::roll::time::{Duration, Timestamp, after};
 use crate::roll::wait::WaitKind;
-use crate::roll::world::{CloudView, GroupDetail, Launchability, Machine, Timed};
+use crate::roll::world::{CloudView, GroupDetail, Launchability, Machine};
 
 /// How old a read may be when a destructive step rests on it, besides the time that reading takes.
 pub const FRESH: Duration = Duration::from_secs(1);

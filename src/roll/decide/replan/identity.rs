@@ -9,9 +9,9 @@ use crate::roll::event::Event;
 use crate::roll::fleet::Role;
 use crate::roll::halt::Cause;
 use crate::roll::health::mismatch;
+use crate::roll::read::ReadError;
 use crate::roll::state::Update;
 use crate::roll::time::Duration;
-use crate::roll::world::ReadError;
 
 /// How long credentials must be refused before that halts the roll: enough for renewed ones to be picked up.
 const DENIAL: Duration = Duration::from_secs(5);

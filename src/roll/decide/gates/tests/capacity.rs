@@ -2,8 +2,9 @@ use super::scene::{Asked, OPEN, Scene, assert_says};
 use crate::roll::decide::engine::Gate;
 use crate::roll::decide::gates::capacity::*;
 use crate::roll::event::Method;
+use crate::roll::read::ReadError;
 use crate::roll::strategy::Amount;
-use crate::roll::world::{Machine, ReadError};
+use crate::roll::world::Machine;
 
 fn spare(at: &Asked<'_>) -> Gate {
     require_spare(at.cx, &at.health, at.group, at.update(), at.instance)

@@ -18,11 +18,12 @@ use crate::roll::ids::InstanceId;
 use crate::roll::marks::NodeMarks;
 use crate::roll::node_leases::NodeLeases;
 use crate::roll::plan::Planner;
+use crate::roll::read::{ReadError, Timed};
 use crate::roll::selection::Selection;
 use crate::roll::state::{Roll, Run, Update};
 use crate::roll::strategy::Strategy;
 use crate::roll::time::{Duration, Timestamp, after};
-use crate::roll::world::{ApiStatus, CloudView, Delays, GroupDetail, Inspection, OwnHost, ReadError, Timed, World};
+use crate::roll::world::{ApiStatus, CloudView, Delays, GroupDetail, Inspection, OwnHost, World};
 
 pub const OPEN: &str = "open";
 
