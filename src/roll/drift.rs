@@ -59,7 +59,7 @@ pub enum Reason {
         target: Option<LaunchSource>,
     },
     /// Its group no longer lists its instance type or its zone.
-    Unlisted {
+    NoLongerListed {
         what: String,
     },
     Annotated,
@@ -87,7 +87,7 @@ impl fmt::Display for Reason {
             Self::Drift { runs, target } => {
                 write!(f, "runs {}; the target is {}", named(runs.as_ref()), named(target.as_ref()))
             }
-            Self::Unlisted { what } => write!(f, "its group no longer lists its {what}"),
+            Self::NoLongerListed { what } => write!(f, "its group no longer lists its {what}"),
             Self::Annotated => f.write_str("its node has the kops.k8s.io/needs-update annotation"),
             Self::Forced => f.write_str("--force"),
             Self::TooOld => f.write_str("older than --max-age"),

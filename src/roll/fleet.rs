@@ -142,7 +142,7 @@ pub struct Group {
 
 impl Group {
     /// Why the group would no longer launch such an instance, whatever its template.
-    pub fn why_unlisted(&self, instance: &Instance) -> Option<Reason> {
+    pub fn why_no_longer_listed(&self, instance: &Instance) -> Option<Reason> {
         let lacks =
             |listed: &BTreeSet<String>, own: &str| !own.is_empty() && !listed.is_empty() && !listed.contains(own);
         let what = if lacks(&self.instance_types, &instance.instance_type) {
@@ -152,7 +152,7 @@ impl Group {
         } else {
             return None;
         };
-        Some(Reason::Unlisted { what })
+        Some(Reason::NoLongerListed { what })
     }
 }
 

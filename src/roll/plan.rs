@@ -270,7 +270,7 @@ impl Planner<'_> {
             .get(&group.name)
             .is_some_and(|asked| asked.is_none_or(|asked| launched.is_some_and(|launched| launched < asked)));
         standing_reason(&group.target, instance, self.host(instance))
-            .or_else(|| group.why_unlisted(instance))
+            .or_else(|| group.why_no_longer_listed(instance))
             .or_else(|| too_old.then_some(Reason::TooOld))
             .or_else(|| refreshed.then_some(Reason::Refreshed))
             .or_else(|| self.selection.force.then_some(Reason::Forced))
@@ -284,7 +284,7 @@ impl Planner<'_> {
     fn stale_warm(&self, group: &Group) -> BTreeSet<InstanceId> {
         let is_forced = |warm: &Instance| self.selection.force && self.selection.picks_instance(&warm.id);
         let warm = self.cloud.warm_pools.get(&group.name).into_iter().flatten();
-        let is_stale = |warm: &Instance| !group.target.is_run_by(warm) || group.why_unlisted(warm).is_some();
+        let is_stale = |warm: &Instance| !group.target.is_run_by(warm) || group.why_no_longer_listed(warm).is_some();
         warm.filter(|warm| is_forced(warm) || is_stale(warm)).map(|warm| warm.id.clone()).collect()
     }
 

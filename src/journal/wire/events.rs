@@ -235,7 +235,7 @@ stored! {
     #[serde(tag = "kind", rename_all = "snake_case")]
     enum Reason = drift::Reason {
         Drift { runs: Option<LaunchSource>, target: Option<LaunchSource> },
-        Unlisted { what: String },
+        NoLongerListed { what: String },
         Annotated,
         Forced,
         TooOld,

@@ -48,9 +48,9 @@ pub fn is_no_longer_stale(roll: &Roll, group: &Group, update: &Update) -> bool {
     let is_current = |instance: &Instance| {
         instance.lifecycle.is_live()
             && group.target.is_run_by(instance)
-            && !(is_original && (roll.spec.selection.force || group.why_unlisted(instance).is_some()))
+            && !(is_original && (roll.spec.selection.force || group.why_no_longer_listed(instance).is_some()))
     };
-    matches!(update.reason, Reason::Drift { .. } | Reason::Unlisted { .. })
+    matches!(update.reason, Reason::Drift { .. } | Reason::NoLongerListed { .. })
         && group.instances.get(&update.instance).is_some_and(is_current)
 }
 
@@ -78,7 +78,7 @@ fn why_newly_stale(
     if roll.is_original(&group.name, id) {
         // A repaired journal may have lost a part of its plan.
         let reason = standing_reason(&progress.target, instance, health.host(id))
-            .or_else(|| group.why_unlisted(instance))
+            .or_else(|| group.why_no_longer_listed(instance))
             .or(roll.spec.selection.force.then_some(Reason::Forced));
         // A Standby that this roll has only just undone may still show in a read.
         let is_own_doing = |reason: &Reason| *reason == Reason::LeftInStandby && roll.updates.contains_key(id);

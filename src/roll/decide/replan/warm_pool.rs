@@ -12,7 +12,7 @@ pub fn ensure_current(cx: &Context<'_>, group: &Group) -> Ensured {
     let roll = cx.roll;
     // Only a template is judged anew in mid-roll, so that nothing that the pool has just launched is terminated.
     let is_planned = |warm: &Instance| {
-        (roll.spec.selection.force || group.why_unlisted(warm).is_some())
+        (roll.spec.selection.force || group.why_no_longer_listed(warm).is_some())
             && roll.spec.groups.get(&group.name).is_some_and(|planned| planned.stale_warm.contains(&warm.id))
     };
     // One that the group has taken into service is drained like any other.
