@@ -39,7 +39,7 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumes]
     verbs: [list]
-  # Only the daemon writes Events, on Nodes and RollingUpgrades.
+  # Events go on Nodes and RollingUpgrades.
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

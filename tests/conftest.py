@@ -8,6 +8,7 @@ pytest.register_assert_rewrite("testbed.checks")
 
 from testbed.aws.s3 import S3  # noqa: E402
 from testbed.bed import DOCS, Bed  # noqa: E402
+from testbed.daemon import Receiver  # noqa: E402
 from testbed.kube.servers import ControlPlane  # noqa: E402
 
 
@@ -49,6 +50,13 @@ def s3(bed):
     bed.noderoll.env["AWS_ENDPOINT_URL_S3"] = s3.url
     yield s3
     s3.close()
+
+
+@pytest.fixture
+def receiver():
+    receiver = Receiver()
+    yield receiver
+    receiver.close()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -88,7 +88,7 @@ GUARDS = [
     ),
     guard(
         "3: high availability covers the whole fleet",
-        Swaps("roll/plan", "fleet.control_plane()", "{ let mut picked = Fleet::default(); self.picked().for_each(|group| picked.add(group.clone())); picked.control_plane() }"),
+        Swaps("roll/plan/mod", "fleet.control_plane()", "{ let mut picked = Fleet::default(); self.picked().for_each(|group| picked.add(group.clone())); picked.control_plane() }"),
         regressions=("a_selection_hides", "does_not_hide_high_availability"),
     ),
     guard(
@@ -173,6 +173,13 @@ GUARDS = [
     guard("an approval holds every update", Returns("roll/decide/phases/queued", "ensure_approved")),
     guard("so does a closed window", Returns("roll/decide/phases/queued", "ensure_window_open")),
     guard("some halts need a person", Returns("roll/admit", "needs_person", "false")),
+    guard("replace leaves a stopped roll's updates alone", Returns("roll/state/requests", "is_dormant", "false")),
+    guard("replace keeps the rules of a stopped roll", Returns("roll/admit", "why_no_interlude", "None")),
+    guard("replace takes no earlier request along", Swaps("roll/state/requests", "self.deferred.append(&mut self.requested)", "()")),
+    guard("replace does not wait for what waits for it", Returns("app/replacing", "why_not_joinable", "Ok(None)")),
+    guard("replace spends no approval early", Swaps("roll/decide/gates/approval", "roll.is_prepared(group.role)", "true")),
+    guard("a role's command is followed by a fresh read", Swaps("roll/decide/roles", "cx.require_read_after(&group.name, ended)", "Ok(())")),
+    guard("--force-drain forces one node", Swaps("roll/decide/phases/draining", "update.may_be_forced", "cx.roll.updates.values().any(|it| it.may_be_forced)")),
     guard("a halt lets the group heal", Swaps("roll/decide/engine/driver", "self.roll.has_urgent_marks()", "false")),
     guard("a runner that was held up sends nothing", Swaps("runner/mod", "self.clock.now().duration_since(now) > DECISION_LASTS", "false")),
     guard("nor does it finish sending", Returns("runner/act", "unless_held_up", "sending.await")),

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::failure::{Exit, Failure};
 use crate::aws::{Aws, AwsSource, CallCounts, ca_bundle_advice};
 use crate::config::AccessFlags;
-use crate::kubernetes::{KubeSource, Kubernetes};
+use crate::kubernetes::{Direct, KubeSource, Kubernetes};
 use crate::ports::Ports;
 use crate::ports::{Clock, Cluster};
 use crate::roll::balancing::Unlisted;
@@ -24,6 +24,7 @@ use crate::roll::ids::ClusterName;
 use crate::roll::plan::Plan;
 use crate::roll::preflight::{CloudFacts, ClusterFacts, ClusterScope, members};
 use crate::roll::read::ReadError;
+use crate::roll::text::nearest;
 use crate::roll::time::Timestamp;
 use crate::roll::world::{ApiStatus, CloudScope, CloudView, OwnHost};
 use crate::shell::NoShell;
@@ -72,16 +73,7 @@ impl Connections {
         counts: CallCounts,
     ) -> Result<Self, Failure> {
         let mut access = flags.or(remembered);
-        let source = AwsSource {
-            region: access.region.clone(),
-            profile: access.profile.clone(),
-            role_arn: access.role_arn.clone(),
-            counts,
-        };
-        let aws = Aws::connect(source, cluster).await.ok_or_else(|| {
-            Failure::usage("no AWS region is set; pass --region, or set AWS_REGION or the profile's region")
-        })?;
-        let aws = Rc::new(aws);
+        let aws = Rc::new(connect_aws(cluster, &access, counts).await?);
         let source = kube_source(flags, remembered);
         let kubernetes =
             if cloud_only { None } else { Some(Rc::new(Kubernetes::connect(source).await.map_err(Failure::usage)?)) };
@@ -109,20 +101,18 @@ impl Connections {
 
     pub async fn read_cloud(&self, scope: &CloudScope) -> Result<CloudView, Failure> {
         let (cluster, region) = (&self.cluster, self.access.region.as_deref().unwrap_or_default());
-        let view = retrying(async || self.ports.cloud.read(scope).await).await.map_err(|error| match error {
-            ReadError::Denied(cause) => {
-                Failure::error(format!("AWS access failed: {cause}. Renew the credentials, or pass --profile"))
-            }
-            other => {
-                let advice = ca_bundle_advice().unwrap_or("Check the network, the region and AWS_ENDPOINT_URL");
-                Failure::error(format!("cannot read AWS in {region}: {other}. {advice}"))
-            }
-        })?;
+        let view =
+            retrying(async || self.ports.cloud.read(scope).await).await.map_err(|error| unread(region, error))?;
         let fleet = &view.fleet;
         if fleet.groups().next().is_none() && fleet.skipped.is_empty() && fleet.unknown_roles.is_empty() {
+            let known = OptionFuture::from(self.aws.as_ref().map(|aws| aws.clusters())).await;
+            let known = known.and_then(Result::ok).unwrap_or_default();
+            let hint = nearest(cluster, known.iter().map(|name| &**name))
+                .map(|near| format!(". The nearest name there is {near}, and `noderoll clusters` lists all"));
+            let hint = hint.unwrap_or_default();
             return Err(Failure::error(format!(
                 "no Auto Scaling group in {region} is tagged kubernetes.io/cluster/{cluster} or KubernetesCluster={cluster}; \
-                 check the cluster's name, --region and --profile"
+                 check the cluster's name, --region and --profile{hint}"
             )));
         }
         Ok(view)
@@ -172,6 +162,11 @@ impl Connections {
         (cloud.unwrap_or_default(), cluster.unwrap_or_default())
     }
 
+    /// `None` with `--cloudonly`, and for the simulator.
+    pub fn direct(&self) -> Option<Direct> {
+        self.kubernetes.as_ref().map(|kubernetes| kubernetes.direct())
+    }
+
     fn context(&self) -> String {
         self.access.context.as_ref().map_or("the pod's own cluster".to_owned(), |context| format!("context {context}"))
     }
@@ -197,6 +192,24 @@ impl Connections {
     }
 }
 
+pub async fn connect_aws(cluster: &ClusterName, access: &Access, counts: CallCounts) -> Result<Aws, Failure> {
+    let Access { region, profile, role_arn, .. } = access.clone();
+    let aws = Aws::connect(AwsSource { region, profile, role_arn, counts }, cluster).await;
+    aws.ok_or_else(|| Failure::usage("no AWS region is set; pass --region, or set AWS_REGION or the profile's region"))
+}
+
+pub fn unread(region: &str, error: ReadError) -> Failure {
+    match error {
+        ReadError::Denied(cause) => {
+            Failure::error(format!("AWS access failed: {cause}. Renew the credentials, or pass --profile"))
+        }
+        other => {
+            let advice = ca_bundle_advice().unwrap_or("Check the network, the region and AWS_ENDPOINT_URL");
+            Failure::error(format!("cannot read AWS in {region}: {other}. {advice}"))
+        }
+    }
+}
+
 pub fn kube_source(flags: &AccessFlags, remembered: &Access) -> KubeSource {
     KubeSource {
         kubeconfig: flags.kubeconfig.clone().or(remembered.kubeconfig.as_ref().map(Into::into)),
@@ -210,7 +223,7 @@ pub fn simulated_ports(sim: &Rc<Sim>) -> Ports {
     Ports { cloud: sim.clone(), cluster: Some(sim.clone()), shell: sim.clone(), clock: sim.clone() }
 }
 
-async fn retrying<T>(read: impl AsyncFn() -> Result<T, ReadError>) -> Result<T, ReadError> {
+pub async fn retrying<T>(read: impl AsyncFn() -> Result<T, ReadError>) -> Result<T, ReadError> {
     let (start, mut pause) = (Instant::now(), Duration::from_millis(250));
     loop {
         match read().await {

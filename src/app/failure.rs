@@ -22,6 +22,8 @@ pub enum Exit {
     Stopped = 3,
     Refused = 4,
     Busy = 5,
+    /// Only from `plan --detailed-exit-code`.
+    Stale = 6,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -57,7 +59,9 @@ impl Failure {
                 "roll {id} is unfinished, and has another selection ({}); {advice}",
                 roll.spec.selection
             )),
-            Refusal::Aborting => Self::error("an abort cannot be paused; to stop it, signal its runner"),
+            Refusal::Aborting => Self::error(format!(
+                "roll {id} is being aborted, and an abort cannot be paused or added to; to stop it, signal its runner"
+            )),
         }
     }
 }

@@ -20,7 +20,8 @@ use crate::roll::event::{Entry, Event};
 use crate::roll::ids::ClusterName;
 use crate::roll::report::Report;
 use crate::roll::state::Roll;
-use crate::roll::text::list;
+use crate::roll::strategy::Strategy;
+use crate::roll::text::{list, nearest};
 use crate::roll::time::Timestamp;
 use crate::sim::Demo;
 
@@ -39,6 +40,15 @@ const SYSTEM_ROOT: &str = "/var/lib/noderoll";
 
 /// Whose credentials reach the shared journal.
 pub static PROFILE: OnceLock<String> = OnceLock::new();
+
+/// The flags by which this process was told where the journal is. A command that it suggests needs them too.
+pub static PLACE_FLAGS: OnceLock<String> = OnceLock::new();
+
+/// A suggested command, as it must be typed to reach the same journal.
+pub fn as_typed(command: &str) -> String {
+    let flags = PLACE_FLAGS.get().filter(|_| command.starts_with("noderoll "));
+    format!("{command}{}", flags.map_or("", String::as_str))
+}
 
 pub enum Reached<T = Lock> {
     Journal(T),
@@ -85,10 +95,12 @@ impl Journals {
             all = names.iter().filter_map(|name| self.of(&ClusterName::parse(name)?).ok()).collect();
         }
         let names = list(all.iter().map(|folder| &folder.cluster));
-        let others = if all.is_empty() { String::new() } else { format!(" (it has: {names})") };
+        let near = cluster.and_then(|name| nearest(name, all.iter().map(|folder| &*folder.cluster)));
+        let near = near.filter(|_| all.len() > 1).map(|near| format!("; the nearest is {near}")).unwrap_or_default();
+        let others = if all.is_empty() { String::new() } else { format!(" (it has: {names}{near})") };
         let none = |what: String| {
             Failure::error(format!(
-                "{root} has no journal{what}{others}; start a roll with `noderoll roll CLUSTER --yes`, or pass --journal"
+                "{root} has no journal{what}{others}; for a roll that began elsewhere, pass its --journal or --journal-url. Otherwise start one with `noderoll roll CLUSTER --yes`"
             ))
         };
         if let Some(cluster) = cluster {
@@ -155,12 +167,15 @@ pub async fn reach(folder: &Folder, request: &Request) -> Result<Reached, Failur
     ask_unless_free(folder, request, || Ok(folder.try_lock()?)).await
 }
 
+/// As the journal has it, whatever a runner knows besides.
+pub async fn latest_roll(folder: &Folder) -> Result<Option<Roll>, Failure> {
+    Ok(journal::latest_roll(folder, shared_copy(folder).await?.as_ref()).await?)
+}
+
 /// The runner's answer, or else the latest roll as the journal has it.
 async fn read(folder: &Folder, request: &Request) -> Result<Reached<Option<Roll>>, Failure> {
     Ok(match ask_unless_free(folder, request, || Ok((!folder.is_locked()).then_some(()))).await? {
-        Reached::Journal(()) => {
-            Reached::Journal(journal::latest_roll(folder, shared_copy(folder).await?.as_ref()).await?)
-        }
+        Reached::Journal(()) => Reached::Journal(latest_roll(folder).await?),
         Reached::Runner(response) => Reached::Runner(response),
     })
 }
@@ -224,6 +239,17 @@ pub async fn report(folder: &Folder) -> Result<Option<Report>, Failure> {
         Reached::Runner(Response::Status { report, .. }) => Ok(report.map(|report| *report)),
         Reached::Runner(_) => Err(unexpected()),
     }
+}
+
+/// The settings of the roll, if it is unfinished.
+pub async fn strategy_in_force(folder: &Folder) -> Result<Option<Strategy>, Failure> {
+    Ok(match read(folder, &Request::Status).await? {
+        Reached::Journal(roll) => roll.filter(|roll| !roll.status().is_final()).map(|roll| roll.standing_strategy()),
+        Reached::Runner(Response::Status { report, strategy, .. }) => {
+            strategy.filter(|_| report.is_some_and(|report| !report.status.is_final())).map(|strategy| *strategy)
+        }
+        Reached::Runner(_) => return Err(unexpected()),
+    })
 }
 
 pub async fn paces(folder: &Folder) -> Result<Paces, Failure> {

@@ -12,14 +12,20 @@ use crate::config::Settings;
 use crate::roll::actor::Actor;
 use crate::roll::admit::Resumption;
 use crate::roll::balancing::{LONGEST_SEARCH, Unlisted};
-use crate::roll::event::Event;
-use crate::roll::fleet::Role;
-use crate::roll::ids::{GroupName, RollId};
+use crate::roll::changes;
+use crate::roll::etcd::EtcdPods;
+use crate::roll::event::{Event, RollSpec};
+use crate::roll::fleet::{Fleet, Role};
+use crate::roll::health::{HealthChecker, KubeSnapshot};
+use crate::roll::ids::{GroupName, InstanceId, RollId};
+use crate::roll::instructions::Exceptions;
+use crate::roll::names::NodeNames;
 use crate::roll::pace::Pace;
 use crate::roll::plan::{self, Plan, Planner};
 use crate::roll::preflight::{ClusterFacts, Preflight};
 use crate::roll::read::ReadError;
-use crate::roll::state::Roll;
+use crate::roll::selection::Selection;
+use crate::roll::state::{Roll, Status};
 use crate::roll::strategy::Strategy;
 use crate::roll::text::list;
 use crate::roll::time::Timestamp;
@@ -39,6 +45,22 @@ pub struct Draft {
     pub facts: ClusterFacts,
 }
 
+impl Draft {
+    pub fn spec(&self) -> Result<&RollSpec, Failure> {
+        match self.opening.first() {
+            Some(Event::RollStarted(spec)) => Ok(spec),
+            _ => Err(Failure::error("the plan does not begin a roll. This is a fault in noderoll")),
+        }
+    }
+
+    /// What keeps the cluster from validating.
+    pub fn problems(&self) -> Vec<String> {
+        let kube = self.cluster_read.as_ref().map(|(cache, api)| KubeSnapshot { cache, api, live: None });
+        let etcd = kube.map(|kube| EtcdPods::of(&self.cloud.fleet, kube.cache)).unwrap_or_default();
+        HealthChecker { fleet: &self.cloud.fleet, kube, etcd: &etcd, roll: None }.problems(&[])
+    }
+}
+
 /// `in_detail` also reads the load balancers that no group lists.
 pub async fn make_plan(
     connections: &Connections,
@@ -47,9 +69,9 @@ pub async fn make_plan(
     by: Actor,
     in_detail: bool,
 ) -> Result<Draft, Failure> {
-    let (selection, strategy) = (&settings.selection(), &settings.strategy(&Strategy::default())?);
+    let strategy = &settings.strategy(&Strategy::default())?;
     let fleet = connections.read_cloud(&CloudScope::default()).await?.fleet;
-    selection.check(&fleet)?;
+    let selection = &resolve_names(connections, settings.selection(), &fleet).await?;
     let has_settings = |name: &str| strategy.groups.contains_key(name);
     if let Some(group) = fleet
         .groups()
@@ -61,6 +83,9 @@ pub async fn make_plan(
         )));
     }
     let mut scope = plan::scope(&fleet, selection);
+    if strategy.skip_identical {
+        fleet.with_role(Role::ControlPlane).for_each(|group| scope.add(changes::scope(group)));
+    }
     if in_detail {
         scope
             .details
@@ -95,7 +120,11 @@ pub async fn make_plan(
     {
         plan.notes.push(NO_STATE_STORE.to_owned());
     }
-    let (cloud_facts, facts) = connections.read_facts(&cloud.fleet, &plan, &Unlisted::of(strategy), seen).await;
+    // The command may make any selected instance stale, and by then it is too late for preflight.
+    let everything = Selection { force: true, reviewed: None, ..selection.clone() };
+    let mut widest = plan.runs_before_role.then(|| Planner { selection: &everything, ..planner }.plan());
+    let checked = widest.as_mut().unwrap_or(&mut plan);
+    let (cloud_facts, facts) = connections.read_facts(&cloud.fleet, checked, &Unlisted::of(strategy), seen).await;
     let (ignored, stored_groups) = (&settings.ignored_checks(), &settings.stored_groups);
     Preflight {
         cloud: &cloud,
@@ -106,9 +135,42 @@ pub async fn make_plan(
         strategy,
         ignored,
     }
-    .check(&mut plan);
-    let opening = planner.opening(&plan, by, connections.access.clone());
+    .check(checked);
+    widest.into_iter().for_each(|widest| plan.allow_for(widest));
+    let opening = planner.opening(&plan, by, settings.reason(), connections.access.clone());
     Ok(Draft { plan, opening, cloud, cluster_read: cluster_read.and_then(Result::ok), facts })
+}
+
+/// The selection with instance ids for node names, once it is known to match something.
+async fn resolve_names(connections: &Connections, selection: Selection, fleet: &Fleet) -> Result<Selection, Failure> {
+    let is_listed = |id: &InstanceId| fleet.groups().any(|group| group.instances.get(id).is_some());
+    let mut names = NodeNames::default();
+    if selection.reviewed.is_none() && !selection.named().all(is_listed) {
+        match connections.read_cluster().await {
+            Some(Ok((view, _))) => names = NodeNames::of(&view),
+            Some(Err(error)) => return Err(connections.unreachable(&error)),
+            None if selection.named().all(|name| name.starts_with("i-")) => {}
+            None => {
+                return Err(Failure::usage(
+                    "--cloudonly reads no Node, so it knows no node's name; give the instance id",
+                ));
+            }
+        }
+    }
+    let selection = selection.resolved(&names, is_listed);
+    selection.check(fleet, &names)?;
+    Ok(selection)
+}
+
+/// What a person has said with `resume`, for the roll that it takes up.
+pub fn with_instructions(resumption: Resumption, roll: &Roll, settings: &Settings) -> Result<Resumption, Failure> {
+    let exceptions = settings.exceptions();
+    if roll.status() == Status::Aborting && exceptions != Exceptions::default() {
+        return Err(Failure::usage(
+            "the roll is being aborted, so no node is skipped or forced; leave those flags out",
+        ));
+    }
+    Ok(resumption.with(settings.reason(), exceptions.resolved(roll).map_err(Failure::usage)?))
 }
 
 /// Reads again until the search for load balancers has finished, if the scope asks for one.

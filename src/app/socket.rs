@@ -32,12 +32,16 @@ pub enum Request {
     Paces,
     Pause {
         by: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
     },
     Abort {
         by: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
         strategy: Box<Strategy>,
     },
-    /// Only a daemon takes this.
+    /// A daemon takes any. Another runner takes only `replace`.
     #[serde(rename = "errand")]
     Command {
         #[serde(rename = "verb")]

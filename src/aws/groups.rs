@@ -3,7 +3,7 @@
 //! A group is taken only on an exact match of the cluster's name, so that `prod` never rolls `prod-2`.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use aws_sdk_autoscaling::types::{self as sdk, AutoScalingGroup, Filter};
 
@@ -115,6 +115,13 @@ async fn describe(
     let groups =
         request.into_paginator().items().send().try_collect().await.named("autoscaling:DescribeAutoScalingGroups")?;
     Ok(groups.into_iter().filter_map(|group| Some((group.auto_scaling_group_name()?.into(), group))).collect())
+}
+
+pub async fn clusters(clients: &Clients) -> Result<BTreeSet<ClusterName>, ReadError> {
+    let request = clients.retrying.autoscaling.describe_auto_scaling_groups().max_records(100);
+    let groups =
+        request.into_paginator().items().send().try_collect().await.named("autoscaling:DescribeAutoScalingGroups")?;
+    Ok(groups.iter().flat_map(|group| tags(group).clusters()).collect())
 }
 
 fn tags(group: &AutoScalingGroup) -> Tags<'_> {

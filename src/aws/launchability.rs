@@ -61,7 +61,7 @@ async fn of_source(clients: &Clients, group: &Group, source: &LaunchSource) -> R
         Ok(Some(ImageState::Available)) => return Ok(Launchability::Launchable),
         Ok(Some(state)) => format!("is {state}"),
         Err(failure) if failure.is_not_found() && knows_no_images(clients, group, &image).await => {
-            return Ok(Launchability::Unknown("this endpoint also denies the images of running instances".to_owned()));
+            return Ok(Launchability::Unknown("this AWS endpoint knows no images, not even those in use".to_owned()));
         }
         Err(failure) if !failure.code().starts_with("InvalidAMIID.") => return Err(failure),
         Ok(None) | Err(_) => "has been deregistered, disabled or unshared".to_owned(),

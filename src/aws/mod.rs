@@ -13,6 +13,7 @@ mod errors;
 mod groups;
 mod images;
 mod journal_objects;
+mod launch_settings;
 mod launchability;
 mod lifecycle_hooks;
 mod machines;
@@ -27,6 +28,7 @@ mod unlisted_balancers;
 mod unsupported;
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -38,6 +40,7 @@ use self::clients::{CALLS_AT_ONCE, Clients};
 use self::details::Details;
 use self::groups::Discovery;
 pub use self::journal_objects::JournalObjects;
+use self::launch_settings::KnownLaunches;
 pub use self::meter::CallCounts;
 pub use self::scratch::Site;
 pub use self::state_store::read_state_store;
@@ -45,7 +48,7 @@ pub use self::unsupported::ca_bundle_advice;
 use crate::ports::{Cloud, EffectError, ScratchGroup};
 use crate::roll::action::CloudAction;
 use crate::roll::balancing::Unlisted;
-use crate::roll::fleet::Group;
+use crate::roll::fleet::{Fleet, Group};
 use crate::roll::ids::{ClusterName, RollId};
 use crate::roll::preflight::CloudFacts;
 use crate::roll::read::ReadError;
@@ -58,6 +61,7 @@ pub struct Aws {
     was_denied: Cell<bool>,
     discovery: Discovery,
     details: Details,
+    launches: KnownLaunches,
 }
 
 impl Aws {
@@ -71,11 +75,21 @@ impl Aws {
             was_denied: Cell::new(false),
             discovery: Discovery::new(cluster),
             details: Details::default(),
+            launches: KnownLaunches::default(),
         })
     }
 
     pub fn region(&self) -> String {
         self.clients.borrow().region.clone()
+    }
+
+    /// Every cluster that a group in the region is tagged for, whichever this adapter was made for.
+    pub async fn clusters(&self) -> Result<BTreeSet<ClusterName>, ReadError> {
+        groups::clusters(&*self.clients().await).await
+    }
+
+    pub async fn fleet_of(&self, cluster: &ClusterName) -> Result<Fleet, ReadError> {
+        Discovery::new(cluster).fleet(&*self.clients().await).await
     }
 
     /// `groups` are those with something to replace.
@@ -135,7 +149,18 @@ impl Aws {
         let (details, warm_pools, failures, launchability) =
             tokio::try_join!(self.details.read(clients, &fleet, scope), warm_pools, failures, launchability)?;
         self.details.add_zones(clients, &fleet, &mut targets).await?;
-        Ok(CloudView { fleet, machines, images, details, targets, launchability, warm_pools, failures })
+        let mut view = CloudView {
+            fleet,
+            machines,
+            images,
+            details,
+            targets,
+            launchability,
+            warm_pools,
+            failures,
+            ..CloudView::default()
+        };
+        self.launches.add_to(clients, &scope.launch_settings, &mut view).await.map(|()| view)
     }
 }
 

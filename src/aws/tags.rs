@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::roll::fleet::{DECLARED_TAINT, GroupMarks, Process, RaisedMax, ReadBarrier, Role};
+use crate::roll::ids::ClusterName;
 use crate::roll::text::list;
 use crate::roll::time::Timestamp;
 
@@ -57,6 +58,13 @@ impl Tags<'_> {
             Some(roles) => Membership::Member(roles.first().copied().unwrap_or(Role::Node)),
             None => Membership::UnknownRole(list(names.iter().map(|name| format!("k8s.io/role/{name}")))),
         }
+    }
+
+    /// The clusters that the group is tagged for.
+    pub fn clusters(&self) -> Vec<ClusterName> {
+        let prefix = ownership_key("");
+        let names = self.0.keys().filter_map(|key| key.strip_prefix(&prefix)).chain(self.get(KOPS_CLUSTER));
+        names.filter(|name| self.membership(name) != Membership::Foreign).filter_map(ClusterName::parse).collect()
     }
 
     pub fn short_name(&self) -> Option<&str> {

@@ -8,11 +8,14 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use super::check_aws_args::CheckAwsArgs;
 use super::file_flags::FileFlags;
 use super::kops_args::RollingUpdate;
-use crate::config::{self, AccessFlags, Flags, StrategyFlags, cluster_name, journal_url};
+use super::run_flags::RunFlags;
+use crate::config::{self, AccessFlags, Flags, Layer, Preflight, StrategyFlags, cluster_name, journal_url};
 use crate::roll::ids::ClusterName;
+use crate::roll::instructions::{Exceptions, Why};
 
 const EXIT_CODES: &str = "Exit codes: 0 done or nothing to do; 1 error; 2 usage or settings; 3 stopped and resumable, or aborted; \
-                          4 refused before any change; 5 another runner has the cluster.";
+                          4 refused before any change; 5 another runner has the cluster; \
+                          6 something is stale (plan --detailed-exit-code).";
 
 #[derive(Parser)]
 #[command(version, about, after_help = EXIT_CODES)]
@@ -35,16 +38,39 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum CliCommand {
-    /// Show what is stale and why, and the order in which it would go. Changes nothing
-    Plan(PlanArgs),
+    /// List the region's clusters, and how many of their instances are stale
+    Clusters {
+        #[command(flatten)]
+        output: OutputFlag,
+        #[command(flatten)]
+        access: AccessFlags,
+    },
+    /// Show what is stale, what would change, and what would stop the roll. Changes nothing
+    Plan {
+        /// Save the plan in this file, for `roll --plan`
+        #[arg(long, value_name = "FILE")]
+        out: Option<PathBuf>,
+        /// Exit 6 if anything is stale
+        #[arg(long)]
+        detailed_exit_code: bool,
+        #[command(flatten)]
+        plan: PlanArgs,
+    },
     /// Replace every stale instance, or go on with the unfinished roll
     Roll {
         /// Do it. Without this, only the plan is shown
         #[arg(short, long)]
         yes: bool,
+        /// Roll exactly what `plan --out` saved in this file, or exit 4
+        #[arg(long = "plan", value_name = "FILE")]
+        saved: Option<PathBuf>,
+        #[command(flatten)]
+        run: RunFlags,
         #[command(flatten)]
         plan: PlanArgs,
     },
+    /// Replace these nodes now, stale or not. A pause or a halt of the unfinished roll stays in place
+    Replace(ReplaceArgs),
     /// Play the roll on a simulated copy of the cluster: how long, how many extra instances, where it stalls
     Rehearse {
         /// Also play it with these settings instead, such as max-surge=3,parallel-groups=2
@@ -57,21 +83,25 @@ pub enum CliCommand {
     #[command(subcommand)]
     RollingUpdate(RollingUpdate),
     /// Go on with a roll that was stopped, paused or halted
-    Resume(TakeUpArgs),
-    /// Show the latest roll, and what it waits for
-    Status(ReadArgs),
-    /// Show every event of every roll
-    History {
-        /// Write the latest roll's timeline to stdout, as one web page
-        #[arg(long, conflicts_with = "format")]
-        html: bool,
+    Resume {
         #[command(flatten)]
-        read: ReadArgs,
+        exceptions: Layer<Exceptions>,
+        #[command(flatten)]
+        take_up: TakeUpArgs,
     },
+    /// Show how the latest roll stands, and what to do next
+    Status(StatusArgs),
+    /// Show every event of every roll
+    History(HistoryArgs),
     /// Check the whole cluster as a roll does between steps
     Validate(ValidateArgs),
     /// Stop the roll where it is, until `resume`
-    Pause(WhichCluster),
+    Pause {
+        #[command(flatten)]
+        which: WhichCluster,
+        #[command(flatten)]
+        why: Layer<Why>,
+    },
     /// End the roll, and put back whatever it has not terminated
     Abort(TakeUpArgs),
     /// Check, copy or mend a journal
@@ -109,7 +139,12 @@ pub enum JournalCommand {
         file: PathBuf,
     },
     /// Keep a copy of a damaged journal, and rebuild it from what is sound
-    Repair(WhichCluster),
+    Repair {
+        #[command(flatten)]
+        which: WhichCluster,
+        #[command(flatten)]
+        why: Layer<Why>,
+    },
 }
 
 #[derive(Args)]
@@ -145,9 +180,66 @@ pub struct TakeUpArgs {
     #[command(flatten)]
     pub files: FileFlags,
     #[command(flatten)]
+    pub run: RunFlags,
+    #[command(flatten)]
     pub strategy: StrategyFlags,
     #[command(flatten)]
     pub access: AccessFlags,
+}
+
+#[derive(Args)]
+pub struct ReplaceArgs {
+    /// The cluster's name, as in its groups' tags
+    #[arg(value_parser = cluster_name)]
+    pub cluster: ClusterName,
+    /// Node names or instance ids
+    #[arg(value_name = "NODE", required = true, value_delimiter = ',')]
+    pub nodes: Vec<String>,
+    /// Do it. Without this, only the plan is shown
+    #[arg(short, long)]
+    pub yes: bool,
+    #[command(flatten)]
+    pub output: OutputFlag,
+    #[command(flatten)]
+    pub files: FileFlags,
+    #[command(flatten)]
+    pub preflight: Layer<Preflight>,
+    #[command(flatten)]
+    pub run: RunFlags,
+    #[command(flatten)]
+    pub strategy: StrategyFlags,
+    #[command(flatten)]
+    pub access: AccessFlags,
+}
+
+#[derive(Args)]
+#[command(after_help = "The access flags are for looking at the cluster, when the journal alone cannot tell.")]
+pub struct StatusArgs {
+    #[command(flatten)]
+    pub read: ReadArgs,
+    /// Show this roll, and not the latest. `history --list` has the ids
+    #[arg(long, value_name = "ID")]
+    pub roll: Option<String>,
+    /// List every node, and cut no list short
+    #[arg(long)]
+    pub all: bool,
+    #[command(flatten)]
+    pub access: AccessFlags,
+}
+
+#[derive(Args)]
+pub struct HistoryArgs {
+    #[command(flatten)]
+    pub read: ReadArgs,
+    /// List the rolls, and not their events
+    #[arg(long)]
+    pub list: bool,
+    /// Show only this roll
+    #[arg(long, value_name = "ID")]
+    pub roll: Option<String>,
+    /// Write the record of the latest roll, or of --roll, to stdout as one web page
+    #[arg(long, conflicts_with_all = ["format", "list"])]
+    pub html: bool,
 }
 
 #[derive(Args)]

@@ -13,3 +13,9 @@ pub struct FileFlags {
     #[arg(long, value_name = "STORE")]
     pub state: Option<String>,
 }
+
+impl FileFlags {
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty() && self.state.is_none()
+    }
+}

@@ -47,12 +47,14 @@ pub async fn run(journals: &Journals, command: JournalCommand) -> Result<Exit, F
             journal::import(&journals::lock(&journals.of(&cluster)?).await?, &records)?;
             tell(&format!("Imported {} events. See `noderoll status {cluster}`.", records.len()));
         }
-        JournalCommand::Repair(which) => repair(&journals.existing(which.cluster.as_ref()).await?).await?,
+        JournalCommand::Repair { which, why } => {
+            repair(&journals.existing(which.cluster.as_ref()).await?, why.alone().reason).await?
+        }
     }
     Ok(Exit::Done)
 }
 
-async fn repair(folder: &Folder) -> Result<(), Failure> {
+async fn repair(folder: &Folder, reason: Option<String>) -> Result<(), Failure> {
     let (lock, now) = (journals::lock(folder).await?, Timestamp::now());
     match journal::verify_on_disk(folder) {
         Err(JournalError::Damaged { .. }) if folder.shared_url().is_some() => {
@@ -70,7 +72,7 @@ async fn repair(folder: &Folder) -> Result<(), Failure> {
             return Ok(());
         }
     }
-    let repair = journal::repair(&lock, operator(), now)?;
+    let repair = journal::repair(&lock, operator(), reason, now)?;
     drop(lock);
     let lost = repair.lost.map_or("an unknown number".to_owned(), |lost| lost.to_string());
     tell(&printable(&format!(

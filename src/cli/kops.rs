@@ -4,7 +4,7 @@ use super::args::Format;
 use super::file_flags::FileFlags;
 use super::kops_args::RollingUpdate;
 use super::output::tell;
-use super::render::Page;
+use super::render::{self, Page};
 use super::request::Request;
 use super::{rolling, settings};
 use crate::app::failure::{Exit, Failure};
@@ -19,13 +19,13 @@ use crate::roll::strategy::PauseAfter;
 pub async fn run(journals: &Journals, RollingUpdate::Cluster(args): &RollingUpdate) -> Result<Exit, Failure> {
     let cluster = args.cluster()?;
     let files = FileFlags { state: args.state_store()?, ..args.files.clone() };
-    let mut settings = settings::gather(&cluster, &files, &args.translated()?).await?;
+    let mut settings = args.run.add_to(settings::gather(&cluster, &files, &args.translated()?).await?)?;
     if args.interactive == Some(true) {
         settings.flags.strategy.roll.change(|strategy| strategy.pause_after.extend([PauseAfter::Instance]));
     }
     // kOps names a cluster's context after it, and uses that one whatever the current context is.
     let prefers = Access { context: Some(cluster.to_string()), ..Access::default() };
-    let mut request = Request { cluster, settings, prefers, format: Format::Text, render: table };
+    let mut request = Request { prefers, render: table, ..Request::new(cluster, settings, Format::Text) };
     if args.yes != Some(true) {
         return rolling::dry_run(journals, &request).await;
     }
@@ -70,8 +70,9 @@ async fn ask() -> Result<Answer, Failure> {
 fn table(plan: &Plan) -> String {
     let mut groups: Vec<_> = plan.groups.iter().filter(|group| group.selected).collect();
     groups.sort_by_key(|group| &group.instance_group);
-    let mut page = Page::default();
-    page.table(
+    // Scripts read this table as they did kOps's, so no cell of it is wrapped.
+    let (mut table, mut page) = (Page::of_width(usize::MAX), Page::default());
+    table.table(
         ["NAME", "STATUS", "NEEDUPDATE", "READY", "MIN", "TARGET", "MAX", "NODES"],
         groups.into_iter().map(|group| {
             let (stale, warm) = (group.stale, u32::try_from(group.stale_warm.len()).unwrap_or(0));
@@ -82,10 +83,11 @@ fn table(plan: &Plan) -> String {
             [group.instance_group.clone(), status.to_owned(), stale, ready, min, target, max, nodes]
         }),
     );
-    page.findings(plan);
+    render::changes(&mut page, plan.groups.iter().map(|group| (&*group.instance_group, &*group.changes)));
+    render::findings(&mut page, plan);
     if !plan.has_work() {
-        page.line("");
+        page.gap();
         page.line("No rolling-update required.");
     }
-    page.text().trim_start().to_owned()
+    format!("{}\n{}", table.text(), page.text())
 }

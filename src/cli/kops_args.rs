@@ -8,6 +8,7 @@ use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args, Subcommand};
 
 use super::file_flags::FileFlags;
+use super::run_flags::RunFlags;
 use crate::app::failure::Failure;
 use crate::config::{Flags, cluster_name, read_file, state_store_in};
 use crate::roll::ids::ClusterName;
@@ -67,6 +68,8 @@ pub struct KopsArgs {
     logtostderr: Vec<bool>,
     #[command(flatten)]
     pub files: FileFlags,
+    #[command(flatten)]
+    pub run: RunFlags,
     #[command(flatten)]
     flags: Flags,
 }

@@ -4,6 +4,7 @@
 use std::time::{Duration, Instant};
 
 use console::{Style, Term};
+use textwrap::{Options, WordSplitter};
 
 use super::output::{Frame, draw, has_live_view, tell};
 use super::render::{progress, waited};
@@ -42,20 +43,25 @@ pub fn finish(report: Option<&Report>) {
 
 fn fitted(report: &Report) -> String {
     let (rows, columns) = Term::stderr().size();
-    let lines = frame(report, usize::from(rows).saturating_sub(2));
-    let fitted: Vec<_> =
-        lines.iter().map(|line| console::truncate_str(line, usize::from(columns).saturating_sub(1), "…")).collect();
-    fitted.join("\n")
+    let columns = usize::from(columns).saturating_sub(1);
+    let lines = frame(report, usize::from(rows).saturating_sub(2), columns);
+    Vec::from_iter(lines.iter().map(|line| console::truncate_str(line, columns, "…"))).join("\n")
 }
 
-fn frame(report: &Report, rows: usize) -> Vec<String> {
+fn frame(report: &Report, rows: usize, columns: usize) -> Vec<String> {
+    // What a wait is for comes at its end, so these are wrapped and not cut.
+    let wrapped = |indent: &str, text: &str| {
+        let options = Options::new(columns).word_splitter(WordSplitter::NoHyphenation);
+        let text = textwrap::fill(&printable(text), options.initial_indent(indent).subsequent_indent(indent));
+        Vec::from_iter(text.lines().map(str::to_owned))
+    };
     let style = Style::new().for_stderr();
-    let title = format!("{}: {}, {}", report.cluster, report.status, progress(report));
-    let mut lines = vec![style.clone().bold().apply_to(printable(&title)).to_string()];
-    lines.extend(report.waiting_for.iter().map(|wait| format!("  {}", printable(wait))));
+    let title = wrapped("", &format!("{}: {}, {}", report.cluster, report.status, progress(report)));
+    let mut lines = Vec::from_iter(title.into_iter().map(|line| style.clone().bold().apply_to(line).to_string()));
+    lines.extend(report.waiting_for.iter().flat_map(|wait| wrapped("  ", wait)));
 
     let is_shown = |update: &&UpdateReport| update.in_flight || update.deadline.is_some();
-    let crowded = report.groups.len() + 2 * report.updates.iter().filter(is_shown).count() + lines.len() > rows;
+    let crowded = report.groups.len() + 3 * report.updates.iter().filter(is_shown).count() + lines.len() > rows;
     let width = report.groups.iter().map(|group| group.instance_group.len()).max().unwrap_or(0);
     for group in &report.groups {
         let updates: Vec<_> =
@@ -72,12 +78,12 @@ fn frame(report: &Report, rows: usize) -> Vec<String> {
         lines.push(format!("  {:width$}  {bar} {}/{}", printable(&group.instance_group), group.done, group.total));
         for update in updates {
             let colour = if update.state == State::Terminating { style.clone().yellow() } else { style.clone().cyan() };
-            let waited = waited(report, update).map(|waited| format!(", waiting {waited}")).unwrap_or_default();
-            // The later states have one phase each, of the same name.
-            let phase = update.phase.filter(|_| update.state <= State::Terminating);
-            let phase = phase.map(|phase| format!(" ({phase})")).unwrap_or_default();
-            lines.push(format!("    {} {}{phase}{waited}", printable(&update.instance), colour.apply_to(update.state)));
-            lines.extend(update.waiting_for.iter().map(|reason| format!("      for {}", printable(reason))));
+            let waited = waited(report, update).map(|waited| format!(" {waited}")).unwrap_or_default();
+            let name = printable(update.node.as_deref().unwrap_or(&update.instance));
+            lines.push(format!("    {name} {}", colour.apply_to(printable(&update.fate()))));
+            lines.extend(
+                update.waiting_for.iter().flat_map(|it| wrapped("      ", &format!("waiting{waited} for {it}"))),
+            );
         }
     }
     lines.truncate(rows.max(1));

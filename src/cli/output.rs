@@ -4,14 +4,17 @@
 //! absent reader can neither freeze a runner nor keep it from exiting. Other commands wait for their reader.
 
 use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{LazyLock, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
+use console::Term;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use serde::Serialize;
 use tracing_subscriber::EnvFilter;
 
 use super::args::Format;
+use super::render::{Page, width_of};
 use super::stream::Stream;
 use crate::app::failure::Failure;
 use crate::roll::time::Timestamp;
@@ -27,6 +30,7 @@ const STALL: Duration = Duration::from_secs(3);
 static LOG_FORMAT: OnceLock<Format> = OnceLock::new();
 static STDERR: LazyLock<Stream> = LazyLock::new(|| Stream::new(Screen::default(), WRITES_QUEUED, dropped_notice));
 static STDOUT: OnceLock<Stream> = OnceLock::new();
+static HAS_PRINTED: AtomicBool = AtomicBool::new(false);
 /// Only the latest is worth drawing, so frames wait here and not in the queue.
 static NEXT_FRAME: Mutex<Option<Frame>> = Mutex::new(None);
 
@@ -160,7 +164,18 @@ pub fn tell(text: &str) {
 }
 
 pub fn complain(text: &str) {
-    if logs_json() { tracing::error!("{text}") } else { STDERR.send(format!("error: {text}\n").as_bytes()) }
+    if logs_json() {
+        return tracing::error!("{text}");
+    }
+    // In a log, one line is easier to search for.
+    let mut page = Page::of_width(if io::stderr().is_terminal() { width_of(&Term::stderr()) } else { usize::MAX });
+    page.item(0, format!("error: {text}"));
+    STDERR.send(page.text().as_bytes());
+}
+
+/// Whether a result has gone to stdout.
+pub fn has_printed() -> bool {
+    HAS_PRINTED.load(Ordering::Relaxed)
 }
 
 /// A reader that has left, as `head` does, is no error.
@@ -170,6 +185,7 @@ fn check_stdout(error: Option<io::Error>) -> Result<(), Failure> {
 }
 
 pub fn print_lines(lines: impl IntoIterator<Item = impl AsRef<str>>) -> Result<(), Failure> {
+    HAS_PRINTED.store(true, Ordering::Relaxed);
     STDERR.wait(MOMENT);
     let mut stdout = io::BufWriter::new(io::stdout().lock());
     let written = lines.into_iter().try_for_each(|line| writeln!(stdout, "{}", line.as_ref()));
@@ -194,6 +210,7 @@ pub fn print_queued<T: Serialize>(
     as_text: impl FnOnce(&T) -> String,
 ) -> Result<(), Failure> {
     let text = formatted(format, value, as_text)? + "\n";
+    HAS_PRINTED.store(true, Ordering::Relaxed);
     let stdout = STDOUT.get_or_init(|| Stream::new(io::stdout(), WRITES_QUEUED, dropped_notice));
     STDERR.wait(MOMENT);
     text.as_bytes().chunks(PIECE).for_each(|piece| stdout.send(piece));

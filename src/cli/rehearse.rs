@@ -17,14 +17,13 @@ use crate::app::journals::Journals;
 use crate::app::planning::{Draft, make_plan};
 use crate::config::StrategyFlags;
 use crate::ports::{AppendError, Clock, Cloud, Cluster, Holder, Journal};
-use crate::roll::etcd::EtcdPods;
 use crate::roll::event::{Access, Entry, State};
 use crate::roll::finding::{Finding, abridged};
 use crate::roll::halt::Cause;
-use crate::roll::health::{HealthChecker, KubeSnapshot};
 use crate::roll::ids::{ClusterName, GroupName};
 use crate::roll::pace::Source;
 use crate::roll::plan::Planner;
+use crate::roll::remedy::advice;
 use crate::roll::selection::Selection;
 use crate::roll::strategy::Strategy;
 use crate::roll::time::{Duration, Timestamp, format_duration};
@@ -116,23 +115,19 @@ pub async fn run(
         updates: plan.updates.len(),
         runs: strategies.into_iter().map(|(name, strategy)| play(&draft, name, strategy)).collect::<Result<_, _>>()?,
         timings: timings.collect(),
-        problems: problems(&draft),
+        problems: draft.problems(),
         blockers: &plan.blockers,
     };
     print(request.format, &rehearsal, render)?;
+    request.mention_unfinished_roll(journals).await;
     let would_stop = !plan.blockers.is_empty() || rehearsal.runs.first().is_some_and(|run| run.stall.is_some());
     Ok(if would_stop { Exit::Refused } else { Exit::Done })
-}
-
-fn problems(Draft { cloud, cluster_read, .. }: &Draft) -> Vec<String> {
-    let kube = cluster_read.as_ref().map(|(cache, api)| KubeSnapshot { cache, api, live: None });
-    let etcd = kube.map(|kube| EtcdPods::of(&cloud.fleet, kube.cache)).unwrap_or_default();
-    HealthChecker { fleet: &cloud.fleet, kube, etcd: &etcd, roll: None }.problems(&[])
 }
 
 /// On a thread of its own, whose clock is virtual and whose log is off.
 fn play(draft: &Draft, settings: String, mut strategy: Strategy) -> Result<Run, Failure> {
     strategy.pause_after.clear();
+    strategy.before_role = None;
     strategy.validation_timeout = strategy.validation_timeout.min(LONGEST_WAIT);
     for rules in strategy.groups.values_mut().chain([&mut strategy.rules]) {
         rules.drain_timeout = rules.drain_timeout.min(LONGEST_WAIT);
@@ -169,7 +164,7 @@ async fn simulate(draft: &Draft, settings: String, strategy: &Strategy) -> Resul
             paces,
             now: sim.now(),
         };
-        planner.opening(&planner.plan(), "a rehearsal".into(), Access::default())
+        planner.opening(&planner.plan(), "a rehearsal".into(), None, Access::default())
     };
     let (ports, board, mut journal) = (simulated_ports(&sim), RefCell::new(Board::default()), NoJournal);
     let holder = Holder { roll: "rehearsal".into(), runner: String::new() };
@@ -182,10 +177,10 @@ async fn simulate(draft: &Draft, settings: String, strategy: &Strategy) -> Resul
         replaced: roll.updates.values().filter(|update| update.state() == State::Done).count(),
         peak_extra_instances: meter.peak_extra.get(),
         pod_moves: meter.evictions.get(),
-        stall: roll.halt().cloned().map(|halt| Stall {
+        stall: roll.halt().map(|halt| Stall {
             cause: halt.cause,
-            message: halt.message,
-            remedy: halt.cause.remedy(),
+            message: halt.message.clone(),
+            remedy: advice(&roll, halt),
         }),
     })
 }

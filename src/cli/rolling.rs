@@ -2,63 +2,81 @@
 //! so that what it was admitted to cannot change before its runner starts.
 
 use super::args::Format;
-use super::output::{print_queued, tell};
-use super::render::{self, next_step};
+use super::outcome::{Outcome, conclude, print_json};
+use super::output::{print, print_queued, tell};
+use super::render::{self, Detail};
 use super::request::Request;
-use super::session::{Session, conclude, exit_of};
+use super::session::Session;
 use crate::app::connect::Connections;
 use crate::app::failure::{Exit, Failure};
 use crate::app::journals::{self, Journals};
-use crate::app::planning::{Paces, check_and_resume, make_plan, new_roll_id, refuse_blockers, warn_if_cloud_only};
+use crate::app::planning::{
+    Paces, check_and_resume, make_plan, new_roll_id, refuse_blockers, warn_if_cloud_only, with_instructions,
+};
 use crate::app::process::operator;
 use crate::app::signals::Signals;
 use crate::config::{AccessFlags, Settings};
 use crate::journal::{Folder, Store};
 use crate::roll::admit::{Admission, Command, Refusal, Resumption, admit};
 use crate::roll::estimate;
-use crate::roll::event::Event;
 use crate::roll::finding::abridged;
 use crate::roll::ids::ClusterName;
 use crate::roll::report::Report;
-use crate::roll::state::Roll;
+use crate::roll::state::{Roll, Status};
 use crate::roll::strategy::Strategy;
 use crate::roll::text::printable;
 use crate::roll::time::Timestamp;
 use crate::sim::{DEMO_CLUSTER, Demo};
 
 pub async fn dry_run(journals: &Journals, request: &Request) -> Result<Exit, Failure> {
-    let plan = request.plan(journals).await?;
-    let exit = request.show(&plan)?;
     let folder = journals.of(&request.cluster)?;
+    request.check_settings(&folder)?;
+    let plan = request.draft(&request.connect().await?, &request.paces(journals).await).await?.plan;
+    let outcome = Outcome::of_plan(&plan);
+    match request.format {
+        Format::Text => print(request.format, &plan, request.render)?,
+        Format::Json => print_json(request.format, outcome, refuse_blockers(&plan).err().as_ref(), Some(&plan))?,
+    }
     let latest = if folder.exists() { journals::report(&folder).await? } else { None };
     match latest.filter(|report| !report.status.is_final()) {
+        Some(Report { roll, status, .. }) if request.command == Command::Replace => tell(&format!(
+            "Nothing was changed. Add --yes to replace within the unfinished roll\n{roll} ({status}), under its settings."
+        )),
         Some(report) => {
             tell(&format!(
                 "Nothing was changed. A roll is unfinished ({}), and no other can begin until it ends.",
                 report.status
             ));
-            tell(&next_step(&report));
+            tell(&render::verdict(&report, Detail::default()));
         }
-        None if exit == Exit::Done && plan.has_work() => tell("Nothing was changed. Add --yes to roll."),
+        None if outcome == Outcome::Planned => tell(&format!("Nothing was changed. Add --yes to {}.", request.command)),
         None => {}
     }
-    Ok(exit)
+    Ok(outcome.exit())
 }
 
 pub async fn roll(journals: &Journals, request: &Request) -> Result<Exit, Failure> {
     let Request { cluster, settings, format, .. } = request;
     let (folder, mut signals, format) = (journals.of(cluster)?, Signals::catch()?, *format);
     let opened = if folder.exists() { Some(signals.or_stop(journals::take(&folder)).await?) } else { None };
-    let paces = opened.as_ref().and_then(|(_, roll)| roll.as_ref()).map(estimate::paces).unwrap_or_default();
+    let latest = opened.as_ref().and_then(|(_, roll)| roll.as_ref());
+    if let Some(roll) = latest.filter(|roll| request.is_carried_out_by(roll)) {
+        tell("This plan has been carried out, so there is nothing to do.");
+        return show_unchanged(roll, &folder, format);
+    }
+    request.check_settings(&folder)?;
+    let paces = latest.map(estimate::paces).unwrap_or_default();
     if let Some((store, latest)) = opened {
-        match admit(latest.as_ref(), Command::Roll, &settings.selection(), &operator()) {
+        match admit(latest.as_ref(), request.command, &settings.selection(), &operator()) {
             Admission::Resume(roll, resumption) => {
-                let strategy = settings.strategy(&Strategy { cloud_only: false, ..roll.strategy.clone() })?;
-                let access = settings.access();
-                let report = take_up(store, roll.clone(), resumption, signals, format, strategy, &access).await?;
-                return Ok(exit_of(&report));
+                let strategy = settings.strategy(&Strategy { cloud_only: false, ..roll.standing_strategy() })?;
+                let session = Session::of(store, roll, signals, settings);
+                return conclude_run(format, &folder, take_up(session, roll, resumption, strategy, settings).await?);
             }
-            Admission::Refused(roll, Refusal::NeedsPerson) => return show_unchanged(roll, format),
+            Admission::Refused(roll, Refusal::NeedsPerson) => return show_unchanged(roll, &folder, format),
+            Admission::Refused(roll, Refusal::OtherSelection) if request.saved.is_some() => {
+                return Err(request.has_moved(&format!("roll {} has begun, and is unfinished", roll.id)));
+            }
             Admission::Refused(roll, why) => return Err(Failure::refusal(roll, why)),
             // The journal is let go while the plan is made, so that `status` can read it.
             _ => {}
@@ -66,21 +84,24 @@ pub async fn roll(journals: &Journals, request: &Request) -> Result<Exit, Failur
     }
 
     let connections = signals.or_stop(request.connect()).await?;
-    let (plan, opening) = signals
-        .or_stop(make_plan(&connections, settings, &paces, operator(), false))
-        .await
-        .map(|draft| (draft.plan, draft.opening))?;
-    let proceeds = plan.blockers.is_empty() && plan.has_work();
+    let (plan, opening) =
+        signals.or_stop(request.draft(&connections, &paces)).await.map(|draft| (draft.plan, draft.opening))?;
+    let (outcome, blocked) = (Outcome::of_plan(&plan), refuse_blockers(&plan));
     // With -o json, stdout holds one document: the plan, or else how the roll ended.
-    if !proceeds || format == Format::Text {
-        print_queued(format, &plan, request.render)?;
+    match format {
+        Format::Text => print_queued(format, &plan, request.render)?,
+        Format::Json if outcome != Outcome::Planned => {
+            print_json(format, outcome, blocked.as_ref().err(), Some(&plan))?
+        }
+        Format::Json => {
+            plan.notes
+                .iter()
+                .chain(&abridged(&plan.warnings))
+                .for_each(|warning| tracing::warn!("{}", printable(warning)));
+        }
     }
-    refuse_blockers(&plan)?;
-    if !proceeds {
-        return Ok(Exit::Done);
-    }
-    if format == Format::Json {
-        plan.notes.iter().chain(&abridged(&plan.warnings)).for_each(|warning| tracing::warn!("{}", printable(warning)));
+    if outcome != Outcome::Planned {
+        return blocked.map(|()| Exit::Done);
     }
     warn_if_cloud_only(connections.ports.cluster.is_none());
     let (store, roll) = signals.or_stop(journals::take(&folder)).await?;
@@ -90,10 +111,9 @@ pub async fn roll(journals: &Journals, request: &Request) -> Result<Exit, Failur
             format!("roll {} began while this one was planned; see `noderoll status {}`", other.id, cluster),
         ));
     }
-    Session { store, roll, id: new_roll_id(Timestamp::now()), signals, format }
-        .run(async { Ok((connections, opening)) })
-        .await
-        .map(|report| exit_of(&report))
+    let session =
+        Session { store, roll, id: new_roll_id(Timestamp::now()), signals, webhooks: settings.webhooks.clone() };
+    conclude_run(format, &folder, session.run(async { Ok((connections, opening)) }).await?)
 }
 
 pub async fn resume(folder: &Folder, settings: &Settings, format: Format) -> Result<Exit, Failure> {
@@ -102,59 +122,65 @@ pub async fn resume(folder: &Folder, settings: &Settings, format: Format) -> Res
     let roll = roll.ok_or_else(|| journals::no_roll(folder))?;
     match admit(Some(&roll), Command::Resume, &settings.selection(), &operator()) {
         Admission::Resume(_, resumption) => {
-            let strategy = settings.strategy(&roll.standing_strategy())?;
-            Ok(exit_of(&take_up(store, roll, resumption, signals, format, strategy, &settings.access()).await?))
+            let (strategy, session) =
+                (settings.strategy(&roll.standing_strategy())?, Session::of(store, &roll, signals, settings));
+            conclude_run(format, folder, take_up(session, &roll, resumption, strategy, settings).await?)
         }
         Admission::Refused(roll, why) => Err(Failure::refusal(roll, why)),
         _ => {
-            let exit = show_unchanged(&roll, format)?;
+            let exit = show_unchanged(&roll, folder, format)?;
             tell(&format!("There is nothing to resume. `noderoll roll {} --yes` starts a new roll.", folder.cluster));
             Ok(exit)
         }
     }
 }
 
-/// Ends as the roll's last runner did.
-fn show_unchanged(roll: &Roll, format: Format) -> Result<Exit, Failure> {
+fn conclude_run(format: Format, folder: &Folder, report: Report) -> Result<Exit, Failure> {
+    conclude(format, Outcome::of(&report), &report, Some(folder.path()))
+}
+
+/// Exits as the roll's last runner did.
+fn show_unchanged(roll: &Roll, folder: &Folder, format: Format) -> Result<Exit, Failure> {
     let report = Report::new(roll, None, roll.last_event);
-    conclude(format, &report).map(|()| exit_of(&report))
+    let outcome = if roll.status() == Status::Completed { Outcome::NothingToDo } else { Outcome::of(&report) };
+    conclude(format, outcome, &report, Some(folder.path()))
 }
 
 /// Runs an unfinished roll, or an unfinished abort.
 pub async fn take_up(
-    store: Store,
-    roll: Roll,
+    session: Session,
+    roll: &Roll,
     resumption: Resumption,
-    signals: Signals,
-    format: Format,
     strategy: Strategy,
-    access: &AccessFlags,
+    settings: &Settings,
 ) -> Result<Report, Failure> {
-    let demo = Demo::in_folder(store.folder().path());
-    warn_if_cloud_only(strategy.cloud_only);
-    let session = Session { store, roll: Some(roll.clone()), id: roll.id.clone(), signals, format };
-    session.run(prepare_to_resume(roll, resumption, strategy, access, demo)).await
+    let (folder, resumption) = (session.store.folder().clone(), with_instructions(resumption, roll, settings)?);
+    let prepare = async {
+        let connections = reconnect(&folder, roll, &settings.access(), strategy.cloud_only).await?;
+        let opening = check_and_resume(&connections, roll, resumption, strategy).await?;
+        Ok((connections, opening))
+    };
+    session.run(prepare).await
 }
 
-async fn prepare_to_resume(
-    roll: Roll,
-    resumption: Resumption,
-    strategy: Strategy,
+/// Reaches the cluster as the roll did, unless `access` says otherwise.
+pub async fn reconnect(
+    folder: &Folder,
+    roll: &Roll,
     access: &AccessFlags,
-    demo: Demo,
-) -> Result<(Connections, Vec<Event>), Failure> {
-    let spec = &roll.spec;
-    let connections = if demo.exists() {
-        connect_to_demo(&spec.cluster, &demo, Some(roll.last_event))?
+    cloud_only: bool,
+) -> Result<Connections, Failure> {
+    let (spec, demo) = (&roll.spec, Demo::in_folder(folder.path()));
+    warn_if_cloud_only(cloud_only);
+    if demo.exists() {
+        connect_to_demo(&spec.cluster, &demo, Some(roll.last_event))
     } else if spec.access.region.is_none() {
-        return Err(Failure::error(
+        Err(Failure::error(
             "this is a demo's journal, without its simulated cluster; delete it, and run `noderoll demo`",
-        ));
+        ))
     } else {
-        Connections::real(&spec.cluster, access, &spec.access, strategy.cloud_only).await?
-    };
-    let opening = check_and_resume(&connections, &roll, resumption, strategy).await?;
-    Ok((connections, opening))
+        Connections::real(&spec.cluster, access, &spec.access, cloud_only).await
+    }
 }
 
 pub async fn demo(journals: &Journals, has_bad_image: bool) -> Result<Exit, Failure> {
@@ -174,10 +200,11 @@ pub async fn demo(journals: &Journals, has_bad_image: bool) -> Result<Exit, Fail
         // The demo is no job that restarts: whoever runs it again means it to go on.
         match admit(Some(&roll), Command::Resume, &roll.spec.selection, &operator()) {
             Admission::Resume(_, resumption) => {
-                let (strategy, access) = (roll.standing_strategy(), AccessFlags::default());
-                return Ok(exit_of(&take_up(store, roll, resumption, signals, format, strategy, &access).await?));
+                let (strategy, settings) = (roll.standing_strategy(), &Settings::default());
+                let session = Session::of(store, &roll, signals, settings);
+                return conclude_run(format, &folder, take_up(session, &roll, resumption, strategy, settings).await?);
             }
-            Admission::Refused(roll, _) => return show_unchanged(roll, format),
+            Admission::Refused(roll, _) => return show_unchanged(roll, &folder, format),
             _ => {}
         }
     }
@@ -192,10 +219,9 @@ pub async fn demo(journals: &Journals, has_bad_image: bool) -> Result<Exit, Fail
         let draft = make_plan(&connections, &Settings::default(), &Paces::new(), operator(), false).await?;
         print_queued(format, &draft.plan, render::plan).map(|()| (connections, draft.opening))
     };
-    Session { store: Store::open(lock)?.0, roll: None, id: new_roll_id(Timestamp::now()), signals, format }
-        .run(prepare)
-        .await
-        .map(|report| exit_of(&report))
+    let (store, id) = (Store::open(lock)?.0, new_roll_id(Timestamp::now()));
+    let report = Session { store, roll: None, id, signals, webhooks: Vec::new() }.run(prepare).await?;
+    conclude_run(format, &folder, report)
 }
 
 fn connect_to_demo(cluster: &ClusterName, demo: &Demo, time: Option<Timestamp>) -> Result<Connections, Failure> {

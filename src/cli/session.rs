@@ -1,26 +1,30 @@
-//! A runner on the command line, with what goes on beside it: the socket, the live view and signals. They share
-//! one thread with the runner, so none of them may block.
+//! A runner on the command line, with what goes on beside it: the socket, the live view, notices and signals.
+//! They share one thread with the runner, so none of them may block.
 
-use std::cell::{Cell, RefCell};
-use std::rc::Rc;
+use std::cell::{Cell, OnceCell, RefCell};
 
+use async_trait::async_trait;
 use tokio::sync::{mpsc, oneshot};
 
-use super::args::Format;
-use super::{live, output, render};
+use super::live;
 use crate::app::connect::Connections;
 use crate::app::failure::{Exit, Failure};
+use crate::app::node_events::{self, NodeEventQueue};
+use crate::app::notices::Webhooks;
 use crate::app::process::{listen, runner_name, shell};
+use crate::app::replacing;
 use crate::app::signals::{STOP_PATIENCE, Signals, interrupted};
-use crate::app::socket::{Request, Response};
+use crate::app::socket::{Accepted, Request, Response};
+use crate::config::{Settings, Webhook, from_request};
 use crate::journal::Store;
-use crate::ports::{Clock, Holder};
+use crate::ports::{AppendError, Holder, Journal};
 use crate::roll::actor::Actor;
+use crate::roll::admit::Command;
 use crate::roll::estimate::paces;
-use crate::roll::event::Event;
+use crate::roll::event::{Entry, Event};
 use crate::roll::ids::RollId;
 use crate::roll::report::Report;
-use crate::roll::state::{Roll, Status};
+use crate::roll::state::Roll;
 use crate::roll::time::Timestamp;
 use crate::runner::{Board, Runner, RunnerCommand};
 
@@ -29,38 +33,43 @@ pub struct Session {
     pub roll: Option<Roll>,
     pub id: RollId,
     pub signals: Signals,
-    pub format: Format,
+    pub webhooks: Vec<Webhook>,
 }
 
 impl Session {
+    /// For a roll that has begun.
+    pub fn of(store: Store, roll: &Roll, signals: Signals, settings: &Settings) -> Self {
+        Self { store, roll: Some(roll.clone()), id: roll.id.clone(), signals, webhooks: settings.webhooks.clone() }
+    }
+
     /// `prepare` reaches the cluster and gives the first events. `status` is answered meanwhile.
     pub async fn run(
         self,
         prepare: impl Future<Output = Result<(Connections, Vec<Event>), Failure>>,
     ) -> Result<Report, Failure> {
-        let Self { store, roll, id, mut signals, format } = self;
-        let (server, name) = (listen(store.folder())?, runner_name());
+        let Self { store, roll, id, mut signals, webhooks } = self;
+        let (server, name, webhooks) = (listen(store.folder())?, runner_name(), Webhooks::start(webhooks)?);
         let board = RefCell::new(Board { roll, ..Board::default() });
-        let (clock, rolling) = (RefCell::new(None::<Rc<dyn Clock>>), Cell::new(false));
-        let now = || clock.borrow().as_ref().map_or_else(Timestamp::now, |clock| clock.now());
+        let (connected, rolling) = (OnceCell::<Connections>::new(), Cell::new(false));
+        let now = || connected.get().map_or_else(Timestamp::now, |connections| connections.ports.clock.now());
         let report = || board.borrow().report(&name, now());
         let (to_runner, mut inbox) = mpsc::unbounded_channel();
 
         let work = async {
             let (mut connections, opening) = prepare.await?;
             connections.ports.shell = shell(store.folder(), opening.iter().filter_map(Event::strategy))?;
-            clock.replace(Some(connections.ports.clock.clone()));
-            let mut journal = store.clone();
-            let runner = Runner::new(
-                &connections.ports,
-                &mut journal,
-                &board,
-                Holder { roll: id, runner: name.clone() },
-                connections.own_host.clone(),
-            );
-            runner.take_lease().await?;
-            rolling.set(true);
-            Ok(runner.run(opening, &mut inbox).await?)
+            let connections = connected.get_or_init(|| connections);
+            let (node_events, sender) = node_events::channel(connections.direct());
+            let roll = async {
+                let mut journal = Announcer { store: store.clone(), board: &board, webhooks: &webhooks, node_events };
+                let holder = Holder { roll: id, runner: name.clone() };
+                let runner =
+                    Runner::new(&connections.ports, &mut journal, &board, holder, connections.own_host.clone());
+                runner.take_lease().await?;
+                rolling.set(true);
+                Ok(runner.run(opening, &mut inbox).await?)
+            };
+            sender.beside(roll).await
         };
         let signalled = async {
             signals.next().await;
@@ -88,10 +97,14 @@ impl Session {
                 })
             }
             Request::Paces => Some(Response::Paces(board.borrow().roll.as_ref().map(paces).unwrap_or_default())),
+            Request::Command { command: Command::Replace, by, settings } => {
+                let running = connected.get().zip(board.borrow().roll.clone()).filter(|_| rolling.get());
+                Some(Response::Command(add_request(running, Actor::Person(by), &settings, &to_runner).await))
+            }
             Request::Command { .. } => Some(Response::Refused("this runner is not a daemon".to_owned())),
-            Request::Pause { by } => relay(&to_runner, Event::Paused { by: Actor::Person(by) }).await,
-            Request::Abort { by, strategy } => {
-                relay(&to_runner, Event::AbortRequested { by: Actor::Person(by), strategy: *strategy }).await
+            Request::Pause { by, reason } => relay(&to_runner, Event::Paused { by: Actor::Person(by), reason }).await,
+            Request::Abort { by, reason, strategy } => {
+                relay(&to_runner, Event::AbortRequested { by: Actor::Person(by), reason, strategy: *strategy }).await
             }
         };
         let result = server.serve(answer, until_stopped).await;
@@ -111,26 +124,62 @@ impl Session {
         let last =
             board.borrow().roll.as_ref().filter(|_| rolling.get()).map(|roll| Report::new(roll, None, roll.last_event));
         live::finish(last.as_ref());
-        result?;
-        let report = last.ok_or_else(interrupted)?;
-        conclude(format, &report).map(|()| report)
+        // Another command may want the journal at once, and must not wait for a slow webhook.
+        drop((server, store));
+        tokio::select! {
+            () = webhooks.flush() => {}
+            () = signals.next() => {}
+        }
+        result.and_then(|()| last.ok_or_else(interrupted))
     }
 }
 
-/// Passes a pause or an abort to the runner. `None` if the runner exits first: the process that asked then
+/// The runner's journal, which also tells the Nodes and the webhooks of what it has appended.
+struct Announcer<'a> {
+    store: Store,
+    board: &'a RefCell<Board>,
+    webhooks: &'a Webhooks,
+    node_events: NodeEventQueue,
+}
+
+#[async_trait(?Send)]
+impl Journal for Announcer<'_> {
+    async fn append(&mut self, entries: &[Entry]) -> Result<(), AppendError> {
+        self.store.append(entries).await?;
+        if let Some(roll) = &self.board.borrow().roll {
+            for entry in entries {
+                self.node_events.add(roll, &entry.event);
+                self.webhooks.notify(roll, entry);
+            }
+        }
+        Ok(())
+    }
+
+    fn is_shared(&self) -> bool {
+        self.store.is_shared()
+    }
+}
+
+/// Plans the nodes of another process's `replace`, and passes them to the runner.
+async fn add_request(
+    running: Option<(&Connections, Roll)>,
+    by: Actor,
+    given: &str,
+    to_runner: &mpsc::UnboundedSender<RunnerCommand>,
+) -> Result<Accepted, Failure> {
+    let again = || Failure::new(Exit::Busy, "a runner is just starting or stopping; run the command again");
+    let ((connections, roll), settings) = (running.ok_or_else(again)?, Settings::new(from_request(given.as_bytes())?));
+    let event = replacing::request(connections, &roll, &settings.for_replace()?, by).await?;
+    match relay(to_runner, event).await.ok_or_else(again)? {
+        Response::Refused(why) => Err(Failure::new(Exit::Busy, why)),
+        _ => Ok(Accepted { roll: Some(roll.id) }),
+    }
+}
+
+/// Passes an operator's event to the runner. `None` if the runner exits first: the process that asked then
 /// finds the journal free, and appends the event itself.
 async fn relay(to_runner: &mpsc::UnboundedSender<RunnerCommand>, event: Event) -> Option<Response> {
     let (reply, answer) = oneshot::channel();
     to_runner.send(RunnerCommand { event, reply: Some(reply) }).ok()?;
     Some(answer.await.ok()?.map_or_else(Response::Refused, |()| Response::Obeyed))
-}
-
-/// Says how the roll stands as the command ends.
-pub fn conclude(format: Format, report: &Report) -> Result<(), Failure> {
-    output::tell(&render::farewell(report));
-    if format == Format::Json { output::print_queued(format, report, render::status) } else { Ok(()) }
-}
-
-pub fn exit_of(report: &Report) -> Exit {
-    if report.status == Status::Completed { Exit::Done } else { Exit::Stopped }
 }

@@ -31,7 +31,7 @@ pub async fn gather(cluster: &ClusterName, files: &FileFlags, flags: &Flags) -> 
 
 pub async fn for_unfinished_roll(cluster: &ClusterName, args: &TakeUpArgs) -> Result<Settings, Failure> {
     let flags = Flags { strategy: args.strategy.clone(), access: args.access.clone(), ..Flags::default() };
-    gather(cluster, &args.files, &flags).await
+    args.run.add_to(gather(cluster, &args.files, &flags).await?)
 }
 
 fn read_all(paths: impl Iterator<Item = PathBuf>) -> Result<Files, Failure> {

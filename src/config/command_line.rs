@@ -11,6 +11,7 @@ use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
 use super::flags::{AccessFlags, Flags, Preflight, StrategyFlags};
 use super::layer::{Given, Layer};
+use crate::roll::instructions::{Exceptions, Why};
 use crate::roll::selection::Selection;
 use crate::roll::settings::syntax::Form;
 use crate::roll::settings::{Declared, Flag, Setting};
@@ -50,6 +51,9 @@ const ACCESS: Option<&str> = Some("Access");
 arguments!(Flags: Preflight => None, Selection => Some("Selection"), Strategy => STRATEGY, Rules => RULES, AccessFlags => ACCESS);
 arguments!(StrategyFlags: Strategy => STRATEGY, Rules => RULES);
 arguments!(AccessFlags: AccessFlags => ACCESS);
+arguments!(Layer<Preflight>: Preflight => None);
+arguments!(Layer<Why>: Why => None);
+arguments!(Layer<Exceptions>: Exceptions => None);
 
 fn arguments<T: Declared>(heading: Option<&'static str>) -> impl Iterator<Item = Arg> {
     T::settings().into_iter().map(move |setting| argument(setting).help_heading(heading))

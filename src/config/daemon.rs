@@ -12,6 +12,7 @@ use super::error::SettingsError;
 use super::file;
 use super::settings::Settings;
 use super::values::{cluster_name, journal_url};
+use super::webhook::Webhook;
 use super::window::Window;
 use crate::roll::ids::ClusterName;
 use crate::roll::settings::syntax::parse_timeout;
@@ -59,28 +60,12 @@ pub struct Upgrades {
     pub allow_scripts: bool,
 }
 
-#[derive(Clone)]
-pub struct Webhook {
-    /// Never printed: a Slack webhook's URL is its secret.
-    pub url: http::Uri,
-    pub is_slack: bool,
-}
-
 impl ClusterSettings {
     /// When the next window opens. While one is open, this is `now` or earlier.
     pub fn next_opening(&self, now: Timestamp) -> Timestamp {
         let openings = self.windows.iter().map(|window| window.opening(now).unwrap_or(Timestamp::MAX));
         openings.min().unwrap_or(now)
     }
-}
-
-/// Refuses any key but these.
-fn only(map: &Entry<'_>, keys: &[&str]) -> Result<(), SettingsError> {
-    let pairs = map.pairs()?;
-    pairs
-        .iter()
-        .find(|pair| !keys.contains(&pair.key) && !pair.key.starts_with("x-"))
-        .map_or(Ok(()), |pair| Err(pair.unknown(keys)))
 }
 
 fn each<T>(
@@ -103,7 +88,7 @@ pub fn parse(
         return Err(SettingsError(format!("{name} must hold one document, with `clusters`")));
     };
     let root = Entry::root(&name, document);
-    only(&root, &KEYS)?;
+    root.only(&KEYS)?;
     let drift_interval = root.parse("driftInterval", parse_timeout)?.unwrap_or(Duration::from_mins(1));
     let address = |text: &str| {
         text.replace("localhost", "127.0.0.1").parse().map_err(|_| "give an address and a port, such as 127.0.0.1:8480")
@@ -115,7 +100,7 @@ pub fn parse(
         journal: root.string("journal")?.map(|path| folder.join(path)),
         journal_url: root.parse("journalUrl", journal_url)?,
         leader_election: root.boolean("leaderElection")?.unwrap_or(false),
-        webhooks: each(&root, "webhooks", |entry| webhook(entry, variable))?,
+        webhooks: each(&root, "webhooks", |entry| Webhook::read(entry, variable))?,
         clusters: each(&root, "clusters", |entry| cluster(entry, folder, drift_interval))?,
     };
     let names: Vec<_> = settings.clusters.iter().map(|cluster| &cluster.name).collect();
@@ -148,7 +133,7 @@ fn cluster(entry: &Entry<'_>, folder: &Path, drift_interval: Duration) -> Result
 }
 
 fn window(entry: &Entry<'_>) -> Result<Window, SettingsError> {
-    only(entry, &["cron", "duration", "timeZone"])?;
+    entry.only(&["cron", "duration", "timeZone"])?;
     let zone = |name: &str| TimeZone::get(name).map_err(|_| "give an IANA name, such as Europe/Berlin");
     let length = |text: &str| {
         parse_timeout(text).and_then(|span| {
@@ -165,21 +150,7 @@ fn window(entry: &Entry<'_>) -> Result<Window, SettingsError> {
 }
 
 fn upgrades(entry: &Entry<'_>) -> Result<Upgrades, SettingsError> {
-    only(entry, &["namespace", "allowScripts"])?;
+    entry.only(&["namespace", "allowScripts"])?;
     let namespace = entry.string("namespace")?.filter(|name| !name.is_empty());
     Ok(Upgrades { namespace, allow_scripts: entry.boolean("allowScripts")?.unwrap_or(false) })
-}
-
-fn webhook(entry: &Entry<'_>, variable: &dyn Fn(&str) -> Option<String>) -> Result<Webhook, SettingsError> {
-    only(entry, &["url", "urlEnv", "format"])?;
-    let from_variable = entry.parse("urlEnv", |name| variable(name).ok_or("that variable is not set"))?;
-    let url = entry.string("url")?.or(from_variable).and_then(|url| url.trim().parse::<http::Uri>().ok());
-    let url = url.filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
-    let format = |text: &str| {
-        ["json", "slack"].iter().position(|known| known.eq_ignore_ascii_case(text)).ok_or("give json or slack")
-    };
-    Ok(Webhook {
-        url: url.ok_or_else(|| entry.error("a webhook needs `url` or `urlEnv`, with an http or https URL"))?,
-        is_slack: entry.parse("format", format)? == Some(1),
-    })
 }

@@ -173,6 +173,13 @@ impl<'a> Entry<'a> {
         ))
     }
 
+    /// Refuses a map that has any key but these.
+    pub fn only(&self, keys: &[&str]) -> Result<(), SettingsError> {
+        let pairs = self.pairs()?;
+        let unknown = pairs.iter().find(|pair| !keys.contains(&pair.key) && !pair.key.starts_with("x-"));
+        unknown.map_or(Ok(()), |pair| Err(pair.unknown(keys)))
+    }
+
     /// A warning for each unknown key. It is no error, since another tool's manifest may be of a later version.
     pub fn unknown_keys(&self, path: &str, known: &[&str]) -> Result<Vec<String>, SettingsError> {
         let pairs = self.get(path)?.map(|entry| entry.pairs()).transpose()?.unwrap_or_default();

@@ -7,6 +7,7 @@ use super::layer::{Given, Layer};
 use super::values::{checks, path, server};
 use crate::roll::event::Access;
 use crate::roll::finding::Check;
+use crate::roll::instructions::{Exceptions, Why};
 use crate::roll::selection::Selection;
 use crate::roll::settings::syntax::text;
 use crate::roll::settings::{Flag, settings};
@@ -19,7 +20,14 @@ pub struct Flags {
     pub selection: Layer<Selection>,
     pub strategy: StrategyFlags,
     pub access: AccessFlags,
+    /// These two are for one command, so a file cannot have them.
+    pub why: Layer<Why>,
+    pub exceptions: Layer<Exceptions>,
 }
+
+/// `Flags`, as a request to the daemon gives them.
+#[derive(Default)]
+pub struct RequestFlags(pub Flags);
 
 #[derive(Clone, Default)]
 pub struct StrategyFlags {
@@ -67,6 +75,18 @@ impl Given for Flags {
         self.selection.give(flag, texts)?;
         self.strategy.give(flag, texts)?;
         self.access.give(flag, texts)
+    }
+}
+
+impl Given for RequestFlags {
+    fn flags() -> Vec<Flag> {
+        [Flags::flags(), Layer::<Why>::flags(), Layer::<Exceptions>::flags()].concat()
+    }
+
+    fn give(&mut self, flag: &str, texts: &[String]) -> Result<(), String> {
+        self.0.why.give(flag, texts)?;
+        self.0.exceptions.give(flag, texts)?;
+        self.0.give(flag, texts)
     }
 }
 

@@ -8,6 +8,7 @@ use std::path::Path;
 use super::document::{self, Entry};
 use super::error::SettingsError;
 use super::settings::Settings;
+use super::webhook::{self, Webhook};
 use super::{file, kops, upgrade_manager};
 
 impl Settings {
@@ -52,7 +53,10 @@ impl Settings {
         folder: Option<&Path>,
     ) -> Result<Read, SettingsError> {
         let Some(kind) = document.get("kind")? else {
-            return file::add(self, document, folder, &[]).map(|()| Read::Added);
+            for entry in document.get(webhook::KEY)?.iter().flat_map(Entry::items) {
+                self.webhooks.push(Webhook::read(&entry, &|name| std::env::var(name).ok())?);
+            }
+            return file::add(self, document, folder, &[webhook::KEY]).map(|()| Read::Added);
         };
         let version = document.get("apiVersion")?.map(|version| version.text()).transpose()?.unwrap_or_default();
         let (name, tool) = (kind.text()?, version.split(['/', '.']).next().unwrap_or_default());

@@ -42,14 +42,17 @@ mod settings;
 mod tests;
 mod upgrade_manager;
 mod values;
+mod webhook;
 mod window;
 
 pub use self::command_line::{Redacted, from_pairs};
 pub use self::document::{LARGEST_FILE, read_file};
 pub use self::error::SettingsError;
-pub use self::flags::{AccessFlags, Flags, StrategyFlags};
+pub use self::flags::{AccessFlags, Flags, Preflight, StrategyFlags};
 pub use self::kops::state_store_in;
+pub use self::layer::Layer;
 pub use self::request::{as_request, from_request};
 pub use self::schema::{request_schema, schema};
 pub use self::settings::Settings;
 pub use self::values::{cluster_name, journal_url};
+pub use self::webhook::Webhook;

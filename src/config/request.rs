@@ -10,7 +10,7 @@ use super::command_line::texts;
 use super::document::{self, Entry};
 use super::error::SettingsError;
 use super::file::{self, key_of};
-use super::flags::Flags;
+use super::flags::{Flags, RequestFlags};
 use super::layer::Given;
 use crate::roll::settings::Flag;
 
@@ -26,7 +26,7 @@ pub fn from_request(body: &[u8]) -> Result<Flags, SettingsError> {
     let closed: Vec<String> = Flags::flags().iter().filter(|flag| !flag.is_open_to_http).map(key_of).collect();
     match map.pairs()?.iter().find(|pair| closed.iter().any(|key| key == pair.key)) {
         Some(pair) => Err(SettingsError(format!("only the daemon's own settings file can set {}", pair.key))),
-        None => file::read(&map, &[]),
+        None => file::read(&map, &[]).map(|RequestFlags(flags)| flags),
     }
 }
 
@@ -37,5 +37,5 @@ pub fn as_request(matches: &ArgMatches) -> Map<String, Json> {
         let last = texts.last()?;
         Some((key_of(flag), if flag.is_list { json!(texts) } else { json!(last) }))
     };
-    Flags::flags().iter().filter_map(given).collect()
+    RequestFlags::flags().iter().filter_map(given).collect()
 }

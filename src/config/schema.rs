@@ -4,8 +4,9 @@ use serde_json::{Map, Value as Json, json};
 
 use super::command_line::help;
 use super::file::{GROUPS, key_of};
-use super::flags::Flags;
+use super::flags::{Flags, RequestFlags};
 use super::layer::{Given, Layer};
+use super::webhook;
 use crate::roll::settings::Flag;
 use crate::roll::settings::syntax::Form;
 use crate::roll::strategy::Rules;
@@ -20,11 +21,21 @@ pub fn schema() -> Json {
         "type": "object",
         "additionalProperties": object(Layer::<Rules>::flags()),
     });
+    schema["properties"][webhook::KEY] = json!({
+        "description": "Where notices of the roll are sent",
+        "type": "array",
+        "items": {
+            "type": "object",
+            "properties": {"url": {"type": "string"}, "urlEnv": {"type": "string"}, "format": {"enum": ["json", "slack"]}},
+            "patternProperties": {"^x-": true},
+            "additionalProperties": false,
+        },
+    });
     schema
 }
 
 pub fn request_schema() -> Json {
-    object(Flags::flags().into_iter().filter(|flag| flag.is_open_to_http))
+    object(RequestFlags::flags().into_iter().filter(|flag| flag.is_open_to_http))
 }
 
 fn object(flags: impl IntoIterator<Item = Flag>) -> Json {

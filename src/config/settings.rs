@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::error::SettingsError;
 use super::flags::{AccessFlags, Flags, Preflight};
 use super::layer::Layer;
+use super::webhook::Webhook;
 use crate::roll::finding::Check;
 use crate::roll::ids::GroupName;
+use crate::roll::instructions::Exceptions;
 use crate::roll::preflight::StoredGroups;
 use crate::roll::selection::Selection;
 use crate::roll::strategy::{Amount, Rules, Strategy};
@@ -31,6 +33,7 @@ pub struct Settings {
     /// The InstanceGroups that set one of the two budgets, and take the other from their Cluster.
     pub(super) inheriting_groups: BTreeSet<String>,
     pub stored_groups: StoredGroups,
+    pub webhooks: Vec<Webhook>,
     /// What a file says that has no effect.
     pub warnings: Vec<String>,
 }
@@ -44,6 +47,37 @@ impl Settings {
     pub fn without_selection(mut self) -> Self {
         self.files.iter_mut().for_each(|file| file.selection = Default::default());
         self
+    }
+
+    /// Puts these beneath every source, in place of the defaults.
+    pub fn over(mut self, selection: Option<Selection>, strategy: Strategy, ignored_checks: &BTreeSet<String>) -> Self {
+        let mut base = Flags::default();
+        base.selection.set(|whole| whole, selection);
+        base.strategy.roll.set(|whole| whole, Some(strategy));
+        let ignored = Check::BLOCKING.into_iter().filter(|check| ignored_checks.contains(&check.to_string()));
+        base.preflight.set(|preflight| &mut preflight.ignored, Some(ignored.collect()));
+        self.files.insert(0, base);
+        self
+    }
+
+    /// For `replace`: only the nodes that the flags name are selected, stale or not, and no `--before-role` runs.
+    pub fn for_replace(mut self) -> Result<Self, SettingsError> {
+        let instances = self.flags.selection.alone().instances;
+        if instances.is_empty() {
+            return Err(SettingsError("name the nodes to replace, as `instance`".to_owned()));
+        }
+        (self.upgraded, self.refreshed) = Default::default();
+        self.flags.selection.set(|whole| whole, Some(Selection { instances, force: true, ..Selection::default() }));
+        self.flags.strategy.roll.set(|strategy| &mut strategy.before_role, Some(None));
+        Ok(self)
+    }
+
+    pub fn reason(&self) -> Option<String> {
+        self.flags.why.alone().reason
+    }
+
+    pub fn exceptions(&self) -> Exceptions {
+        self.flags.exceptions.alone()
     }
 
     pub fn has_kops_manifests(&self) -> bool {
@@ -72,12 +106,12 @@ impl Settings {
         let groups_that_say = |terminates: bool| {
             self.group_terminates.iter().filter(|(_, own)| **own == terminates).map(|(name, _)| name.clone()).collect()
         };
-        Selection {
-            refreshed: self.refreshed.clone(),
-            excluded: groups_that_say(false),
-            only_terminates: (self.cluster_terminates == Some(false)).then(|| groups_that_say(true)),
-            ..selection
+        selection.refreshed.extend(self.refreshed.clone());
+        selection.excluded.extend::<BTreeSet<_>>(groups_that_say(false));
+        if self.cluster_terminates == Some(false) {
+            selection.only_terminates = Some(groups_that_say(true));
         }
+        selection
     }
 
     /// `base`, with whatever these settings say instead.

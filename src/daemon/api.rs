@@ -46,7 +46,7 @@ pub fn router(shared: Arc<SharedState>) -> Router {
         .route("/clusters/{name}/{command}", post(command))
         .layer(middleware::from_fn_with_state(shared.clone(), authorize));
     Router::new()
-        .route("/", get(async || ([(header::X_FRAME_OPTIONS, "DENY")], Html(page(None)))))
+        .route("/", get(async || ([(header::X_FRAME_OPTIONS, "DENY")], Html(page()))))
         .route("/healthz", get(health))
         .route("/readyz", get(readiness))
         .route("/metrics", get(metrics))
@@ -143,7 +143,7 @@ async fn ask(handle: &ClusterHandle, request: Request) -> Answer<Response> {
                 Exit::Usage => StatusCode::BAD_REQUEST,
                 Exit::Refused => StatusCode::UNPROCESSABLE_ENTITY,
                 Exit::Busy => StatusCode::CONFLICT,
-                Exit::Done | Exit::Error | Exit::Stopped => StatusCode::BAD_GATEWAY,
+                Exit::Done | Exit::Error | Exit::Stopped | Exit::Stale => StatusCode::BAD_GATEWAY,
             };
             Err((status, Json(failure)))
         }
@@ -165,9 +165,9 @@ async fn command(
     Path((name, command)): Path<(String, String)>,
     request: HttpRequest,
 ) -> Answer {
-    let command: Command = command
-        .parse()
-        .map_err(|_| refusal(StatusCode::NOT_FOUND, Exit::Usage, "a cluster takes roll, pause, resume and abort"))?;
+    let command: Command = command.parse().map_err(|_| {
+        refusal(StatusCode::NOT_FOUND, Exit::Usage, "a cluster takes roll, pause, resume, abort and replace")
+    })?;
     let claimed = request.headers().get("noderoll-operator").and_then(|name| name.to_str().ok());
     let by = printable(&format!("{:.100} over HTTP", claimed.unwrap_or("someone")));
     let body = tokio::time::timeout(BODY_PATIENCE, axum::body::to_bytes(request.into_body(), LARGEST_BODY)).await;

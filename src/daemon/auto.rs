@@ -57,7 +57,7 @@ pub async fn next_command(
             ));
         } else if has_drift && let Some(group) = context.history(store)?.aborted_among(&watcher.stale) {
             context.hold_back(format!(
-                "the roll of {group} to this target was aborted; change the target, or roll it by hand"
+                "the roll of {group} to this target was aborted, or skipped a node; change the target, or roll it by hand"
             ));
         } else if has_drift && may_start {
             return Ok(QueuedCommand::of_the_daemon(Command::Roll, cluster.settings.clone()));

@@ -5,10 +5,12 @@ use super::context::{ClusterContext, QueuedCommand};
 use super::session::{self, Prepared};
 use super::{publisher, upgrades};
 use crate::app::failure::{Exit, Failure};
-use crate::app::journals;
-use crate::app::planning::{check_and_resume, make_plan, new_roll_id, refuse_blockers};
+use crate::app::planning::{check_and_resume, make_plan, new_roll_id, refuse_blockers, with_instructions};
 use crate::app::process::shell;
+use crate::app::{journals, replacing};
+use crate::config::Settings;
 use crate::journal::Store;
+use crate::ports::Journal;
 use crate::roll::actor::Actor;
 use crate::roll::admit::{Admission, Command, Refusal, Resumption, admit};
 use crate::roll::estimate::paces;
@@ -62,11 +64,24 @@ async fn prepare(context: &ClusterContext, store: &mut Store, queued: &QueuedCom
     match admit(latest.as_ref(), *command, &settings.selection(), by) {
         Admission::Start => start(context, queued, latest.as_ref()).await,
         Admission::Resume(roll, resumption) => resume(context, queued, roll, resumption).await,
-        Admission::Pause(roll) => record(context, store, roll, Event::Paused { by: by.clone() }).await,
+        Admission::Request(roll, resumption) => {
+            // The roll has its own settings, which the daemon's file must not change.
+            let settings = Settings::new(settings.flags.clone());
+            let cloud_only = replacing::strategy(&settings, &roll.standing_strategy())?.cloud_only;
+            let connections = context.connector.connect(&context.cluster(), cloud_only).await?;
+            let opening =
+                replacing::interlude(&connections, roll, store.is_shared(), (&settings, resumption), by.clone())
+                    .await?;
+            Ok(Next::Run(Box::new(Prepared { connections, id: roll.id.clone(), opening })))
+        }
+        Admission::Pause(roll) => {
+            record(context, store, roll, Event::Paused { by: by.clone(), reason: settings.reason() }).await
+        }
         // The roll is then active with no runner, so the daemon resumes it as its next command.
         Admission::Abort(roll, _) => {
             let strategy = settings.strategy(&roll.standing_strategy())?;
-            record(context, store, roll, Event::AbortRequested { by: by.clone(), strategy }).await
+            record(context, store, roll, Event::AbortRequested { by: by.clone(), reason: settings.reason(), strategy })
+                .await
         }
         Admission::NothingToDo => Ok(Next::Answer(None)),
         Admission::Refused(roll, why @ (Refusal::NeedsPerson | Refusal::OtherSelection | Refusal::Unfinished))
@@ -106,15 +121,17 @@ async fn resume(
     roll: &Roll,
     resumption: Resumption,
 ) -> Result<Next, Failure> {
-    let cluster = context.cluster();
-    // The `--cloudonly` of an abort is meant for the runner that starts here.
-    let base = if roll.status() == Status::Aborting { roll.strategy.clone() } else { roll.standing_strategy() };
+    let (cluster, resumption) = (context.cluster(), with_instructions(resumption, roll, &queued.settings)?);
+    // The `--cloudonly` of an abort is meant for the runner that starts here, and an interlude keeps its own settings.
+    let goes_on = roll.status() == Status::Aborting || (roll.interlude.is_some() && !queued.by.is_person());
+    let base = if goes_on { roll.strategy.clone() } else { roll.standing_strategy() };
     let mut strategy = queued.settings.strategy(&base)?;
     // A roll keeps its settings, but hooks that came from the daemon's file can only be mended there.
     let from_file = cluster.settings.strategy(&Strategy::default())?;
     shell(&context.folder, [&from_file])?;
     if roll.halt().is_some() && matches!(roll.spec.by, Actor::Daemon | Actor::ThroughDaemon(_)) {
         strategy.validation_command = from_file.validation_command.clone();
+        strategy.before_role = from_file.before_role.clone().filter(|_| strategy.before_role.is_some());
         strategy.rules.hooks = from_file.rules.hooks.clone();
         strategy.groups.iter_mut().for_each(|(name, rules)| rules.hooks = from_file.rules_of(name, name).hooks.clone());
     }

@@ -20,6 +20,7 @@ use crate::journal::Store;
 use crate::roll::actor::Actor;
 use crate::roll::admit::Command;
 use crate::roll::estimate::paces;
+use crate::roll::instructions::Exceptions;
 use crate::roll::time::{self, Timestamp, after};
 
 const RETRY: Duration = Duration::from_secs(15);
@@ -134,9 +135,14 @@ impl ClusterController {
     }
 
     async fn submit(&self, command: Command, person: String, given: &str) -> Result<Accepted, Failure> {
-        let mut settings =
-            if command == Command::Roll { self.context.cluster().settings.clone() } else { Settings::default() };
+        let may_start = matches!(command, Command::Roll | Command::Replace);
+        let mut settings = if may_start { self.context.cluster().settings.clone() } else { Settings::default() };
         settings.flags = from_request(given.as_bytes())?;
+        if command != Command::Resume && settings.exceptions() != Exceptions::default() {
+            return Err(Failure::usage("only `resume` takes skip and forceDrain"));
+        } else if command == Command::Replace {
+            settings = settings.for_replace()?;
+        }
         self.context.submit(command, Actor::ThroughDaemon(person), settings, None).await
     }
 

@@ -8,9 +8,10 @@ use super::handle::{Drift, GroupDrift};
 use crate::app::connect::Connections;
 use crate::app::failure::Failure;
 use crate::config::daemon::ClusterSettings;
-use crate::roll::cluster::ClusterView;
+use crate::roll::cluster::{ClusterView, Node};
 use crate::roll::drift::Target;
 use crate::roll::ids::GroupName;
+use crate::roll::names::NodeNames;
 use crate::roll::plan::{self, Planner};
 use crate::roll::strategy::Strategy;
 use crate::roll::time::{Duration, Timestamp, after};
@@ -25,7 +26,7 @@ const CALLS_PER_INTERVAL: u64 = 3;
 pub struct DriftWatcher {
     connections: Option<Connections>,
     looks: u32,
-    /// Only those with kOps's needs-update annotation.
+    /// Only those with kOps's needs-update annotation, and those that the selection names.
     nodes: ClusterView,
     /// When to look next.
     pub due: Timestamp,
@@ -68,26 +69,35 @@ impl DriftWatcher {
         cluster: &ClusterSettings,
         connections: &Connections,
     ) -> Result<Drift, Failure> {
-        let (selection, strategy) = (&cluster.settings.selection(), &cluster.settings.strategy(&Strategy::default())?);
+        let (selection, strategy) = (cluster.settings.selection(), &cluster.settings.strategy(&Strategy::default())?);
         let mut cloud = connections.read_cloud(&CloudScope::default()).await?;
-        selection.check(&cloud.fleet)?;
-        let whole = plan::scope(&cloud.fleet, selection);
-        let machines = if selection.max_age.is_some() { whole.machines } else { Default::default() };
-        let scope = CloudScope { machines, warm_pools: whole.warm_pools, ..CloudScope::default() };
-        if scope != CloudScope::default() {
-            cloud = connections.read_cloud(&scope).await?;
-        }
         if self.looks.is_multiple_of(LOOKS_PER_NODE_LIST)
             && !strategy.cloud_only
             && let Some(direct) = context.direct().await?
         {
             match direct.nodes().await {
                 Ok(all) => {
+                    let is_named = |node: &Node| selection.named().any(|name| **name == *node.name);
+                    let kept = all.nodes().filter(|node| node.needs_update || is_named(node));
                     self.nodes = ClusterView::default();
-                    all.nodes().filter(|node| node.needs_update).for_each(|node| self.nodes.put_node(node.clone()));
+                    kept.for_each(|node| self.nodes.put_node(node.clone()));
                 }
                 Err(error) => tracing::warn!("{}", connections.unreachable(&error).message),
             }
+        }
+        let names = NodeNames::of(&self.nodes);
+        let selection = &selection.resolved(&names, |_| true);
+        selection.check(&cloud.fleet, &names)?;
+        let whole = plan::scope(&cloud.fleet, selection);
+        let mut scope = CloudScope { warm_pools: whole.warm_pools, ..CloudScope::default() };
+        if selection.max_age.is_some() || strategy.skip_identical {
+            scope.machines = whole.machines;
+        }
+        if strategy.skip_identical {
+            scope.launch_settings = whole.launch_settings;
+        }
+        if scope != CloudScope::default() {
+            cloud = connections.read_cloud(&scope).await?;
         }
         self.looks = self.looks.wrapping_add(1);
         let (paces, now) = (&BTreeMap::new(), context.now());

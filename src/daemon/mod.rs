@@ -15,7 +15,6 @@ mod election;
 mod handle;
 mod history;
 mod metrics;
-mod notices;
 mod openapi;
 mod publisher;
 mod server;
@@ -42,6 +41,7 @@ use self::handle::ClusterHandle;
 use self::state::SharedState;
 use crate::app::failure::{Exit, Failure};
 use crate::app::journals::Journals;
+use crate::app::notices::Webhooks;
 use crate::app::signals::{self, STOP_PATIENCE, Signals};
 use crate::config::daemon::{self, ClusterSettings, DaemonSettings};
 use crate::config::read_file;
@@ -164,7 +164,7 @@ pub async fn run(Start { path, settings, token, journals }: Start) -> Result<Exi
 impl Daemon {
     fn apply(&mut self, settings: DaemonSettings, token: Option<String>) -> Result<(), Failure> {
         let token = token.map_or_else(|| stored_token(self.journals.root()?), Ok)?;
-        let webhooks = notices::start(settings.webhooks)?;
+        let webhooks = Webhooks::start(settings.webhooks)?;
         self.shared.configure(token, settings.require_token, webhooks);
         self.controllers.retain(|name, _| settings.clusters.iter().any(|cluster| cluster.name == *name));
         self.shared

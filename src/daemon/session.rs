@@ -9,24 +9,26 @@ use futures::stream::FuturesUnordered;
 use tokio::sync::{mpsc, oneshot};
 
 use super::context::{ClusterContext, QueuedCommand};
-use super::publisher::{self, EventPublisher};
+use super::publisher::EventPublisher;
 use crate::app::connect::Connections;
 use crate::app::failure::{Exit, Failure};
 use crate::app::planning::warn_if_cloud_only;
 use crate::app::process::{runner_name, shell};
 use crate::app::signals::STOP_PATIENCE;
+use crate::app::{node_events, replacing};
+use crate::config::Settings;
 use crate::journal::Store;
 use crate::ports::Holder;
 use crate::roll::actor::Actor;
 use crate::roll::admit::Command;
 use crate::roll::event::Event;
 use crate::roll::ids::RollId;
+use crate::roll::instructions::Exceptions;
 use crate::roll::state::Status;
 use crate::roll::strategy::Strategy;
 use crate::runner::{Runner, RunnerCommand};
 
 const REFRESH: Duration = Duration::from_millis(500);
-const NODE_EVENTS_QUEUED: usize = 256;
 
 /// All that a runner needs to begin.
 pub struct Prepared {
@@ -45,9 +47,9 @@ pub async fn run(
     warn_if_cloud_only(opening.iter().filter_map(Event::strategy).any(|strategy| strategy.cloud_only));
     connections.ports.shell = shell(&context.folder, opening.iter().filter_map(Event::strategy))?;
     let (to_runner, mut inbox) = mpsc::unbounded_channel();
-    let (node_events, mut unsent) = mpsc::channel(NODE_EVENTS_QUEUED);
+    let (node_events, sender) = node_events::channel(connections.direct());
     let (began, opened) = oneshot::channel();
-    let mut journal = EventPublisher {
+    let journal = EventPublisher {
         store: store.clone(),
         context,
         own_host: &connections.own_host,
@@ -56,13 +58,15 @@ pub async fn run(
         began: Some(began),
     };
     let holder = Holder { roll: id.clone(), runner: runner_name() };
-    let runner = Runner::new(&connections.ports, &mut journal, &context.board, holder, connections.own_host.clone());
     context.board.borrow_mut().pause_wanted = None;
-    let roll = async {
+    let roll = sender.beside(async {
+        let mut journal = journal;
+        let runner =
+            Runner::new(&connections.ports, &mut journal, &context.board, holder, connections.own_host.clone());
         runner.take_lease().await?;
         context.is_rolling.set(true);
         Ok(runner.run(opening, &mut inbox).await?)
-    };
+    });
     let show = async {
         if opened.await.is_ok() {
             context.publish_error(None);
@@ -85,7 +89,6 @@ pub async fn run(
     let mut relayed = FuturesUnordered::new();
     let ended = {
         let (mut roll, mut show, mut stop) = (pin!(roll), pin!(show), pin!(stop));
-        let mut tell_nodes = pin!(publisher::tell_nodes(context, &mut unsent));
         let mut queue = context.queue.lock().await;
         loop {
             tokio::select! {
@@ -93,9 +96,8 @@ pub async fn run(
                 () = &mut show => {}
                 ended = &mut roll => break ended,
                 () = &mut stop => break Ok(()),
-                Some(later) = queue.recv() => relayed.push(relay(context, later, &to_runner, &id)),
+                Some(later) = queue.recv() => relayed.push(relay(context, &connections, later, &to_runner, &id)),
                 Some(()) = relayed.next() => {}
-                () = &mut tell_nodes => {}
             }
         }
     };
@@ -107,7 +109,6 @@ pub async fn run(
         queued.answer(Ok(Some(&id)));
     }
     context.publish(|_| {});
-    publisher::flush_node_events(context, &mut unsent).await;
     ended
 }
 
@@ -118,22 +119,28 @@ fn hold_outside_windows(context: &ClusterContext) {
     board.pause_wanted = (is_bound && context.cluster().next_opening(now) > now).then_some(Actor::WindowEnd);
 }
 
-/// Passes a pause or an abort to the runner, and answers once it is durable. The runner's fold refuses one
+/// Passes a pause, an abort or a request to the runner, and answers once it is durable. The runner's fold refuses one
 /// that has come too late. Nothing else can be done to a roll while it runs.
 async fn relay(
     context: &ClusterContext,
+    connections: &Connections,
     mut queued: QueuedCommand,
     to_runner: &mpsc::UnboundedSender<RunnerCommand>,
     id: &RollId,
 ) {
     let latest = context.board.borrow().roll.as_ref().map(|roll| (roll.strategy.clone(), roll.status()));
     let (strategy, status) = latest.unwrap_or((Strategy::default(), Status::Running));
-    let (by, asked) = (queued.by.clone(), queued.settings.strategy(&strategy));
+    let (by, reason, asked) = (queued.by.clone(), queued.settings.reason(), queued.settings.strategy(&strategy));
+    let is_interlude = context.board.borrow().roll.as_ref().is_some_and(|roll| roll.interlude.is_some());
+    let adds_nothing = queued.settings.exceptions() == Exceptions::default() && !is_interlude;
     let event = match queued.command {
         _ if !queued.is_for(id) => Ok(None),
-        Command::Pause => Ok(Some(Event::Paused { by })),
-        Command::Abort => asked.map(|strategy| Some(Event::AbortRequested { by, strategy })).map_err(Failure::from),
-        Command::Resume if status.is_active() && asked.is_ok_and(|asked| asked == strategy) => Ok(None),
+        Command::Pause => Ok(Some(Event::Paused { by, reason })),
+        Command::Abort => {
+            asked.map(|strategy| Some(Event::AbortRequested { by, reason, strategy })).map_err(Failure::from)
+        }
+        Command::Replace => request(context, connections, &queued).await.map(Some),
+        Command::Resume if status.is_active() && adds_nothing && asked.is_ok_and(|asked| asked == strategy) => Ok(None),
         Command::Roll | Command::Resume => Err(Failure::new(
             Exit::Busy,
             format!("the daemon is running roll {id}; pause it first, or wait for its end"),
@@ -150,4 +157,15 @@ async fn relay(
     };
     context.publish(|_| {});
     queued.answer(result.as_ref().map(|()| Some(id)));
+}
+
+async fn request(
+    context: &ClusterContext,
+    connections: &Connections,
+    queued: &QueuedCommand,
+) -> Result<Event, Failure> {
+    let (roll, settings) = (context.board.borrow().roll.clone(), Settings::new(queued.settings.flags.clone()));
+    let roll = roll.ok_or_else(|| Failure::new(Exit::Busy, "a roll is just beginning; ask again"))?;
+    replacing::require_same_settings(&settings, &roll.strategy)?;
+    replacing::request(connections, &roll, &settings, queued.by.clone()).await
 }

@@ -4,13 +4,15 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, PoisonError, RwLock};
 
-use tokio::sync::{broadcast, mpsc};
+use tokio::sync::broadcast;
 
 use super::handle::ClusterHandle;
 use super::history::HistoryReader;
 use super::metrics::Metrics;
-use super::notices::Notice;
+use crate::app::notices::Webhooks;
+use crate::roll::event::Entry;
 use crate::roll::ids::ClusterName;
+use crate::roll::state::Roll;
 
 const EVENTS_KEPT: usize = 4096;
 
@@ -29,7 +31,7 @@ pub struct SharedState {
 struct Reloadable {
     token: String,
     require_token: bool,
-    webhooks: Vec<mpsc::Sender<Arc<Notice>>>,
+    webhooks: Webhooks,
 }
 
 impl SharedState {
@@ -45,7 +47,7 @@ impl SharedState {
         }
     }
 
-    pub fn configure(&self, token: String, require_token: bool, webhooks: Vec<mpsc::Sender<Arc<Notice>>>) {
+    pub fn configure(&self, token: String, require_token: bool, webhooks: Webhooks) {
         *self.reloadable.write().unwrap_or_else(PoisonError::into_inner) =
             Reloadable { token, require_token, webhooks };
     }
@@ -69,12 +71,7 @@ impl SharedState {
     }
 
     /// Never waits: a webhook that is behind loses the notice.
-    pub fn notify(&self, notice: Notice) {
-        let notice = Arc::new(notice);
-        for queue in &self.reloadable.read().unwrap_or_else(PoisonError::into_inner).webhooks {
-            if queue.try_send(notice.clone()).is_err() {
-                tracing::warn!("a webhook is too far behind, and misses a notice");
-            }
-        }
+    pub fn notify(&self, roll: &Roll, entry: &Entry) {
+        self.reloadable.read().unwrap_or_else(PoisonError::into_inner).webhooks.notify(roll, entry);
     }
 }

@@ -18,7 +18,7 @@ const REJECTIONS_KEPT: usize = 16;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Carryover {
-    /// For each group that an abort left unfinished and that nobody has rolled since, the target that was given up.
+    /// For each group that an abort or a skip left stale and that nobody has rolled since, the target that was given up.
     pub aborted: BTreeMap<GroupName, Target>,
     /// For each group, the targets from which a roll has retreated, and to which nobody has rolled it since.
     pub rejected: BTreeMap<GroupName, Vec<Target>>,
@@ -41,9 +41,14 @@ impl Carryover {
     /// Takes in a roll that has ended.
     pub(super) fn add(&mut self, roll: &Roll) {
         let (report, completed) = (Report::new(roll, None, roll.last_event), roll.status() == Status::Completed);
-        for group in &report.groups {
+        // Replacing single nodes does not take back what was decided for the rest of their group.
+        let is_whole = |name| {
+            roll.spec.selection.instances.is_empty() && !roll.groups.get(name).is_some_and(|it| it.is_on_request)
+        };
+        for group in report.groups.iter().filter(|group| is_whole(&group.name) || !completed) {
             self.aborted.remove(&group.name);
-            if let Some(run) = roll.groups.get(&group.name).filter(|_| !completed && group.done < group.total) {
+            let is_left = (!completed && group.done < group.total) || group.counts.skipped > 0;
+            if let Some(run) = roll.groups.get(&group.name).filter(|_| is_left) {
                 self.aborted.insert(group.name.clone(), run.target.clone());
             }
         }

@@ -27,7 +27,7 @@ pub struct Repair {
 }
 
 /// Replaces a damaged journal with its sound events, and records that.
-pub fn repair(lock: &Lock, by: Actor, now: Timestamp) -> Result<Repair, JournalError> {
+pub fn repair(lock: &Lock, by: Actor, reason: Option<String>, now: Timestamp) -> Result<Repair, JournalError> {
     let folder = &lock.folder;
     let head = match Head::read(folder.path()) {
         Err(JournalError::Damaged { .. }) => None,
@@ -46,7 +46,7 @@ pub fn repair(lock: &Lock, by: Actor, now: Timestamp) -> Result<Repair, JournalE
     let mut records = salvage::rechained(&sound, start.unwrap_or_default());
     let last = records.last().and_then(|record| codec::entry_of(&record.line));
     let (roll, at) = last.map_or(("".into(), now), |last| (last.roll, last.at.max(now)));
-    let note = [Entry::new(at, roll, Event::JournalRepaired { by, lost })];
+    let note = [Entry::new(at, roll, Event::JournalRepaired { by, reason, lost })];
     let note = codec::encode_all(codec::end_of(&records), &note, &Carryover::default());
     records.extend(note.map_err(|error| folder.io_error(error))?);
     replace(folder, &records).map_err(|error| folder.io_error(error))?;

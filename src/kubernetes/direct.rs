@@ -1,6 +1,8 @@
-//! Makes the calls that a daemon needs outside a roll.
+//! Makes the calls that need no roll: for the daemon between rolls, for `status`, and for Events.
 //!
 //! It keeps no watch, so that a cluster with no roll costs no memory.
+
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
@@ -21,12 +23,12 @@ use crate::roll::time::Timestamp;
 const LEADER: &str = "noderoll-leader";
 
 pub struct Direct {
-    pub(super) connection: Connection,
+    pub(super) connection: Arc<Connection>,
 }
 
 impl Direct {
     pub async fn connect(source: KubeSource) -> Result<Self, String> {
-        Ok(Self { connection: Connection::open(source).await? })
+        Ok(Self { connection: Arc::new(Connection::open(source).await?) })
     }
 
     /// The Lease that a running roll holds.

@@ -5,6 +5,7 @@ use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Service};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 
 use super::controllers::{SlimDeployment, SlimReplicaSet, SlimStatefulSet};
@@ -78,6 +79,10 @@ impl Cached for PodDisruptionBudget {
             healthy: status.current_healthy,
             required: status.desired_healthy,
             expected: status.expected_pods,
+            is_fixed_minimum: self
+                .spec
+                .as_ref()
+                .is_some_and(|it| matches!(it.min_available, Some(IntOrString::Int(_)))),
             selector: self.spec.and_then(|spec| spec.selector).map(requirements),
         };
         view.set_budget(key, Some(budget));

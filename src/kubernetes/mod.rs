@@ -67,6 +67,10 @@ impl Kubernetes {
         self.connection.context()
     }
 
+    pub fn direct(&self) -> Direct {
+        Direct { connection: self.connection.clone() }
+    }
+
     /// Waits for the first full read of everything that is watched.
     pub async fn synced(&self) -> Result<Arc<ClusterView>, ReadError> {
         self.cache.listed().await

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::roll::action::{CloudAction, Eviction, Outcome, ScriptRun};
+use crate::roll::action::{CloudAction, Eviction, Outcome, RoleScriptRun, ScriptRun};
 use crate::roll::cluster::{ClusterView, NodeRef, PodRef};
 use crate::roll::event::Entry;
 use crate::roll::ids::{NodeName, RollId, WorkloadId};
@@ -78,6 +78,8 @@ pub trait Leases {
 pub trait Shell {
     /// Ends within the command's timeout, and kills it if dropped. An error quotes none of its output.
     async fn run(&self, roll: &RollId, command: &ScriptRun) -> Result<(), String>;
+
+    async fn run_before_role(&self, roll: &RollId, command: &RoleScriptRun) -> Result<(), String>;
 }
 
 #[async_trait(?Send)]

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::cluster::{NodeRef, PodRef};
-use super::fleet::{Balancer, Process, RaisedMax, ReadBarrier};
+use super::fleet::{Balancer, Process, RaisedMax, ReadBarrier, Role};
 use super::hooks::{HookPoint, Script};
 use super::ids::{GroupName, InstanceId, NodeName, WorkloadId};
 use super::marks::Mark;
@@ -17,6 +17,15 @@ pub enum Action {
     Cloud(CloudAction),
     Cluster(ClusterAction),
     RunScript(ScriptRun),
+    BeforeRole(RoleScriptRun),
+}
+
+/// One run of the `--before-role` command.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RoleScriptRun {
+    pub role: Role,
+    pub script: Script,
+    pub timeout: Duration,
 }
 
 /// One run of a user's hook or validation command.
@@ -185,9 +194,23 @@ pub enum Call {
     Max(GroupName),
     Barrier(GroupName),
     RunScript(InstanceId, HookPoint),
+    BeforeRole(Role),
 }
 
 impl Call {
+    /// For a command of the user's: the name under which its output is logged and kept.
+    pub fn script_name(&self) -> Option<String> {
+        match self {
+            Self::RunScript(instance, point) => Some(format!("{point} {instance}")),
+            Self::BeforeRole(role) => Some(format!("before-role {role}")),
+            _ => None,
+        }
+    }
+
+    pub fn is_script(&self) -> bool {
+        matches!(self, Self::RunScript(..) | Self::BeforeRole(_))
+    }
+
     /// A second success would do harm, so the fold refuses an attempt after the first.
     pub fn succeeds_once(&self) -> bool {
         matches!(
@@ -237,7 +260,10 @@ impl Action {
                 | SetBarrier { group, .. }
                 | RemoveBarrier { group },
             ) => Some(group),
-            Self::Cloud(Deregister { .. } | Register { .. }) | Self::Cluster(_) | Self::RunScript(_) => None,
+            Self::Cloud(Deregister { .. } | Register { .. })
+            | Self::Cluster(_)
+            | Self::RunScript(_)
+            | Self::BeforeRole(_) => None,
         }
     }
 
@@ -253,6 +279,7 @@ impl Action {
             Self::Cloud(RaiseDesired { instance, .. }) => Call::RaiseDesired(instance.clone()),
             Self::Cloud(ForgetGrowth { instance, .. }) => Call::ForgetGrowth(instance.clone()),
             Self::RunScript(command) => Call::RunScript(command.instance.clone(), command.point),
+            Self::BeforeRole(command) => Call::BeforeRole(command.role),
             Self::Cloud(LowerDesired { instance, .. }) => Call::LowerDesired(instance.clone()),
             Self::Cloud(Suspend { group, process, .. } | Resume { group, process, .. }) => {
                 Call::Process(group.clone(), *process)

@@ -4,11 +4,30 @@ use std::fmt::{self, Display};
 
 use super::action::{Action, Call, CloudAction, ClusterAction, Eviction, Outcome, ScriptRun, Via};
 use super::event::{Checkpoint, Ending, Event, Loss, Method, UndoReason};
-use super::text::list;
+use super::text::{counted, list};
 use super::wait::Subject;
 
 impl Display for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.describe(f)?;
+        self.reason().map_or(Ok(()), |reason| write!(f, ", with the reason \"{reason}\""))
+    }
+}
+
+impl Event {
+    /// For an event that pins targets: what each changes, from what to what.
+    pub fn changes(&self) -> Vec<String> {
+        let comparisons: Vec<_> = match self {
+            Self::RollStarted(spec) => spec.groups.iter().map(|(name, group)| (name, &group.comparison)).collect(),
+            Self::GroupReplanned { group, comparison, .. } => vec![(group, comparison)],
+            _ => Vec::new(),
+        };
+        let changes =
+            comparisons.into_iter().flat_map(|(name, it)| it.changes.iter().map(move |change| (name, change)));
+        changes.map(|(name, change)| format!("{} of {name} {change}", counted(change.instances, "instance"))).collect()
+    }
+
+    fn describe(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::RollStarted(spec) => write!(f, "{} started a roll of {}", spec.by, spec.cluster),
             Self::ClusterIdentified { uid, .. } => write!(f, "the Kubernetes cluster ({uid}) runs on these groups"),
@@ -34,11 +53,14 @@ impl Display for Event {
             }
             Self::Overtaken => f.write_str("another roll has overtaken this one: its instances and its tags are gone"),
             Self::DrainForced { instance } => {
-                write!(f, "{instance} did not drain in time and goes with its pods (--on-drain-timeout force)")
+                write!(f, "{instance} did not drain in time and is forced: it goes with its pods")
             }
             Self::UndoBegan { instance, why } => write!(f, "{instance} is being put back: {why}"),
             Self::PutBack { instance } => write!(f, "{instance} is put back"),
             Self::Attempted { action } => action.fmt(f),
+            Self::CallEnded { call, outcome: Outcome::Refused { cause }, .. } if call.script_name().is_some() => {
+                write!(f, "{call}: failed ({cause})")
+            }
             Self::CallEnded { call, outcome, evictions } => {
                 write!(f, "{call}: {outcome}")?;
                 let blocked = evictions.values().filter(|eviction| **eviction != Eviction::Accepted).count();
@@ -58,25 +80,41 @@ impl Display for Event {
             Self::ImageProved { group, instance } => write!(f, "the pods of {instance} prove the image of {group}"),
             Self::RetreatBegan { why, .. } => write!(f, "retreating: {why}"),
             Self::RetreatEnded { outcome, .. } => write!(f, "the retreat is over: {outcome}"),
-            Self::GroupReplanned { group, target } => write!(f, "{group} now rolls to {target}"),
+            Self::GroupReplanned { group, target, .. } => write!(f, "{group} now rolls to {target}"),
+            Self::RolePrepared { role } => write!(f, "the {role} role is planned again, after its command"),
+            Self::ImagesCounted { groups } => {
+                let counts = groups.iter().flat_map(|(group, images)| images.iter().map(move |it| (group, it)));
+                let words = |(group, (image, count))| format!("{count} of {group} on {image}");
+                write!(f, "instances now: {}", list(counts.map(words)))
+            }
             Self::GroupFinished { group } => write!(f, "{group} is finished"),
             Self::WaitBegan { subject, reason, deadline, .. } => {
                 write!(f, "{subject} waits for {reason} (until {deadline:.0})")
             }
             Self::WaitEnded { subject, kind } => write!(f, "{subject} has dropped its {kind:?} deadline"),
             Self::Interrupted => f.write_str("a signal stopped the runner"),
-            Self::Paused { by } => write!(f, "{by} paused the roll"),
+            Self::Paused { by, .. } => write!(f, "{by} paused the roll"),
             Self::PausedForApproval { checkpoints } => write!(f, "holding for approval at {}", list(checkpoints)),
             Self::Halted(halt) => write!(f, "halted: {}", halt.message),
-            Self::Resumed { by, .. } => write!(f, "{by} took the roll up"),
+            Self::Resumed { by, only_requested: true, .. } => write!(f, "{by} took up only the requested nodes"),
+            Self::Resumed { by, skip, force_drain, .. } => {
+                write!(f, "{by} took the roll up")?;
+                let exceptions = [("skipping", skip), ("forcing the drain of", force_drain)];
+                let mut given = exceptions.into_iter().filter(|(_, instances)| !instances.is_empty());
+                given.try_for_each(|(words, instances)| write!(f, ", {words} {}", list(instances)))
+            }
+            Self::ReplaceRequested { by, instances, .. } => write!(f, "{by} asked to replace {}", list(instances)),
+            Self::InterludeEnded => {
+                f.write_str("the work on the requested nodes has ended, and the roll stays stopped")
+            }
             Self::AbortRequested { by, .. } => write!(f, "{by} asked to abort the roll"),
             Self::GaveUp(halt) => write!(f, "could not undo: {}", halt.message),
             Self::Aborted => f.write_str("the roll is aborted"),
             Self::Completed => f.write_str("the roll is complete"),
-            Self::JournalRepaired { by, lost: Some(lost) } => {
+            Self::JournalRepaired { by, lost: Some(lost), .. } => {
                 write!(f, "{by} repaired the journal; {lost} events were lost")
             }
-            Self::JournalRepaired { by, lost: None } => {
+            Self::JournalRepaired { by, lost: None, .. } => {
                 write!(f, "{by} repaired the journal; how much was lost is unknown")
             }
         }
@@ -103,6 +141,7 @@ impl Display for Action {
             Self::RunScript(ScriptRun { point, script, instance, .. }) => {
                 write!(f, "run {point} {script} for {instance}")
             }
+            Self::BeforeRole(run) => write!(f, "run before-role {} for the {} role", run.script, run.role),
             Self::Cloud(LowerDesired { group, to, .. }) => write!(f, "lower the desired capacity of {group} to {to}"),
             Self::Cloud(Suspend { group, process, .. }) => write!(f, "suspend {process} in {group}"),
             Self::Cloud(Resume { group, process, resumed: true }) => {
@@ -140,6 +179,7 @@ impl Display for Call {
             Self::RaiseDesired(id) => write!(f, "the raising of desired capacity for {id}"),
             Self::ForgetGrowth(id) => write!(f, "the removal of the tag for {id}"),
             Self::RunScript(id, point) => write!(f, "the {point} command for {id}"),
+            Self::BeforeRole(role) => write!(f, "the before-role command for the {role} role"),
             Self::LowerDesired(id) => write!(f, "the lowering of desired capacity for {id}"),
             Self::Marks(id) => write!(f, "the change to the node of {id}"),
             Self::Evict(id) => write!(f, "the evictions from {id}"),
@@ -196,6 +236,7 @@ impl Display for Ending {
             Self::Replaced => "replaced",
             Self::NoReplacementOwed => "the group needs no replacement",
             Self::NoLongerStale => "no longer stale",
+            Self::Skipped => "skipped",
             Self::LeftGroup => "someone else took it out of its group",
         })
     }
@@ -210,6 +251,7 @@ impl Display for UndoReason {
             Self::TakenBack => "someone else undid its surge",
             Self::Died => "it went by itself, which leaves its group too large",
             Self::Retreat => "the roll is retreating",
+            Self::SkippedByOperator => "`resume --skip` named it",
             Self::NoRoom => "the cluster can no longer spare it",
         })
     }

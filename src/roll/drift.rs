@@ -64,6 +64,8 @@ pub enum Reason {
     },
     Annotated,
     Forced,
+    /// `noderoll replace` named it while a roll was unfinished.
+    Requested,
     TooOld,
     Refreshed,
     Detached,
@@ -89,7 +91,8 @@ impl fmt::Display for Reason {
             }
             Self::NoLongerListed { what } => write!(f, "its group no longer lists its {what}"),
             Self::Annotated => f.write_str("its node has the kops.k8s.io/needs-update annotation"),
-            Self::Forced => f.write_str("--force"),
+            Self::Forced => f.write_str("asked for with --force or `replace`"),
+            Self::Requested => f.write_str("`noderoll replace` named it"),
             Self::TooOld => f.write_str("older than --max-age"),
             Self::Refreshed => f.write_str("forceRefresh"),
             Self::UnevenZones { .. } => f.write_str("its zone has too many, and AZRebalance would not drain it"),

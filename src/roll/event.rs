@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::action::{Action, Call, Eviction, Outcome};
 use super::actor::Actor;
+use super::changes::Comparison;
 use super::cluster::NodeRef;
 use super::drift::{Reason, Target};
 use super::fleet::{Balancer, GroupMarks, Role};
@@ -171,9 +172,18 @@ pub enum Event {
     GroupReplanned {
         group: GroupName,
         target: Target,
+        comparison: Comparison,
     },
     GroupFinished {
         group: GroupName,
+    },
+    /// The role's `--before-role` command has succeeded, and its groups have been planned again.
+    RolePrepared {
+        role: Role,
+    },
+    /// How many instances of each group run which image, as the roll ends.
+    ImagesCounted {
+        groups: BTreeMap<GroupName, BTreeMap<String, u32>>,
     },
 
     WaitBegan {
@@ -191,6 +201,7 @@ pub enum Event {
     Interrupted,
     Paused {
         by: Actor,
+        reason: Option<String>,
     },
     /// The roll has reached points that `--pause-after` names.
     PausedForApproval {
@@ -200,11 +211,27 @@ pub enum Event {
     /// A runner takes the roll up. `targets` are those the operator accepts by resuming.
     Resumed {
         by: Actor,
+        reason: Option<String>,
         strategy: Strategy,
         targets: BTreeMap<GroupName, Target>,
+        /// The instances that are to be put back and left stale, and those whose drains are to be forced.
+        skip: BTreeSet<InstanceId>,
+        force_drain: BTreeSet<InstanceId>,
+        /// The runner only replaces what `replace` has asked for. The roll's pause or halt stands.
+        only_requested: bool,
     },
+    /// `noderoll replace`, while the roll is unfinished. `groups` are those that hold the instances, as they are now.
+    ReplaceRequested {
+        by: Actor,
+        reason: Option<String>,
+        instances: BTreeSet<InstanceId>,
+        groups: BTreeMap<GroupName, PlannedGroup>,
+    },
+    /// What was requested during a pause or a halt is done, and the roll is stopped as it was before.
+    InterludeEnded,
     AbortRequested {
         by: Actor,
+        reason: Option<String>,
         strategy: Strategy,
     },
     /// An abort or a retreat leaves this part and goes on with the rest.
@@ -214,11 +241,25 @@ pub enum Event {
     /// `lost` is the number of events dropped, where that is known.
     JournalRepaired {
         by: Actor,
+        reason: Option<String>,
         lost: Option<u64>,
     },
 }
 
 impl Event {
+    /// Why a person gave the command that it records.
+    pub fn reason(&self) -> Option<&str> {
+        match self {
+            Self::RollStarted(spec) => spec.reason.as_deref(),
+            Self::Paused { reason, .. }
+            | Self::Resumed { reason, .. }
+            | Self::ReplaceRequested { reason, .. }
+            | Self::AbortRequested { reason, .. }
+            | Self::JournalRepaired { reason, .. } => reason.as_deref(),
+            _ => None,
+        }
+    }
+
     /// The settings that it puts in force.
     pub fn strategy(&self) -> Option<&Strategy> {
         match self {
@@ -234,10 +275,11 @@ impl Event {
 pub struct RollSpec {
     pub cluster: ClusterName,
     pub by: Actor,
+    pub reason: Option<String>,
     pub access: Access,
     pub selection: Selection,
     pub strategy: Strategy,
-    /// The selected groups.
+    /// The selected groups. `replace` may add others.
     pub groups: BTreeMap<GroupName, PlannedGroup>,
     /// The size of every bastion and control-plane group, selected or not.
     pub members: BTreeMap<GroupName, Membership>,
@@ -265,6 +307,8 @@ pub struct PlannedGroup {
     pub instances: BTreeSet<InstanceId>,
     /// The instances of its warm pool that are to go.
     pub stale_warm: BTreeSet<InstanceId>,
+    pub nodes: BTreeMap<InstanceId, NodeName>,
+    pub comparison: Comparison,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -359,6 +403,8 @@ pub enum Ending {
     NoLongerStale,
     /// Someone else took the instance out of its group and kept it running.
     LeftGroup,
+    /// An operator had it put back and left stale.
+    Skipped,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -382,6 +428,8 @@ pub enum UndoReason {
     /// It went without the decrement that would have ended its group's growth.
     Died,
     Retreat,
+    /// `resume --skip` named it.
+    SkippedByOperator,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

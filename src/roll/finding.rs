@@ -6,6 +6,8 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::text::list;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
@@ -91,8 +93,14 @@ const SHOWN_OF_A_CHECK: usize = 10;
 /// The findings as lines of text: the first few of each check, and then how many were left out.
 pub fn abridged(findings: &[Finding]) -> Vec<String> {
     let (mut lines, mut counts) = (Vec::new(), BTreeMap::<Check, usize>::new());
-    for finding in findings {
-        let count = counts.entry(finding.check).or_default();
+    // A read that fails does so for every group alike.
+    let are_alike = |one: &Finding, next: &Finding| {
+        matches!(one.check, Check::Iam | Check::Unchecked) && (one.check, &one.message) == (next.check, &next.message)
+    };
+    for alike in findings.chunk_by(are_alike) {
+        let (Finding { check, message, remedy, .. }, object) = (&alike[0], list(alike.iter().map(|it| &it.object)));
+        let finding = Finding { check: *check, object, message: message.clone(), remedy: remedy.clone() };
+        let count = counts.entry(*check).or_default();
         *count += 1;
         lines.extend((*count <= SHOWN_OF_A_CHECK).then(|| finding.to_string()));
     }
@@ -113,5 +121,6 @@ mod tests {
         let lines = abridged(&findings);
         assert_eq!(lines[10..], ["[iam] o: m; r", "[gap] and 490 more, which `plan -o json` lists"]);
         assert_eq!(abridged(&findings[..10]).len(), 10);
+        assert_eq!(abridged(&[Check::Unchecked; 2].map(finding)), ["[unchecked] o, o: m; r"]);
     }
 }

@@ -5,16 +5,22 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::changes::{Change, image_with_name};
+use super::counts::Counts;
 use super::decide::Waiting;
+use super::drift::Reason;
 use super::estimate::time_left;
 use super::event::{Ending, State};
 use super::fleet::Role;
-use super::halt::Cause;
+use super::halt::{Cause, Halt};
 use super::ids::{ClusterName, GroupName, InstanceId, NodeName, RollId};
+use super::names::{NodeNames, label};
+use super::remedy::{self, NextStep};
 use super::state::{PhaseName, Roll, Status, Update};
 use super::time::Timestamp;
 use super::wait::Subject;
 
+// A runner of the first release may be the one that answers, so every later field has a default.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Report {
     pub cluster: ClusterName,
@@ -42,6 +48,34 @@ pub struct Report {
     /// Another roll finished its work, so it had nothing left to do or to undo.
     #[serde(default)]
     pub overtaken: bool,
+    /// Why it was started, and why it was last paused or aborted, as far as anyone said.
+    pub reason: Option<String>,
+    pub stop_reason: Option<String>,
+    /// When it last paused or halted.
+    pub stopped_at: Option<Timestamp>,
+    #[serde(default)]
+    pub counts: Counts,
+    /// Those that are planned only once `--before-role` has run for them, and so are in no count yet.
+    #[serde(default)]
+    pub roles_to_come: Vec<Role>,
+    /// The commands that lead on. Empty while a runner is at work.
+    #[serde(default)]
+    pub next: Vec<NextStep>,
+    /// What `replace` has asked for and is not done yet. A runner may be at those though the roll is paused or halted.
+    #[serde(default)]
+    pub requested: Vec<InstanceId>,
+    /// Why the last `replace` during its pause or halt stopped short.
+    pub failed_request: Option<HaltReport>,
+    #[serde(default)]
+    pub excluded: Vec<NodeReport>,
+    /// Why there is no telling whether a runner on another machine is alive.
+    pub runner_doubt: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct NodeReport {
+    pub instance: InstanceId,
+    pub node: Option<NodeName>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -49,6 +83,9 @@ pub struct HaltReport {
     pub cause: Cause,
     pub message: String,
     pub remedy: String,
+    pub at: Option<Timestamp>,
+    /// The hook or validation that failed, as the log names it.
+    pub command: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -58,6 +95,14 @@ pub struct GroupReport {
     pub role: Role,
     pub done: usize,
     pub total: usize,
+    #[serde(default)]
+    pub counts: Counts,
+    /// What the roll changes in it.
+    #[serde(default)]
+    pub changes: Vec<Change>,
+    /// Once the roll has ended: how many of its instances run which image.
+    #[serde(default)]
+    pub images: BTreeMap<String, u32>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -76,6 +121,45 @@ pub struct UpdateReport {
     pub node: Option<NodeName>,
     /// The states that it has been in since it began.
     pub timeline: Vec<Span>,
+    pub replacement_node: Option<NodeName>,
+    #[serde(default)]
+    pub requested: bool,
+    #[serde(default)]
+    pub skipped: bool,
+    #[serde(default)]
+    pub put_back: bool,
+    #[serde(default)]
+    pub forced: bool,
+    /// `--force-drain` has named it.
+    #[serde(default)]
+    pub may_be_forced: bool,
+}
+
+impl UpdateReport {
+    pub fn label(&self) -> String {
+        label(&self.instance, self.node.as_ref())
+    }
+
+    /// Its state, and what has become of it.
+    pub fn fate(&self) -> String {
+        let new = self.replacement.as_ref().map(|new| label(new, self.replacement_node.as_ref()));
+        let ending = match (self.ending, new) {
+            (Some(Ending::Replaced), Some(new)) => Some(format!("replaced by {new}")),
+            (ending, _) => ending.filter(|ending| *ending != Ending::Skipped).map(|ending| ending.to_string()),
+        };
+        // The later states have one phase each, of the same name.
+        let phase = self.phase.filter(|_| self.in_flight && self.state <= State::Terminating);
+        let remarks = [
+            (self.requested, "requested"),
+            (self.put_back, "put back"),
+            (self.skipped, "skipped"),
+            (self.forced, "forced"),
+            (self.may_be_forced && !self.forced && self.state <= State::Terminating, "to be forced"),
+        ];
+        let remarks = remarks.into_iter().filter(|(holds, _)| *holds).map(|(_, words)| words.to_owned());
+        let state = format!("{}{}", self.state, phase.map(|phase| format!(" ({phase})")).unwrap_or_default());
+        Vec::from_iter([state].into_iter().chain(ending).chain(remarks)).join(", ")
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -92,6 +176,26 @@ impl Report {
         self.groups.iter().map(|group| group.done).sum()
     }
 
+    /// The names of the nodes that it speaks of.
+    pub fn names(&self) -> NodeNames {
+        let mut names = NodeNames::default();
+        for update in &self.updates {
+            update.node.iter().for_each(|node| names.add(&update.instance, node));
+            update.replacement.iter().zip(&update.replacement_node).for_each(|(id, node)| names.add(id, node));
+        }
+        names
+    }
+
+    /// How many instances of all its groups run which image.
+    pub fn images(&self) -> BTreeMap<&str, u32> {
+        let mut counts = BTreeMap::<&str, u32>::new();
+        for (image, count) in self.groups.iter().flat_map(|group| &group.images) {
+            let total = counts.entry(image).or_default();
+            *total = total.saturating_add(*count);
+        }
+        counts
+    }
+
     /// With no runner, the waits are the last that the journal recorded.
     pub fn new(roll: &Roll, live: Option<Live<'_>>, now: Timestamp) -> Self {
         let journaled = journaled_waits(roll);
@@ -103,12 +207,20 @@ impl Report {
         let mut runs: Vec<_> =
             roll.groups.iter().filter_map(|(name, run)| Some((name, run.role, by_group.get(name)?))).collect();
         runs.sort_by_key(|(_, role, _)| *role);
+        let comparisons =
+            || roll.spec.groups.values().map(|it| &it.comparison).chain(roll.groups.values().map(|it| &it.comparison));
+        let image_names = comparisons().flat_map(|comparison| comparison.image_names.clone()).collect();
         let groups = runs.iter().map(|&(name, role, updates)| GroupReport {
             name: name.clone(),
             instance_group: roll.short_name(name).to_owned(),
             role,
             done: updates.iter().filter(|update| update.state() == State::Done).count(),
             total: updates.len(),
+            counts: Counts::of_updates(roll, updates.iter().copied()),
+            changes: roll.groups.get(name).map(|group| group.comparison.changes.clone()).unwrap_or_default(),
+            images: (roll.images.get(name).into_iter().flatten())
+                .map(|(image, count)| (image_with_name(image, &image_names), *count))
+                .collect(),
         });
         let others =
             waits.iter().filter(|(subject, _)| !matches!(subject, Subject::Update(_)) && !roll.status().is_final());
@@ -122,19 +234,17 @@ impl Report {
         Self {
             cluster: roll.spec.cluster.clone(),
             roll: roll.id.clone(),
-            status: roll.status(),
+            status: roll.standing_phase().status(),
             runner: live.map(|(runner, _)| runner.to_owned()),
             started: roll.started,
             started_by: roll.spec.by.to_string(),
             as_of: now.max(roll.last_event),
             last_event: roll.last_event,
-            halt: roll.halt().map(|halt| HaltReport {
-                cause: halt.cause,
-                message: halt.message.clone(),
-                remedy: halt.cause.remedy().to_owned(),
-            }),
+            halt: roll.halt().map(|halt| halt_report(roll, halt, roll.halted_at)),
             paused_by: roll.paused_by().map(ToString::to_string),
-            seconds_left: live.filter(|_| roll.status() == Status::Running).map(|_| time_left(roll, now).as_secs()),
+            seconds_left: live
+                .filter(|_| roll.standing_phase().status() == Status::Running)
+                .map(|_| time_left(roll, now).as_secs()),
             waiting_for,
             groups: groups.collect(),
             updates: runs
@@ -145,7 +255,30 @@ impl Report {
             overtaken: roll.is_overtaken,
             marks: roll.outstanding(),
             gave_up: roll.given_up.values().cloned().collect(),
+            reason: roll.spec.reason.clone(),
+            stop_reason: roll.stop_reason.clone(),
+            stopped_at: roll.stopped_at,
+            counts: Counts::of(roll),
+            roles_to_come: Role::ALL.into_iter().filter(|role| !roll.is_prepared(*role)).collect(),
+            next: if live.is_some() && roll.status().is_active() { Vec::new() } else { remedy::next_steps(roll) },
+            requested: roll.standing_requests().filter(|_| !roll.status().is_final()).cloned().collect(),
+            failed_request: roll.failed_request.as_ref().map(|halt| halt_report(roll, halt, None)),
+            excluded: (roll.spec.selection.excluded_instances.iter())
+                .filter(|id| !roll.updates.contains_key(id))
+                .map(|id| NodeReport { instance: id.clone(), node: roll.names.get(id).cloned() })
+                .collect(),
+            runner_doubt: None,
         }
+    }
+}
+
+fn halt_report(roll: &Roll, halt: &Halt, at: Option<Timestamp>) -> HaltReport {
+    HaltReport {
+        cause: halt.cause,
+        message: halt.message.clone(),
+        remedy: remedy::advice(roll, halt).to_owned(),
+        at,
+        command: remedy::failed_script(roll, halt).and_then(|call| call.script_name()),
     }
 }
 
@@ -173,7 +306,13 @@ fn update_report(roll: &Roll, update: &Update, waits: &BTreeMap<Subject, Waiting
         waiting_for: open.then(|| wait.map_or(otherwise, |wait| &wait.reason).to_owned()),
         waiting_since: wait.map(|wait| wait.since),
         deadline: wait.and_then(|wait| wait.deadline),
-        node: update.run().and_then(|run| run.baseline.node.clone()),
+        node: roll.names.get(&update.instance).cloned(),
+        replacement_node: update.replacement().and_then(|id| roll.names.get(id)).cloned(),
+        requested: update.reason == Reason::Requested,
+        skipped: update.is_left_stale() && !roll.is_terminated(&update.instance),
+        put_back: update.is_put_back(),
+        forced: update.was_forced(),
+        may_be_forced: update.may_be_forced && (open || update.was_forced()),
         timeline: update.timeline.iter().map(|&(state, since)| Span { state, since }).collect(),
     }
 }

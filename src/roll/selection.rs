@@ -6,11 +6,13 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::drift::Reason;
 use super::fleet::{Fleet, Group, Role};
 use super::ids::{GroupName, InstanceId};
+use super::names::NodeNames;
 use super::settings::syntax::{names, roles, switch, timeout};
 use super::settings::{Declared, settings};
-use super::text::list;
+use super::text::{list, nearest};
 use super::time::{Duration, Timestamp};
 
 settings! {
@@ -24,8 +26,10 @@ settings! {
         asgs: BTreeSet<GroupName> = BTreeSet::new() => filter("asg", names("NAME")).open_to_http();
         /// Roll only these roles: bastion, control-plane, apiserver, node
         roles: BTreeSet<Role> = BTreeSet::new() => filter("instance-group-roles", roles()).open_to_http();
-        /// Replace only these instances
-        instances: BTreeSet<InstanceId> = BTreeSet::new() => filter("instance", names("ID")).open_to_http();
+        /// Replace only these nodes, by node name or instance id
+        instances: BTreeSet<InstanceId> = BTreeSet::new() => filter("instance", names("NODE")).open_to_http();
+        /// Leave these nodes out
+        excluded_instances: BTreeSet<InstanceId> = BTreeSet::new() => list("exclude", names("NODE")).open_to_http();
         /// Replace the selected instances even if they are up to date
         force: bool = false => one("force", switch()).open_to_http();
         /// Also replace instances older than this, such as 720h
@@ -37,7 +41,16 @@ settings! {
         excluded: BTreeSet<String> = BTreeSet::new();
         /// Where the cluster's is false, the groups whose own is true.
         only_terminates: Option<BTreeSet<String>> = None;
+        /// With `--plan`, what that file lists.
+        reviewed: Option<Reviewed> = None;
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Reviewed {
+    /// The id of the saved plan.
+    pub plan: String,
+    pub instances: BTreeSet<InstanceId>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -64,11 +77,40 @@ impl Selection {
     }
 
     pub fn picks_instance(&self, id: &InstanceId) -> bool {
-        self.instances.is_empty() || self.instances.contains(id)
+        (self.instances.is_empty() || self.instances.contains(id)) && !self.excluded_instances.contains(id)
+    }
+
+    /// Under a saved plan, an instance that is on its target goes only if the plan lists it. So applying a plan twice
+    /// replaces nothing twice, even with `--force`.
+    pub fn admits(&self, id: &InstanceId, reason: &Reason) -> bool {
+        matches!(reason, Reason::Drift { .. } | Reason::LeftInStandby) || self.has_reviewed(id)
+    }
+
+    pub fn forces(&self, id: &InstanceId) -> bool {
+        self.force && self.has_reviewed(id)
+    }
+
+    fn has_reviewed(&self, id: &InstanceId) -> bool {
+        self.reviewed.as_ref().is_none_or(|reviewed| reviewed.instances.contains(id))
+    }
+
+    /// The instances and nodes that it names, to pick them or to leave them out.
+    pub fn named(&self) -> impl Iterator<Item = &InstanceId> {
+        self.instances.iter().chain(&self.excluded_instances)
+    }
+
+    /// The same with instance ids for node names. Of several instances that have had a name, one that `is_meant` counts.
+    pub fn resolved(&self, names: &NodeNames, is_meant: impl Fn(&InstanceId) -> bool) -> Self {
+        let resolve = |name: &InstanceId| names.instances_named(name).find(|id| is_meant(id)).unwrap_or(name).clone();
+        Self {
+            instances: self.instances.iter().map(resolve).collect(),
+            excluded_instances: self.excluded_instances.iter().map(resolve).collect(),
+            ..self.clone()
+        }
     }
 
     /// A name that matches nothing is a mistake, never an empty roll.
-    pub fn check(&self, fleet: &Fleet) -> Result<(), SelectionError> {
+    pub fn check(&self, fleet: &Fleet, names: &NodeNames) -> Result<(), SelectionError> {
         let refuse = |message: String| Err(SelectionError(message));
         if let Some((group, tags)) = fleet.unknown_roles.first_key_value() {
             return refuse(format!(
@@ -90,9 +132,23 @@ impl Selection {
                 return refuse(format!("the cluster has no Auto Scaling group \"{name}\"; pass --asg one of: {known}"));
             }
         }
+        // A saved plan was checked when it was made. Its instances may have gone since, by its own work or another's.
+        if self.reviewed.is_some() {
+            return Ok(());
+        }
         let picked = || fleet.groups().filter(|group| self.picks_group(group));
-        if let Some(id) = self.instances.iter().find(|id| picked().all(|group| group.instances.get(id).is_none())) {
-            return refuse(format!("instance \"{id}\" is in none of the selected groups; check --instance"));
+        let hint = |name: &str| {
+            let instances = fleet.groups().flat_map(|group| group.instances.live());
+            let known = instances.flat_map(|it| [names.name(&it.id), &it.id]).filter(|known| *known != name);
+            nearest(name, known).map(|near| format!(", whose nearest match is {near}")).unwrap_or_default()
+        };
+        let holder = |id: &InstanceId| fleet.groups().find(|group| group.instances.get(id).is_some());
+        if let Some(id) = self.instances.iter().find(|id| holder(id).is_none_or(|group| !self.picks_group(group))) {
+            return refuse(format!("instance \"{id}\" is in none of the selected groups; check the name{}", hint(id)));
+        }
+        // A slip here would replace the very node that was to be spared.
+        if let Some(id) = self.excluded_instances.iter().find(|id| holder(id).is_none()) {
+            return refuse(format!("the cluster has no node \"{id}\" to exclude; check the name{}", hint(id)));
         }
         if picked().next().is_none()
             && fleet.groups().next().is_some()
@@ -117,6 +173,7 @@ impl fmt::Display for Selection {
         for (words, groups) in from_manifests.iter().filter(|(_, groups)| !groups.is_empty()) {
             flags.push(format!("{words} {}", groups.replace(", ", ",")));
         }
+        flags.extend(self.reviewed.iter().map(|reviewed| format!("as in the saved plan {}", reviewed.plan)));
         if flags.is_empty() { f.write_str("everything stale") } else { f.write_str(&flags.join(" ")) }
     }
 }

@@ -54,6 +54,9 @@ settings! {
         /// A shell command that must pass before each drain and after each replacement
         validation_command: Option<Script> = None => one("validation-command", command());
 
+        /// A shell command to run before each role, whose groups are then planned again
+        before_role: Option<Script> = None => one("before-role", command());
+
         /// How long a hook or the validation command may run
         hook_timeout: Duration = Duration::from_mins(5)
             => one("hook-timeout", timeout()).printed_if(|strategy| strategy.scripts().next().is_some()).open_to_http();
@@ -61,6 +64,9 @@ settings! {
         /// What to do when a group's launch template changes in mid-roll
         on_target_change: OnTargetChange = OnTargetChange::Halt
             => one("on-target-change", choice("POLICY")).always_printed().open_to_http();
+
+        /// Leave instances alone whose template version has the same settings as the target
+        skip_identical: bool = false => one("skip-identical", switch()).open_to_http();
 
         /// Hold for `resume` at these points
         pause_after: BTreeSet<PauseAfter> = BTreeSet::new() => list("pause-after", choices("POINT")).open_to_http();
@@ -151,7 +157,7 @@ impl Strategy {
 
     pub fn scripts(&self) -> impl Iterator<Item = &Script> {
         let hooks = self.groups.values().chain([&self.rules]).flat_map(|rules| rules.hooks.values());
-        hooks.chain(&self.validation_command)
+        hooks.chain(&self.validation_command).chain(&self.before_role)
     }
 }
 

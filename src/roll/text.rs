@@ -2,10 +2,12 @@
 
 use std::fmt::Display;
 
-/// Joins items with commas, and counts those beyond the first twelve.
+pub const LISTED: usize = 12;
+
+/// Joins items with commas, and counts those beyond the first `LISTED`.
 pub fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     let mut items = items.into_iter();
-    let shown: Vec<String> = items.by_ref().take(12).map(|item| item.to_string()).collect();
+    let shown: Vec<String> = items.by_ref().take(LISTED).map(|item| item.to_string()).collect();
     match items.count() {
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),
@@ -44,4 +46,22 @@ pub fn without_userinfo(text: &str) -> String {
         None => word.to_owned(),
     };
     text.split_inclusive(char::is_whitespace).map(hide).collect()
+}
+
+/// Of the known names, the one most like a name that matches none.
+pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    // Names often share a long end, such as a domain, so the count of edits tells them apart best.
+    let distance = |known: &&str| (!known.starts_with(name), strsim::damerau_levenshtein(name, known));
+    known.into_iter().min_by_key(distance)
+}
+
+/// A word as it must be typed into a shell.
+pub fn quoted(word: &str) -> String {
+    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:@,=%+".contains(c));
+    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
+/// Such as `1 node` and `3 nodes`.
+pub fn counted<N: Display + PartialEq + From<u8>>(count: N, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == N::from(1) { "" } else { "s" })
 }

@@ -17,3 +17,13 @@ pub fn format_duration(span: Duration) -> String {
         _ => format!("{hours}h{minutes}m{seconds}s"),
     }
 }
+
+/// A moment for people. It names its time zone, since they may be anywhere.
+pub fn format_time(at: Timestamp) -> String {
+    at.strftime("%F %T UTC").to_string()
+}
+
+/// The time between two moments, in whole seconds.
+pub fn format_between(start: Timestamp, end: Timestamp) -> String {
+    format_duration(Duration::from_secs(end.duration_since(start).as_secs()))
+}

@@ -6,11 +6,16 @@ use std::sync::Arc;
 use super::actor::Actor;
 use super::balancing::{Targets, Unlisted};
 use super::cluster::ClusterView;
+use super::drift::LaunchSource;
 use super::fleet::{Balancer, Fleet, Instance};
 use super::ids::{GroupName, InstanceId, NodeName, Uid};
 use super::node_leases::NodeLeases;
 use super::read::{ReadError, Timed};
 use super::time::{Duration, Timestamp};
+
+/// Every setting of a launch template version or a launch configuration, by name. User data may hold secrets, so only
+/// its digest is here, and even that goes no further.
+pub type LaunchSettings = BTreeMap<String, String>;
 
 /// Everything that the decider may know besides the roll itself.
 pub struct World<'a> {
@@ -53,6 +58,10 @@ pub struct CloudView {
     pub machines: BTreeMap<InstanceId, Machine>,
     /// The AMIs of those machines.
     pub images: BTreeMap<InstanceId, Arc<str>>,
+    /// `None` for one that no longer exists, or may not be read.
+    pub launch_settings: BTreeMap<LaunchSource, Option<LaunchSettings>>,
+    /// The names of the images of those two, by id, as far as they are known. They come with `launch_settings`.
+    pub image_names: BTreeMap<String, String>,
     pub details: BTreeMap<GroupName, GroupDetail>,
     /// Those that were asked about. This part alone may be incomplete, so that throttling does not waste what was read.
     pub targets: BTreeMap<Balancer, Targets>,
@@ -66,6 +75,7 @@ pub struct CloudView {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct CloudScope {
     pub machines: BTreeSet<InstanceId>,
+    pub launch_settings: BTreeSet<LaunchSource>,
     pub details: BTreeSet<GroupName>,
     /// What those details are to include.
     pub unlisted: Unlisted,
@@ -78,6 +88,7 @@ pub struct CloudScope {
 impl CloudScope {
     pub fn covers(&self, other: &Self) -> bool {
         self.machines.is_superset(&other.machines)
+            && self.launch_settings.is_superset(&other.launch_settings)
             && self.details.is_superset(&other.details)
             && self.targets.is_superset(&other.targets)
             && self.launchability.is_superset(&other.launchability)
@@ -87,6 +98,7 @@ impl CloudScope {
 
     pub fn add(&mut self, other: Self) {
         self.machines.extend(other.machines);
+        self.launch_settings.extend(other.launch_settings);
         if self.details.is_empty() {
             self.unlisted = other.unlisted;
         }

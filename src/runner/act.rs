@@ -45,6 +45,9 @@ pub fn send(ports: &Ports, roll: RollId, action: Action) -> impl Future<Output =
         let result = match (&action, cluster) {
             (Action::Cloud(action), _) => cloud.act(&roll, action).await,
             (Action::RunScript(command), _) => shell.run(&roll, command).await.map_err(EffectError::Refused),
+            (Action::BeforeRole(command), _) => {
+                shell.run_before_role(&roll, command).await.map_err(EffectError::Refused)
+            }
             (Action::Cluster(_), None) => {
                 Err(EffectError::Refused("this runner has no access to Kubernetes".to_owned()))
             }

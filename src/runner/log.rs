@@ -5,11 +5,12 @@ use tracing::{debug, info, warn};
 use crate::roll::action::{Action, ClusterAction, Outcome};
 use crate::roll::event::{Entry, Event};
 use crate::roll::marks::Mark;
+use crate::roll::names::NodeNames;
 use crate::roll::text::printable;
 
-pub fn entry(entry: &Entry) {
+pub fn entry(entry: &Entry, names: &NodeNames) {
     let (roll, event) = (&*entry.roll, &entry.event);
-    let text = || printable(&event.to_string());
+    let text = || printable(&names.put_first(&event.to_string()));
     match event {
         Event::Transition { instance, from, to, .. } => info!(roll, instance = &**instance, %from, %to, "{}", text()),
         Event::CallEnded { outcome: Outcome::Acknowledged, .. }

@@ -241,9 +241,10 @@ impl<'a> Runner<'a> {
         }
         for action in actions {
             let (call, sending) = (action.call(), act::send(self.ports, self.roll.clone(), action));
-            match call {
-                Call::RunScript(..) => self.scripts.push(sending.boxed_local()),
-                _ => self.calls.push(act::unless_held_up(call, sending, Instant::now()).boxed_local()),
+            if call.is_script() {
+                self.scripts.push(sending.boxed_local());
+            } else {
+                self.calls.push(act::unless_held_up(call, sending, Instant::now()).boxed_local());
             }
         }
         if !self.is_active() {
@@ -281,7 +282,7 @@ impl<'a> Runner<'a> {
         self.observer.forget(self.clock.now());
         let board = self.board.borrow();
         let in_flight = board.roll.iter().flat_map(|roll| roll.ledger.in_flight());
-        let cut_off = in_flight.filter(|call| unsent.contains(call) || !matches!(call, Call::RunScript(..)));
+        let cut_off = in_flight.filter(|call| unsent.contains(call) || !call.is_script());
         self.outcomes.extend(cut_off.map(|call| act::held_up(call.clone(), !unsent.contains(call))));
     }
 
@@ -332,7 +333,9 @@ impl<'a> Runner<'a> {
             if append.took() > DECISION_LASTS {
                 self.observer.slow_append = Some(append);
             }
-            entries.iter().for_each(log::entry);
+            if let Some(roll) = &board.borrow().roll {
+                entries.iter().for_each(|entry| log::entry(entry, &roll.names));
+            }
         }
         Ok(entries)
     }

@@ -3,28 +3,29 @@
 //! A command's text may hold a secret, so the journal has only its digest, and the text is kept in a private file
 //! beside it. Each command gets a process group of its own, which is killed at its timeout or when the runner stops.
 
+mod output;
+
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::time::Instant;
 use std::{fs, io};
 
 use async_trait::async_trait;
-use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, test_kill_process_group, waitpid};
 
+use self::output::Output;
+pub use self::output::output_file;
 use crate::ports::Shell;
-use crate::roll::action::ScriptRun;
+use crate::roll::action::{Call, RoleScriptRun, ScriptRun};
 use crate::roll::hooks::Script;
 use crate::roll::ids::{ClusterName, RollId};
 use crate::roll::strategy::Strategy;
-use crate::roll::text::printable;
-use crate::roll::time::format_duration;
-
-const LONGEST_LINE: u64 = 2048;
-const LINES_LOGGED: usize = 200;
+use crate::roll::time::{Duration, format_duration};
 
 pub struct Sh {
     cluster: ClusterName,
+    journal: PathBuf,
     folder: PathBuf,
 }
 
@@ -36,20 +37,44 @@ impl Shell for NoShell {
     async fn run(&self, _: &RollId, _: &ScriptRun) -> Result<(), String> {
         Err("this process runs no commands".to_owned())
     }
+
+    async fn run_before_role(&self, _: &RollId, _: &RoleScriptRun) -> Result<(), String> {
+        Err("this process runs no commands".to_owned())
+    }
 }
 
+/// A `--before-role` command may be Terraform, which must release the lock on its state before it dies.
+const ROLE_COMMAND_GRACE: std::time::Duration = std::time::Duration::from_secs(10);
+
 /// When dropped, kills a command together with whatever it started.
-struct ProcessGroup(Option<Pid>);
+struct ProcessGroup {
+    leader: Option<Pid>,
+    /// How long it gets between SIGTERM and SIGKILL.
+    grace: Option<std::time::Duration>,
+}
 
 impl Drop for ProcessGroup {
     fn drop(&mut self) {
-        self.0.into_iter().for_each(|group| _ = kill_process_group(group, Signal::KILL));
+        let Some(leader) = self.leader else { return };
+        // This blocks the runner, which does nothing else while that command runs, and is now stopping.
+        if let Some(grace) = self.grace.filter(|_| kill_process_group(leader, Signal::TERM).is_ok()) {
+            let began = Instant::now();
+            while began.elapsed() < grace {
+                // A leader that nobody has waited for still counts as a member of its group.
+                let _ = waitpid(Some(leader), WaitOptions::NOHANG);
+                if test_kill_process_group(leader).is_err() {
+                    return;
+                }
+                std::thread::sleep(std::time::Duration::from_millis(20));
+            }
+        }
+        let _ = kill_process_group(leader, Signal::KILL);
     }
 }
 
 impl Sh {
     pub fn new(cluster: &ClusterName, journal: &Path) -> Self {
-        Self { cluster: cluster.clone(), folder: journal.join("commands") }
+        Self { cluster: cluster.clone(), journal: journal.to_owned(), folder: journal.join("commands") }
     }
 
     /// Stores the commands that were given, so that `resume` finds them.
@@ -63,48 +88,57 @@ impl Sh {
     }
 
     /// A journal may come from elsewhere, so it can name only a command that was given on this machine.
-    fn text_of(&self, script: &Script) -> Result<String, String> {
+    pub fn text_of(&self, script: &Script) -> Result<String, String> {
         let is_digest = script.digest.bytes().all(|byte| byte.is_ascii_hexdigit());
         let stored = is_digest.then(|| fs::read_to_string(self.folder.join(&script.digest)).ok()).flatten();
         let text = stored.filter(|text| Script::new(text) == *script);
         text.ok_or_else(|| "its text is not on this machine; pass the flag or the file with it again".to_owned())
     }
-}
 
-#[async_trait(?Send)]
-impl Shell for Sh {
-    async fn run(&self, roll: &RollId, command: &ScriptRun) -> Result<(), String> {
-        let (hook, node) = (command.point.to_string(), command.node.as_deref().unwrap_or_default());
-        let values = [
-            ("NODEROLL_CLUSTER", &*self.cluster),
-            ("NODEROLL_ROLL", roll),
-            ("NODEROLL_HOOK", &hook),
-            ("NODEROLL_REPLACEMENT", command.replacement.as_deref().unwrap_or_default()),
-            // As upgrade-manager names them.
-            ("ASG_NAME", &command.group),
-            ("INSTANCE_ID", &command.instance),
-            ("INSTANCE_NAME", node),
-        ];
+    /// The output of a command that fails is kept in a file.
+    async fn execute(
+        &self,
+        call: Call,
+        script: &Script,
+        timeout: Duration,
+        values: &[(&str, &str)],
+    ) -> Result<(), String> {
+        let output = Output::new(call.script_name().unwrap_or_default());
+        let grace = matches!(call, Call::BeforeRole(_)).then_some(ROLE_COMMAND_GRACE);
+        let result = self.wait_for(script, (timeout, grace), values, &output).await;
+        if let Err(error) = output.keep_if(result.is_err(), &self.journal) {
+            tracing::warn!("cannot keep the output of {call}: {error}");
+        }
+        result
+    }
+
+    async fn wait_for(
+        &self,
+        script: &Script,
+        (timeout, grace): (Duration, Option<std::time::Duration>),
+        values: &[(&str, &str)],
+        output: &Output,
+    ) -> Result<(), String> {
         let mut child = tokio::process::Command::new("/bin/sh")
-            .args(["-c", &self.text_of(&command.script)?])
-            .envs(values)
+            .args(["-c", &self.text_of(script)?])
+            .env("NODEROLL_CLUSTER", &*self.cluster)
+            .envs(values.iter().copied())
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .process_group(0)
             .spawn()
             .map_err(|error| format!("/bin/sh did not start: {error}"))?;
-        let mut group = ProcessGroup(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
-        let name = format!("{hook} {}", command.instance);
-        let output = futures::future::join(log(name.clone(), child.stdout.take()), log(name, child.stderr.take()));
-        let output = tokio::spawn(output);
-        let status = tokio::time::timeout(command.timeout.unsigned_abs(), child.wait())
+        let mut group = ProcessGroup { leader: child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)), grace };
+        let (stdout, stderr) = (output.clone().read(child.stdout.take()), output.clone().read(child.stderr.take()));
+        let reading = tokio::spawn(futures::future::join(stdout, stderr));
+        let status = tokio::time::timeout(timeout.unsigned_abs(), child.wait())
             .await
-            .map_err(|_| format!("it was killed after {} (--hook-timeout)", format_duration(command.timeout)))?
+            .map_err(|_| format!("it was killed after {} (--hook-timeout)", format_duration(timeout)))?
             .map_err(|error| error.to_string())?;
         // What it left running on purpose stays, and may keep the pipes open.
-        group.0 = None;
-        let _ = tokio::time::timeout(std::time::Duration::from_millis(200), output).await;
+        group.leader = None;
+        let _ = tokio::time::timeout(std::time::Duration::from_millis(200), reading).await;
         match (status.code(), status.signal()) {
             (Some(0), _) => Ok(()),
             (Some(code), _) => Err(format!("it exited with {code}")),
@@ -113,15 +147,26 @@ impl Shell for Sh {
     }
 }
 
-/// Logs the first lines, and reads the rest to the end so that the command never blocks on a full pipe.
-async fn log(name: String, output: Option<impl AsyncRead + Unpin>) {
-    let Some(mut output) = output.map(BufReader::new) else { return };
-    for _ in 0..LINES_LOGGED {
-        let mut line = Vec::new();
-        if !matches!((&mut output).take(LONGEST_LINE).read_until(b'\n', &mut line).await, Ok(1..)) {
-            return;
-        }
-        tracing::info!("{}", printable(&format!("{name}: {}", String::from_utf8_lossy(&line).trim_end())));
+#[async_trait(?Send)]
+impl Shell for Sh {
+    async fn run(&self, roll: &RollId, command: &ScriptRun) -> Result<(), String> {
+        let (hook, node) = (command.point.to_string(), command.node.as_deref().unwrap_or_default());
+        let values = [
+            ("NODEROLL_ROLL", &**roll),
+            ("NODEROLL_HOOK", &hook),
+            ("NODEROLL_REPLACEMENT", command.replacement.as_deref().unwrap_or_default()),
+            // As upgrade-manager names them.
+            ("ASG_NAME", &command.group),
+            ("INSTANCE_ID", &command.instance),
+            ("INSTANCE_NAME", node),
+        ];
+        let call = Call::RunScript(command.instance.clone(), command.point);
+        self.execute(call, &command.script, command.timeout, &values).await
     }
-    let _ = tokio::io::copy(&mut output, &mut tokio::io::sink()).await;
+
+    async fn run_before_role(&self, roll: &RollId, command: &RoleScriptRun) -> Result<(), String> {
+        let role = command.role.to_string();
+        let values = [("NODEROLL_ROLL", &**roll), ("NODEROLL_HOOK", "before-role"), ("NODEROLL_ROLE", &role)];
+        self.execute(Call::BeforeRole(command.role), &command.script, command.timeout, &values).await
+    }
 }

@@ -182,6 +182,7 @@ impl World {
             healthy,
             required,
             expected,
+            is_fixed_minimum: false,
             selector: Some(vec![selector]),
         })
     }

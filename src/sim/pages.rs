@@ -10,12 +10,14 @@ use std::sync::Arc;
 use super::feed::Snapshot;
 use super::world::{Machine, World};
 use crate::roll::balancing::{Targets, Unlisted};
+use crate::roll::changes::IMAGE;
 use crate::roll::drift::{LaunchSource, Target};
 use crate::roll::fleet::{Balancer, Features, Group, Instance, Lifecycle};
 use crate::roll::ids::InstanceId;
 use crate::roll::time::{Duration, Timestamp};
 use crate::roll::world::{
-    CloudScope, CloudView, Delays, GroupDetail, HookTimeouts, Launchability, LifecycleHooks, Machine as Power,
+    CloudScope, CloudView, Delays, GroupDetail, HookTimeouts, LaunchSettings, Launchability, LifecycleHooks,
+    Machine as Power,
 };
 
 /// What each load balancer gives as the time that it takes to call a target healthy.
@@ -109,6 +111,12 @@ impl World {
                 .into_iter()
                 .for_each(|machine| asked.entry(self.machines[machine].group).or_default().push(id));
         }
+        for (id, machine) in
+            scope.machines.iter().filter_map(|id| Some((id, &self.machines[self.find_machine(id).ok()?])))
+        {
+            view.images.insert(id.clone(), self.image(machine.group, machine.version).into());
+        }
+        view.launch_settings = scope.launch_settings.iter().map(|it| (it.clone(), self.launch_settings(it))).collect();
         for index in self.feed.snapshots.keys() {
             let mut look = || self.feed.snapshots_since(*index, as_of()).next().expect("a group has a first snapshot");
             let (listed, template, ec2, balancer) = (look(), look(), look(), look());
@@ -138,6 +146,15 @@ impl World {
             view.fleet.add(group);
         }
         view
+    }
+
+    fn image(&self, group: usize, version: i64) -> String {
+        format!("ami-{:04}", self.groups[group].copies.get(&version).unwrap_or(&version))
+    }
+
+    fn launch_settings(&self, source: &LaunchSource) -> Option<LaunchSettings> {
+        let LaunchSource::Template { id, version, .. } = source else { return None };
+        Some([(IMAGE.to_owned(), self.image(id.strip_prefix("lt-")?.parse().ok()?, *version))].into())
     }
 
     fn balancer(&self, group: usize) -> Option<Balancer> {

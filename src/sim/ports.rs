@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::feed::Watch;
 use super::world::{Effect, World};
 use crate::ports::{Clock, Cloud, Cluster, EffectError, Holder, Lease, Leases, MarkChange, PodChange, Shell};
-use crate::roll::action::{CloudAction, Eviction, ScriptRun};
+use crate::roll::action::{CloudAction, Eviction, RoleScriptRun, ScriptRun};
 use crate::roll::cluster::{ClusterView, NodeRef, PodRef};
 use crate::roll::ids::{NodeName, RollId};
 use crate::roll::node_leases::LeaseRead;
@@ -34,6 +34,10 @@ pub trait Network {
     async fn deliver(&self, sim: &Sim, effect: Effect) -> Result<Eviction, EffectError>;
 
     async fn run(&self, _sim: &Sim, _command: &ScriptRun) -> Result<(), String> {
+        Ok(())
+    }
+
+    async fn run_before_role(&self, _sim: &Sim, _command: &RoleScriptRun) -> Result<(), String> {
         Ok(())
     }
 
@@ -130,6 +134,10 @@ impl Clock for Sim {
 impl Shell for Sim {
     async fn run(&self, _: &RollId, command: &ScriptRun) -> Result<(), String> {
         self.network.run(self, command).await
+    }
+
+    async fn run_before_role(&self, _: &RollId, command: &RoleScriptRun) -> Result<(), String> {
+        self.network.run_before_role(self, command).await
     }
 }
 

@@ -108,6 +108,8 @@ pub struct SimGroup {
     pub unserved_zones: BTreeSet<u32>,
     /// Instances of these versions never join the cluster.
     pub bad_versions: BTreeSet<i64>,
+    /// Each version has an image of its own, except these, which repeat an earlier version.
+    pub copies: BTreeMap<i64, i64>,
     pub failure: Option<LaunchFailure>,
 }
 
@@ -219,6 +221,7 @@ impl World {
             retains: false,
             unserved_zones: BTreeSet::new(),
             bad_versions: BTreeSet::new(),
+            copies: BTreeMap::new(),
             failure: None,
         };
         let mut world = Self {

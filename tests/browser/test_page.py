@@ -32,7 +32,7 @@ def page():
 
 
 def rows(page):
-    """Each row's instance and state."""
+    """Each row's name and state."""
     cells = "rows => rows.map(row => [0, 2].map(cell => row.children[cell].textContent))"
     return page.eval_on_selector_all("#rows .row", cells)
 
@@ -54,7 +54,8 @@ def test_page_api_and_metrics_agree_on_a_roll_that_outlived_a_kill(bed, page):
     expect(page.locator("#title")).to_have_text(f"{CLUSTER}: Completed, 7 of 7 done")
 
     checks.assert_rolled(bed, before, *whole.groups)
-    assert rows(page) == [[u["instance"], "Done"] for u in daemon.get(f"{OWN}/status")["updates"]]
+    updates = daemon.get(f"{OWN}/status")["updates"]
+    assert rows(page) == [[update["node"] or update["instance"], "Done"] for update in updates]
     assert daemon.metric("updates", state="Done") == 7
     expect(page.locator("#clusters")).to_contain_text("0 stale")
     colours = "bars => new Set(bars.map(bar => getComputedStyle(bar).backgroundColor)).size"
@@ -84,13 +85,16 @@ def test_its_buttons_pause_resume_and_abort_and_hostile_names_stay_text(bed, pag
     expect(page.locator("#title")).to_contain_text("Aborted")
 
     checks.assert_restored(bed, before, workers)
+    expect(page.locator("#rows")).to_contain_text(HOSTILE)
+    assert (page.title(), page.locator("img").count(), len(rows(page))) == ("noderoll", 0, 2)
+
     saved = bed.folder / "history.html"
     saved.write_text(bed.noderoll("history", "--html").stdout)
-    for address in (daemon.url, saved.as_uri()):
-        page.goto(address)
-        expect(page.locator("#rows")).to_contain_text(HOSTILE)
-        assert (page.title(), page.locator("img").count(), len(rows(page))) == ("noderoll", 0, 2)
-    expect(page.locator("#controls")).to_be_hidden()
+    page.set_viewport_size({"width": 390, "height": 700})
+    page.goto(saved.as_uri())
+    expect(page.locator("body")).to_contain_text(HOSTILE)
+    assert page.locator("img, script").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
 def test_five_thousand_instances_can_be_scrolled_and_searched(bed, page):
@@ -98,7 +102,8 @@ def test_five_thousand_instances_can_be_scrolled_and_searched(bed, page):
     daemon = Daemon(bed, daemon_settings({"auto": True}))
     daemon.until_status("Completed")
     status = daemon.get(f"{OWN}/status")
-    status["updates"] = [{**status["updates"][0], "instance": f"i-{n:05}"} for n in range(5000)]
+    update = {**status["updates"][0], "node": None}
+    status["updates"] = [{**update, "instance": f"i-{n:05}"} for n in range(5000)]
     body = json.dumps(status)
     page.route("**/status", lambda route: route.fulfill(body=body))
 

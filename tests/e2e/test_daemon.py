@@ -9,17 +9,10 @@ import yaml
 
 from testbed import checks, clusters
 from testbed.bed import CLUSTER, DOCS
-from testbed.daemon import OWN, TOKEN, Daemon, Receiver, daemon_settings
+from testbed.daemon import OWN, TOKEN, Daemon, daemon_settings
 from testbed.waiting import wait_for
 
 AUTO = {"auto": True}
-
-
-@pytest.fixture
-def receiver():
-    receiver = Receiver()
-    yield receiver
-    receiver.close()
 
 
 def test_a_new_template_is_rolled_unasked_and_through_a_kill(bed):
@@ -95,7 +88,7 @@ def test_the_commands_reach_the_daemon_and_what_they_do_outlasts_it(bed, where):
     daemon.run.until("several looks", lambda: len(bed.aws.calls) > calls + 8)
     assert noderoll("status", "-o", "json").json()["status"] == "Paused"
 
-    assert "Halted" in noderoll("resume", "--drain-timeout", "1s", code=3).stderr
+    assert "halted after" in noderoll("resume", "--drain-timeout", "1s", code=3).stderr
     assert daemon.metric("halts_total", reason="drain_timeout") == 1
     bed.kubelet.hold_pods = False
     noderoll("abort", "--drain-timeout", "1m")

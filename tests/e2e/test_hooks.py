@@ -90,3 +90,15 @@ def test_an_imported_journal_brings_no_command_with_it(bed):
 
     assert "not on this machine" in bed.resume(*elsewhere).expect(3).stderr
     bed.resume("--before-drain", "true", *elsewhere).expect(0)
+
+
+def test_a_pause_lets_the_before_role_command_clean_up(bed):
+    clusters.stale_workers(bed, size=1)
+    lock = bed.folder / "state.lock"
+    run = bed.roll("--before-role", f"trap 'sleep 1; rm {lock}' TERM; touch {lock}; sleep 600")
+    run.until("the command", lock.exists)
+
+    bed.noderoll("pause")
+
+    run.expect(3)
+    assert not lock.exists()

@@ -33,7 +33,7 @@ def test_no_member_is_touched_while_a_peer_does_not_renew_its_lease(bed, members
 
     run = bed.roll()
 
-    run.until("the wait", lambda: f"{silent.id} to renew its node's Lease" in run.stderr)
+    run.until("the wait", lambda: f"({silent.id}) to renew its node's Lease" in run.stderr)
     assert not run.ended_within(3)
     assert bed.timeline.of("cordoned", "terminate") == []
     bed.kubelet.silent.clear()

@@ -44,7 +44,7 @@ def specs(bed):
 
 
 def assert_only_pods_and_nodes_written(bed):
-    allowed = rf"/api/v1/nodes/|{PODS}/|{checks.LEASES}"
+    allowed = rf"/api/v1/nodes/|{PODS}/|{checks.LEASES}|/api/v1/namespaces/default/events"
     assert [write for write in bed.audit.writes() if not re.match(allowed, write.uri)] == []
 
 

@@ -79,7 +79,7 @@ def test_a_terminal_gets_a_live_view(bed):
     shown = len(run.stdout)
 
     # Nothing is happening now, so only a view that redraws can say all this again.
-    expected = (ESCAPE, "nodes", bed.old(workers)[0].id, evicted.detail)
+    expected = (ESCAPE, "nodes", bed.old(workers)[0].node_name, evicted.detail)
     run.until("a redraw", lambda: all(text in run.stdout[shown:] for text in expected), timeout=15)
     bed.kubelet.hold_pods = False
     run.expect(0)

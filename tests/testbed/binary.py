@@ -51,7 +51,7 @@ class Run:
 
     def _open_terminal(self) -> int:
         screen, tty = pty.openpty()
-        fcntl.ioctl(tty, termios.TIOCSWINSZ, struct.pack("HHHH", 40, 160, 0, 0))
+        fcntl.ioctl(tty, termios.TIOCSWINSZ, struct.pack("HHHH", 40, 80, 0, 0))
 
         def copy() -> None:
             # Linux reports the other side's closing as an error.

@@ -24,8 +24,7 @@ const POLL_MS = 1500;
 const part = (id) => /** @type {HTMLInputElement} */ (document.getElementById(id));
 
 /** @type {?Report} */
-let report = JSON.parse(part("report").textContent ?? "null");
-const isLive = report === null;
+let report = null;
 let chosen = location.hash.slice(1);
 
 /** @param {string} tag @param {string} text @param {string} [className] */
@@ -74,8 +73,8 @@ function drawRows() {
   const rows = updates.slice(first, first + Math.ceil(part("viewport").clientHeight / ROW_HEIGHT) + 1).map((update, index) => {
     const row = element("div", "", "row");
     const outcome = update.replacement ? `replaced by ${update.replacement}` : "";
-    const [name, wait] = [element("span", update.instance), element("span", update.waiting_for ?? (update.state === "Done" ? outcome : ""))];
-    [name.title, wait.title] = [update.node ?? "", wait.textContent ?? ""];
+    const [name, wait] = [element("span", update.node ?? update.instance), element("span", update.waiting_for ?? (update.state === "Done" ? outcome : ""))];
+    [name.title, wait.title] = [update.instance, wait.textContent ?? ""];
     row.append(name, element("span", names.get(update.group) ?? update.group), element("span", update.state), element("span", update.phase ?? ""), track(update, start, end), wait);
     row.style.top = `${(first + index) * ROW_HEIGHT}px`;
     return row;
@@ -169,10 +168,9 @@ async function send(command) {
 }
 
 part("viewport").onscroll = part("filter").oninput = part("in-flight").onchange = globalThis.onresize = drawRows;
-part("controls").hidden = part("token-label").hidden = !isLive;
 for (const command of ["pause", "resume", "abort"]) part(command).onclick = () => send(command);
 drawRoll();
-while (isLive) {
+while (true) {
   await refresh();
   await new Promise((resolve) => setTimeout(resolve, POLL_MS));
 }

@@ -1,1 +1,2 @@
 mod released;
+mod remedies;

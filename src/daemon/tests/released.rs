@@ -9,10 +9,10 @@ use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 
 use super::controller::{WORKERS, hours, publish_template, with_controller};
+use crate::app::notices::Notice;
 use crate::app::tests::released::{Kind, assert_among, assert_each, fields, fields_of, lines};
 use crate::config::daemon;
 use crate::daemon::handle::ClusterHandle;
-use crate::daemon::notices::Notice;
 use crate::daemon::state::SharedState;
 use crate::daemon::{api, openapi};
 
@@ -30,7 +30,7 @@ fn keys_of_the_settings_file() {
 #[tokio::test]
 async fn routes() {
     let shared = Arc::new(SharedState::new(true));
-    shared.configure(TOKEN.to_owned(), true, Vec::new());
+    shared.configure(TOKEN.to_owned(), true, Default::default());
     let cluster = parse("clusters: [{name: prod}]").unwrap().clusters.remove(0);
     let journal = crate::journal::tests::Scratch::empty();
     shared

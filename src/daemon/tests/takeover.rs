@@ -5,6 +5,7 @@ use std::cell::Cell;
 use crate::daemon::takeover::{OtherRunner, other_runner};
 use crate::ports::{Holder, Lease};
 use crate::roll::actor::Actor;
+use crate::roll::admit::Resumption;
 use crate::roll::event::Event;
 use crate::roll::state::Roll;
 use crate::roll::strategy::Strategy;
@@ -56,7 +57,7 @@ fn a_roll_is_taken_over_only_on_evidence_that_its_runner_is_gone() {
         (&Actor::Daemon, true, Seen::Unreadable, None),
     ] {
         let (mut roll, strategy) = (started.clone(), Strategy { cloud_only, ..Strategy::default() });
-        roll.apply(&Event::Resumed { by: by.clone(), strategy, targets: [].into() }, roll.started).unwrap();
+        roll.apply(&Resumption::by(by.clone()).event(&roll, &Default::default(), strategy), roll.started).unwrap();
         assert_eq!(look(&roll, seen), expected, "{by}, cloudonly {cloud_only}, {seen:?}");
         if let Some(unsure) = expected.filter(|other| !matches!(other, Alive(_))) {
             assert!(unsure.to_string().contains("`noderoll resume`"), "{unsure}");

@@ -33,7 +33,7 @@ proptest! {
 
     #[test]
     fn any_text_survives_the_codec(text in r#"(\PC|\n|","hash":"|\{"format":|,"of":1\})*"#, seq in 0..u64::MAX - 1) {
-        let entry = Entry { event: Event::Paused { by: text.into() }, ..SAMPLE[0].clone() };
+        let entry = Entry { event: Event::Paused { by: text.into(), reason: None }, ..SAMPLE[0].clone() };
         let previous = Link { seq, hash: "0".repeat(64) };
         let record = encode(&previous, std::slice::from_ref(&entry)).remove(0);
         prop_assert!(!record.line.contains('\n'));

@@ -13,7 +13,7 @@ use crate::roll::event::{Entry, Event, Legality};
 use crate::roll::state::{Roll, Status};
 
 fn repair(scratch: &Scratch) -> (Vec<Entry>, Option<u64>) {
-    let repair = journal::repair(&scratch.lock(), "tester".into(), SAMPLE[0].at).unwrap();
+    let repair = journal::repair(&scratch.lock(), "tester".into(), None, SAMPLE[0].at).unwrap();
     let mut history = scratch.history().unwrap();
     assert!(matches!(history.pop().unwrap().event, Event::JournalRepaired { .. }));
     assert_eq!(history.len(), repair.kept);
@@ -194,5 +194,8 @@ fn a_newer_format_is_neither_read_nor_repaired() {
     fs::write(scratch.file("head.json"), r#"{"format":99,"something":"else"}"#).unwrap();
     assert!(matches!(scratch.history(), Err(JournalError::Newer(99))));
     assert!(matches!(scratch.open(), Err(JournalError::Newer(99))));
-    assert!(matches!(journal::repair(&scratch.lock(), "tester".into(), SAMPLE[0].at), Err(JournalError::Newer(99))));
+    assert!(matches!(
+        journal::repair(&scratch.lock(), "tester".into(), None, SAMPLE[0].at),
+        Err(JournalError::Newer(99))
+    ));
 }

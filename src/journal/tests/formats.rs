@@ -11,6 +11,7 @@ use crate::journal::wire::{Body, FORMAT};
 use crate::journal::{JournalError, disk, export_line, to_json};
 use crate::ports::Journal;
 use crate::roll::actor::Actor;
+use crate::roll::admit::Resumption;
 use crate::roll::event::{Entry, Event, Legality};
 use crate::roll::halt::Cause;
 use crate::roll::report::Report;
@@ -150,11 +151,12 @@ fn a_journal_keeps_its_old_records_and_its_format_until_it_is_appended_to() {
 
 #[test]
 fn an_actor_is_read_from_its_text_only_in_format_1() {
-    let paused = Entry { event: Event::Paused { by: Actor::Person("the daemon".into()) }, ..SAMPLE[0].clone() };
+    let paused =
+        Entry { event: Event::Paused { by: Actor::Person("the daemon".into()), reason: None }, ..SAMPLE[0].clone() };
     let mut body = to_json(&paused);
     assert_eq!(decode(&chained(2, &[body.clone()])[0]).unwrap().entry, paused);
     body.as_object_mut().unwrap().remove("actor");
-    assert_eq!(decode(&chained(1, &[body])[0]).unwrap().entry.event, Event::Paused { by: Actor::Daemon });
+    assert_eq!(decode(&chained(1, &[body])[0]).unwrap().entry.event, Event::Paused { by: Actor::Daemon, reason: None });
 }
 
 /// The sample's first roll up to its halt, as another version of noderoll might have stored it.
@@ -179,7 +181,7 @@ fn a_missing_setting_is_its_default_and_an_unknown_cause_or_wait_is_read() {
     let (mut store, roll) = scratch.open().unwrap();
     let roll = roll.unwrap();
     assert_eq!((&roll.strategy, roll.halt().unwrap().cause), (&Strategy::default(), Cause::Unknown));
-    let resumed = Event::Resumed { by: "tester".into(), strategy: roll.strategy, targets: Default::default() };
+    let resumed = Resumption::by("tester".into()).event(&roll, &Default::default(), roll.strategy.clone());
     block_on(store.append(&[Entry::new(roll.last_event, roll.id, resumed)])).unwrap();
 }
 
@@ -193,9 +195,9 @@ fn a_roll_with_an_unknown_setting_can_be_read_and_aborted_but_not_resumed() {
     let (mut store, roll) = scratch.open().unwrap();
     let (roll, by) = (roll.unwrap(), Actor::from("tester"));
     let mut append = |event| block_on(store.append(&[Entry::new(roll.last_event, roll.id.clone(), event)]));
-    let resumed = Event::Resumed { by: by.clone(), strategy: roll.strategy.clone(), targets: Default::default() };
+    let resumed = Resumption::by(by.clone()).event(&roll, &Default::default(), roll.strategy.clone());
     assert!(append(resumed.clone()).unwrap_err().to_string().contains("(max_gremlins, spare)"));
-    append(Event::AbortRequested { by, strategy: roll.strategy.clone() }).unwrap();
+    append(Event::AbortRequested { by, strategy: roll.strategy.clone(), reason: None }).unwrap();
     append(resumed).unwrap();
     assert_eq!(scratch.latest_roll().unwrap().unwrap().status(), Status::Aborting);
 }

@@ -15,7 +15,7 @@ use crate::roll::selection::Selection;
 use crate::roll::strategy::Strategy;
 use crate::roll::time::{Duration, Timestamp};
 use crate::roll::wait::WaitKind;
-use crate::roll::{action, actor, cluster, drift, event, fleet, halt, hooks, marks, moves, pace, wait};
+use crate::roll::{action, actor, changes, cluster, drift, event, fleet, halt, hooks, marks, moves, pace, wait};
 
 // Events.
 stored! {
@@ -64,21 +64,67 @@ stored! {
         ImageProved { group: String, instance: String },
         RetreatBegan { workload: Option<String>, why: String, rejected: Vec<String>, avoided: Vec<String> },
         RetreatEnded { outcome: String, clears_image: bool },
-        GroupReplanned { group: String, target: Target },
+        GroupReplanned {
+            group: String,
+            target: Target,
+            #[serde(default, skip_serializing_if = "Comparison::is_empty")]
+            comparison: Comparison,
+        },
         GroupFinished { group: String },
+        RolePrepared { role: Role },
+        ImagesCounted { groups: Map<Map<u32>> },
         WaitBegan { subject: Subject, kind: Word<WaitKind>, reason: String, deadline: Timestamp },
         WaitEnded { subject: Subject, kind: Word<WaitKind> },
         Interrupted,
-        Paused { #[serde(flatten)] by: By },
+        Paused {
+            #[serde(flatten)]
+            by: By,
+            #[serde(default, skip_serializing_if = "Option::is_none")]
+            reason: Option<String>,
+        },
         #[serde(rename = "held")]
         PausedForApproval { checkpoints: Vec<Checkpoint> },
         Halted(halt: Halt),
-        Resumed { #[serde(flatten)] by: By, strategy: Settings<Strategy>, targets: Map<Target> },
-        AbortRequested { #[serde(flatten)] by: By, strategy: Settings<Strategy> },
+        Resumed {
+            #[serde(flatten)]
+            by: By,
+            #[serde(default, skip_serializing_if = "Option::is_none")]
+            reason: Option<String>,
+            strategy: Settings<Strategy>,
+            targets: Map<Target>,
+            #[serde(default, skip_serializing_if = "Vec::is_empty")]
+            skip: Vec<String>,
+            #[serde(default, skip_serializing_if = "Vec::is_empty")]
+            force_drain: Vec<String>,
+            #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+            only_requested: bool,
+        },
+        ReplaceRequested {
+            #[serde(flatten)]
+            by: By,
+            #[serde(default, skip_serializing_if = "Option::is_none")]
+            reason: Option<String>,
+            instances: Vec<String>,
+            groups: Map<PlannedGroup>,
+        },
+        InterludeEnded,
+        AbortRequested {
+            #[serde(flatten)]
+            by: By,
+            #[serde(default, skip_serializing_if = "Option::is_none")]
+            reason: Option<String>,
+            strategy: Settings<Strategy>,
+        },
         GaveUp(halt: Halt),
         Aborted,
         Completed,
-        JournalRepaired { #[serde(flatten)] by: By, lost: Option<u64> },
+        JournalRepaired {
+            #[serde(flatten)]
+            by: By,
+            #[serde(default, skip_serializing_if = "Option::is_none")]
+            reason: Option<String>,
+            lost: Option<u64>,
+        },
     }
 
     enum State = event::State { Pending, Terminating, AwaitingReplacement, Validating, Done }
@@ -106,13 +152,13 @@ stored! {
     }
 
     #[serde(rename_all = "snake_case")]
-    enum Ending = event::Ending { Replaced, NoReplacementOwed, NoLongerStale, LeftGroup }
+    enum Ending = event::Ending { Replaced, NoReplacementOwed, NoLongerStale, LeftGroup, Skipped }
 
     #[serde(rename_all = "snake_case")]
     enum Loss = event::Loss { Died, Stale }
 
     #[serde(rename_all = "snake_case")]
-    enum UndoReason = event::UndoReason { Abort, NoLongerStale, Skipped, NoRoom, TakenBack, Died, Retreat }
+    enum UndoReason = event::UndoReason { Abort, NoLongerStale, Skipped, NoRoom, TakenBack, Died, Retreat, SkippedByOperator }
 
     #[serde(rename_all = "snake_case")]
     enum Checkpoint = event::Checkpoint {
@@ -165,6 +211,8 @@ stored! {
         cluster: String,
         #[serde(flatten)]
         by: By,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
         access: Access,
         selection: Settings<Selection>,
         strategy: Settings<Strategy>,
@@ -190,7 +238,22 @@ stored! {
         instances: Vec<String>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         stale_warm: Vec<String>,
+        #[serde(default, skip_serializing_if = "Map::is_empty")]
+        nodes: Map<String>,
+        #[serde(default, skip_serializing_if = "Comparison::is_empty")]
+        comparison: Comparison,
     }
+
+    #[derive(Default)]
+    struct Comparison = changes::Comparison {
+        changes: Vec<Change>, identical: Vec<String>, excluded: Vec<String>, image_names: Map<String>,
+    }
+
+    struct Change = changes::Change {
+        instances: u32, from: String, to: String, differences: Vec<Difference>, is_complete: bool,
+    }
+
+    struct Difference = changes::Difference { setting: String, from: Option<String>, to: Option<String> }
 
     struct Membership = event::Membership { role: Role, size: u32 }
 
@@ -210,6 +273,12 @@ stored! {
 
     struct EndedUpgrade = carryover::EndedUpgrade {
         by: Actor, completed: bool, started: Timestamp, ended: Timestamp, done: usize, total: usize,
+    }
+}
+
+impl Comparison {
+    fn is_empty(&self) -> bool {
+        self.changes.is_empty()
     }
 }
 
@@ -238,6 +307,7 @@ stored! {
         NoLongerListed { what: String },
         Annotated,
         Forced,
+        Requested,
         TooOld,
         Refreshed,
         Detached,
@@ -273,7 +343,12 @@ stored! {
 // Actions, and what came of them.
 stored! {
     #[serde(untagged)]
-    enum Action = action::Action { Cloud(action: CloudAction), Cluster(action: ClusterAction), RunScript(run: ScriptRun) }
+    enum Action = action::Action {
+        Cloud(action: CloudAction), Cluster(action: ClusterAction), RunScript(run: ScriptRun), BeforeRole(run: RoleScriptRun),
+    }
+
+    #[serde(tag = "kind", rename = "before_role")]
+    struct RoleScriptRun = action::RoleScriptRun { role: Role, script: String, timeout: Duration }
 
     #[serde(tag = "kind", rename_all = "snake_case")]
     enum CloudAction = action::CloudAction {
@@ -365,6 +440,7 @@ stored! {
         Barrier(group: String),
         #[serde(rename = "command")]
         RunScript(instance: String, point: HookPoint),
+        BeforeRole(role: Role),
     }
 
     #[serde(tag = "result", rename_all = "snake_case")]

@@ -11,6 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 use super::convert::Wire;
+use crate::roll::settings::names_lacking;
 
 /// A word. `T` needs a `#[serde(other)]` variant, which stands for the words that a newer noderoll has added.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -55,13 +56,6 @@ impl<'de, T: Serialize + DeserializeOwned> Deserialize<'de> for Settings<T> {
         let unknown = names_lacking(&stored, &serde_json::to_value(&known).map_err(D::Error::custom)?);
         Ok(Self { known, unknown })
     }
-}
-
-/// The keys of `stored`, at any depth, that `known` lacks. A null sets nothing, and does not count.
-fn names_lacking(stored: &Value, known: &Value) -> Vec<String> {
-    let set = stored.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
-    set.flat_map(|(name, value)| known.get(name).map_or_else(|| vec![name.clone()], |own| names_lacking(value, own)))
-        .collect()
 }
 
 impl<T> JsonSchema for Settings<T> {

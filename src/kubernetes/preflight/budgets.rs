@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 
 use super::owners::custom_group;
@@ -18,7 +17,6 @@ pub fn parse(budget: &PodDisruptionBudget) -> BudgetFacts {
         operator: budget.owner_references().iter().find_map(custom_group),
         always_allows_unready: spec.and_then(|spec| spec.unhealthy_pod_eviction_policy.as_deref())
             == Some("AlwaysAllow"),
-        is_fixed_minimum: spec.is_some_and(|spec| matches!(spec.min_available, Some(IntOrString::Int(_)))),
     }
 }
 

@@ -30,6 +30,7 @@ fn outcome(roll: Option<&Roll>, command: Command, selection: &Selection, actor: 
         Admission::Start => "start".to_owned(),
         Admission::Resume(_, resumption) if resumption.accepts_targets => "consent".to_owned(),
         Admission::Resume(..) => "resume".to_owned(),
+        Admission::Request(..) => "request".to_owned(),
         Admission::Pause(_) => "pause".to_owned(),
         Admission::Abort(..) => "abort".to_owned(),
         Admission::NothingToDo => "-".to_owned(),

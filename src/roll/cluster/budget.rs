@@ -9,6 +9,8 @@ pub struct DisruptionBudget {
     pub required: i32,
     /// How many pods it would have if none were missing.
     pub expected: i32,
+    /// It asks for a fixed number of pods, so that another replica gives it room.
+    pub is_fixed_minimum: bool,
     /// With no selector it covers no pod, and with an empty one every pod of its namespace.
     pub selector: Option<Vec<Requirement>>,
 }
@@ -17,6 +19,15 @@ impl DisruptionBudget {
     /// It needs every one of its pods, so no amount of waiting gives it room.
     pub fn is_immovable(&self) -> bool {
         self.expected > 0 && self.required >= self.expected
+    }
+
+    /// What a person can do about an immovable one. It may be all that keeps the service up, so this never loosens it.
+    pub fn way_round(&self) -> &'static str {
+        if self.is_fixed_minimum {
+            "add replicas until it has a pod to spare"
+        } else {
+            "ask its owner how these pods are to be moved"
+        }
     }
 
     pub(super) fn selects(&self, labels: &Labels) -> bool {

@@ -7,7 +7,7 @@
 //! | Layer | Holds |
 //! |---|---|
 //! | `follow`, `retreat` | Whether the moved pods serve again, and what happens if they do not |
-//! | `queue`, `group`, `stop`, `phases/` | Whose turn it is; a group's end; what precedes a halt; what each phase requires |
+//! | `queue`, `roles`, `group`, `stop`, `phases/` | Whose turn it is; a role's start; a group's end; what precedes a halt; what each phase requires |
 //! | `replan/` | Keeping the plan true: the right cluster, moved targets, newly stale instances, zones, warm pools |
 //! | `surge/` | Standby and growing, each with its undo |
 //! | `drain/` | Cordon, leave load balancers, evict, terminate; the user's hooks |
@@ -31,6 +31,7 @@
 //! | workload | The pods of one controller. It is *followed* from its first eviction until the *successors* serve |
 //! | canary | A group's first update. Its node drains alone, and stays until its pods have *soaked* on the image |
 //! | release | To take a pod out of its ReplicaSet, so that its successor starts beside it |
+//! | interlude | A run that only does what `replace` has *requested* in a stopped roll. Other updates are *dormant* |
 //! | put back | To undo an update, so that its instance serves as before and is queued again |
 
 mod drain;
@@ -44,10 +45,11 @@ mod phases;
 mod queue;
 mod replan;
 mod retreat;
+mod roles;
 mod stop;
 mod surge;
 
-use self::engine::{Context, Decided, Driver, Ensured, record};
+use self::engine::{Context, Decided, Driver, Ensured, Step, record};
 pub use self::engine::{Decision, Memory, Waiting};
 use self::gates::{slots, workloads};
 use self::phases::{awaiting_replacement, draining, queued, shutting_down, surging, undoing, validating};
@@ -96,26 +98,26 @@ fn step(cx: &Context<'_>, update: &Update) -> Ensured {
 
 /// Brings the plan and the marks up to date, and then rolls the current role.
 fn advance(driver: &mut Driver<'_>) -> Decided {
+    // The command may be moving any launch template, and a halt would kill it half way.
+    if let Some(role) = roles::with_command_running(driver.roll()) {
+        return driver.run(&Subject::Roll, |cx| roles::ensure_prepared(cx, role)).map(drop);
+    }
     let mut role = queue::current_role(driver.roll());
     let mut queues = queue::at_work(&driver.context(), role);
     let is_tainting = marks::nodes::tainted_role(driver.roll(), role).is_some();
     driver.memory().note_role(role, is_tainting);
-    if replan::replan(driver, queues.iter().flatten())? {
+    let earlier = roles::groups_before_unprepared(driver.roll());
+    if replan::replan(driver, queues.iter().flatten().chain(&earlier))? {
         role = queue::current_role(driver.roll());
         queues = queue::at_work(&driver.context(), role);
     }
     let is_tidy = marks::sweep(driver, role)?;
 
-    let Some(role) = role else {
-        if is_tidy && driver.roll().groups.keys().all(|name| replan::is_planned(&driver.context(), name)) {
-            driver.run(&Subject::Roll, |cx| {
-                workloads::require_all_serving(cx)?;
-                end(cx, Event::Completed)
-            })?;
-        }
-        return Ok(());
-    };
-    if is_tidy {
+    let Some(role) = role else { return if is_tidy { finish(driver) } else { Ok(()) } };
+    if queue::unprepared_role(driver.roll()).is_some() {
+        return if is_tidy { roles::prepare(driver, role) } else { Ok(()) };
+    }
+    if is_tidy && driver.roll().interlude.is_none() {
         driver.run(&Subject::Roll, |cx| Ok(queue::require_more_than_skipped(cx.roll, role)?))?;
     }
     for groups in &queues {
@@ -130,11 +132,23 @@ fn advance(driver: &mut Driver<'_>) -> Decided {
     Ok(())
 }
 
+/// Completes a roll that has no role left, or stops one again whose interlude is over.
+fn finish(driver: &mut Driver<'_>) -> Decided {
+    let is_interlude = driver.roll().interlude.is_some();
+    if is_interlude || driver.roll().groups.keys().all(|name| replan::is_planned(&driver.context(), name)) {
+        driver.run(&Subject::Roll, |cx| {
+            workloads::require_all_serving(cx)?;
+            if is_interlude { record(Event::InterludeEnded) } else { end(cx, Event::Completed) }
+        })?;
+    }
+    Ok(())
+}
+
 /// Steps the updates in flight, begins as many more as there are slots, and finishes the groups that are done.
 fn advance_queue(driver: &mut Driver<'_>, groups: &[GroupName], role: Role) -> Decided {
     for name in groups {
         driver.run(&Subject::Group(name.clone()), |cx| group::ensure_proof_noted(cx, name))?;
-        let in_flight: Vec<_> = driver.roll().in_flight(name).map(|update| update.instance.clone()).collect();
+        let in_flight: Vec<_> = driver.roll().active(name).map(|update| update.instance.clone()).collect();
         in_flight.iter().try_for_each(|id| driver.run_update(id, step).map(drop))?;
     }
     // Looking at every queued instance is most of a tick's cost, so a full and healthy queue is idle for a while.
@@ -145,17 +159,21 @@ fn advance_queue(driver: &mut Driver<'_>, groups: &[GroupName], role: Role) -> D
             driver.memory().idle_queues.insert(first.clone(), now);
         }
     }
-    for name in groups {
-        driver.run(&Subject::Group(name.clone()), |cx| group::ensure_finished(cx, name))?;
+    if driver.roll().interlude.is_none() {
+        for name in groups {
+            driver.run(&Subject::Group(name.clone()), |cx| group::ensure_finished(cx, name))?;
+        }
     }
     Ok(())
 }
 
 /// Begins updates from the head of the queue until one has to wait. True if all the rest only wait for a slot.
 fn begin_queued(driver: &mut Driver<'_>, groups: &[GroupName], role: Role) -> Decided<bool> {
-    let open = groups.iter().flat_map(|name| driver.roll().open_updates(name));
-    let queued: Vec<InstanceId> =
-        open.filter(|update| update.is_queued()).map(|update| update.instance.clone()).collect();
+    let roll = driver.roll();
+    let open = groups.iter().flat_map(|name| roll.open_updates(name));
+    let only_requested = queue::is_out_of_turn(roll, role);
+    let queued = open.filter(|update| update.is_queued() && (!only_requested || roll.is_requested(update)));
+    let queued: Vec<InstanceId> = queued.map(|update| update.instance.clone()).collect();
     // These have nothing to react to, and lack only a slot.
     let mut ready = Vec::new();
     for id in &queued {
@@ -163,7 +181,7 @@ fn begin_queued(driver: &mut Driver<'_>, groups: &[GroupName], role: Role) -> De
             ready.push(id.clone());
         }
     }
-    if queue::first_unfinished_role(driver.roll()) != Some(role) {
+    if queue::next_role(driver.roll()) != Some(role) {
         return Ok(false);
     }
     let are_all_ready = ready.len() == queued.len();
@@ -204,6 +222,7 @@ fn end(cx: &Context<'_>, ending: Event) -> Ensured {
     if cx.roll.identity.is_none() {
         cx.health()?;
     }
+    let images = facts::images::count(cx)?;
     cx.require_fresh_cloud()?;
-    record(ending)
+    Err(Step::Record(vec![Event::ImagesCounted { groups: images }, ending]))
 }

@@ -12,24 +12,52 @@ use crate::roll::cluster::Pod;
 use crate::roll::fleet::Role;
 use crate::roll::halt::Cause;
 use crate::roll::ids::{GroupName, InstanceId};
-use crate::roll::state::{Roll, Update};
+use crate::roll::state::{GroupProgress, Roll, Update};
 use crate::roll::text::list;
 
-/// The role being rolled. If a moved target reopens an earlier role, the updates in flight finish first.
+/// The role being rolled. If a moved target or a request brings another role up, the updates in flight finish first.
 pub fn current_role(roll: &Roll) -> Option<Role> {
-    let busy = roll.groups.values().filter(|group| !group.begun.is_empty());
-    busy.map(|group| group.role).min().or_else(|| first_unfinished_role(roll))
+    let busy = roll.groups.iter().filter(|(name, group)| is_busy(roll, name, group));
+    busy.map(|(_, group)| group.role).min().or_else(|| next_role(roll))
+}
+
+fn is_busy(roll: &Roll, name: &GroupName, group: &GroupProgress) -> bool {
+    !group.begun.is_empty() && (roll.interlude.is_none() || roll.active(name).next().is_some())
 }
 
 /// The only role in which an update may begin.
-pub fn first_unfinished_role(roll: &Roll) -> Option<Role> {
-    roll.groups.values().filter(|group| !group.finished).map(|group| group.role).min()
+pub fn next_role(roll: &Roll) -> Option<Role> {
+    let requested = roll.requested_updates().filter_map(|update| Some(roll.groups.get(&update.group)?.role));
+    requested.min().or_else(|| first_unfinished_role(roll))
+}
+
+fn first_unfinished_role(roll: &Roll) -> Option<Role> {
+    let unfinished = roll.groups.values().filter(|group| !group.finished).map(|group| group.role).min();
+    let unprepared = Role::ALL.into_iter().find(|role| !roll.is_prepared(*role));
+    unfinished.into_iter().chain(unprepared).min().filter(|_| roll.interlude.is_none())
+}
+
+/// The role whose `--before-role` command is all that the roll has to do now.
+pub fn unprepared_role(roll: &Roll) -> Option<Role> {
+    let role = roll.strategy.before_role.as_ref().and_then(|_| first_unfinished_role(roll))?;
+    let is_idle = roll.requested.is_empty() && roll.groups.values().all(|group| group.begun.is_empty());
+    (is_idle && !roll.is_prepared(role)).then_some(role)
+}
+
+/// Whether the role is being rolled only for what `replace` has asked for.
+pub fn is_out_of_turn(roll: &Roll, role: Role) -> bool {
+    roll.interlude.is_some()
+        || !roll.is_prepared(role)
+        || (!roll.requested.is_empty() && first_unfinished_role(roll) != Some(role))
 }
 
 /// The role's queues that are being rolled: up to `--parallel-groups`, and those that are only winding down.
 pub fn at_work(cx: &Context<'_>, role: Option<Role>) -> Vec<Vec<GroupName>> {
     let (roll, Some(role)) = (cx.roll, role) else { return Vec::new() };
-    let unfinished = roll.groups_of(role).filter(|(_, group)| !group.finished);
+    let only_requested = is_out_of_turn(roll, role);
+    let unfinished = roll.groups_of(role).filter(|(name, group)| {
+        !group.finished && (!only_requested || roll.has_requests_in(name) || is_busy(roll, name, group))
+    });
     if role.is_serial() {
         return vec![unfinished.map(|(name, _)| name.clone()).collect()];
     }
@@ -41,15 +69,16 @@ pub fn at_work(cx: &Context<'_>, role: Option<Role>) -> Vec<Vec<GroupName>> {
             && roll.in_flight(name).all(|update| roll.is_winding_down(update))
     });
     // A resume may lower --parallel-groups below the number already in flight.
-    let busy = others.iter().filter(|(_, group)| !group.begun.is_empty()).count();
+    let busy = others.iter().filter(|(name, group)| is_busy(roll, name, group)).count();
     let width = busy.max(roll.strategy.parallel_groups as usize);
     if busy == width {
-        others.retain(|(_, group)| !group.begun.is_empty());
+        others.retain(|(name, group)| is_busy(roll, name, group));
     }
     let own = cx.own_instance();
     others.sort_by_cached_key(|(name, group)| {
         (
-            group.begun.is_empty(),
+            !is_busy(roll, name, group),
+            !roll.has_requests_in(name),
             lowest_rank(roll.open_updates(name), own.as_ref()),
             group.rejected.is_empty(),
             !group.touched,
@@ -64,12 +93,14 @@ pub struct Candidate {
     pub is_available: bool,
 }
 
-/// The queued updates that may begin: broken instances first, then cordoned ones, then those on a rejected image, and
-/// then from the fullest zone. A canary is the node that carries the most workloads, since it proves the most.
+/// The queued updates that may begin. While any is requested, those are the ones. Broken instances come first, then
+/// cordoned ones, then those on a rejected image, and then from the fullest zone. A canary is the node that carries the
+/// most workloads, since it proves the most.
 pub fn in_order(cx: &Context<'_>, queued: Vec<InstanceId>, role: Role) -> Vec<Candidate> {
     let (roll, own) = (cx.roll, cx.own_instance());
     let open = roll.groups_of(role).flat_map(|(name, _)| roll.open_updates(name));
     let due = lowest_rank(open, own.as_ref()).filter(|rank| *rank != Rank::GivenUp);
+    let has_requests = roll.requested_updates().any(Update::is_queued);
     let Ok(health) = cx.best_health() else { return Vec::new() };
     let mut zones = BTreeMap::new();
     let keyed = queued.into_iter().filter_map(|id| {
@@ -85,8 +116,9 @@ pub fn in_order(cx: &Context<'_>, queued: Vec<InstanceId>, role: Role) -> Vec<Ca
         let may_be_canary = !role.is_serial() && roll.needs_canary(&update.group);
         let pods = health.host(&id).filter(|_| may_be_canary).into_iter().flat_map(|host| host.pods());
         let workloads = pods.filter(|pod| pod.is_serving()).filter_map(Pod::workload).collect::<BTreeSet<_>>().len();
+        let is_due = if has_requests { roll.is_requested(update) } else { Some(rank(update, own.as_ref())) == due };
         // A broken instance goes whatever its rank: the others are waiting for it.
-        (Some(rank(update, own.as_ref())) == due || (!is_available && update.tries.skips == 0)).then(|| {
+        (is_due || (!is_available && update.tries.skips == 0)).then(|| {
             (is_healthy, is_available, !is_rejected, update.group.clone(), Reverse((workloads, left_in_zone)), id)
         })
     });

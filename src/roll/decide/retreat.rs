@@ -128,7 +128,7 @@ fn halt(roll: &Roll, retreat: &Retreat) -> Halt {
         message += &format!(". Not put back: {}", list(roll.given_up.values()));
     }
     if !retreat.rejected.is_empty() {
-        message += &format!(". Group {} still launches this image", list(&retreat.rejected));
+        message += &format!(". When the roll halted, group {} still launched this image", list(&retreat.rejected));
     }
     Halt { subject: Subject::Roll, cause: Cause::WorkloadFailed, message }
 }

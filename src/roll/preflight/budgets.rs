@@ -8,10 +8,10 @@ use crate::roll::text::list;
 pub(super) fn check(drains: &Drains<'_>, found: &mut Findings) {
     let immovable = drains.grouped(|evicted| {
         let (name, budget) = drains.budget_of(evicted).filter(|(_, budget)| budget.is_immovable())?;
-        (!drains.may_surge(evicted)).then_some((name, budget.expected))
+        (!drains.may_surge(evicted)).then_some((name, budget.expected, budget.way_round()))
     });
-    for ((name, expected), covered) in immovable {
-        check_immovable(drains, name, expected, &covered, found);
+    for (budget, covered) in immovable {
+        check_immovable(drains, budget, &covered, found);
     }
     // Kubernetes lets a Pending pod go before it looks for budgets.
     let overlapping =
@@ -27,7 +27,12 @@ pub(super) fn check(drains: &Drains<'_>, found: &mut Findings) {
     }
 }
 
-fn check_immovable<'a>(drains: &Drains<'a>, name: &str, expected: i32, covered: &[Evicted<'a>], found: &mut Findings) {
+fn check_immovable<'a>(
+    drains: &Drains<'a>,
+    (name, expected, by_hand): (&String, i32, &str),
+    covered: &[Evicted<'a>],
+    found: &mut Findings,
+) {
     let (object, needs) = (format!("PodDisruptionBudget {name}"), format!("it needs all {expected} of its pods"));
     let held: Vec<_> =
         covered.iter().filter(|evicted| !drains.facts.is_evictable_anyway(drains.view, evicted.pod)).copied().collect();
@@ -40,12 +45,6 @@ fn check_immovable<'a>(drains: &Drains<'a>, name: &str, expected: i32, covered: 
         let remedy = "most do so when the node is cordoned; if this one does not, the drain times out";
         return found.warn(Check::Pdb, object, message, remedy);
     }
-    // The budget may be all that keeps the service up, so no remedy loosens it.
-    let by_hand = if drains.facts.budgets.get(name).is_some_and(|budget| budget.is_fixed_minimum) {
-        "add replicas until it has a pod to spare"
-    } else {
-        "ask its owner how these pods are to be moved"
-    };
     let remedy = match held.iter().find_map(|evicted| drains.why_no_surge(evicted)) {
         None => format!("pass {}, which starts each new pod first, or {by_hand}", first.surge_flags()),
         Some(why) => format!("{by_hand}. --surge-pods cannot move them, since {why}"),

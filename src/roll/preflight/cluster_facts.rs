@@ -89,8 +89,6 @@ pub struct BudgetFacts {
     pub operator: Option<String>,
     /// Its unhealthyPodEvictionPolicy is AlwaysAllow.
     pub always_allows_unready: bool,
-    /// It asks for a fixed number of pods, so that another replica gives it room.
-    pub is_fixed_minimum: bool,
 }
 
 #[derive(Debug, Default)]

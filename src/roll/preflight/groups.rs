@@ -3,8 +3,10 @@
 use super::facts::{Findings, Preflight, Stale};
 use super::features;
 use crate::roll::balancing::Reach;
+use crate::roll::changes::Comparison;
 use crate::roll::finding::Check;
-use crate::roll::fleet::{Instance, Lifecycle, Process, Role};
+use crate::roll::fleet::{Group, Instance, Lifecycle, Process, Role};
+use crate::roll::selection::Selection;
 use crate::roll::strategy::SurgeBy;
 use crate::roll::text::list;
 
@@ -37,7 +39,7 @@ impl Preflight<'_> {
             stale.instances.iter().filter(|instance| instance.protected).map(|instance| &instance.id).collect();
         if !protected.is_empty() {
             let message = format!("scale-in protection does not stop a roll, and is set on {}", list(protected));
-            found.warn(Check::ProtectedInstance, name, message, "to keep them, name the others with --instance");
+            found.warn(Check::ProtectedInstance, name, message, "to keep them, pass --exclude");
         }
         self.check_other_rollers(stale, found);
         self.check_last_target(stale, found);
@@ -113,6 +115,29 @@ impl Preflight<'_> {
         }
     }
 
+    /// For a plan that replaces workers.
+    fn check_members_left_stale(&self, stale: &[Stale<'_>], found: &mut Findings) {
+        let is_planned = |member: &Instance| stale.iter().flat_map(|it| &it.instances).any(|it| it.id == member.id);
+        let is_left = |group: &&Group| {
+            let mut drifted = group.instances.live().filter(|member| !group.target.is_run_by(member));
+            let is_spared = |id| {
+                self.strategy.skip_identical
+                    && Comparison::of(group, self.cloud, &Selection::default()).identical.contains(id)
+            };
+            drifted.any(|member| !is_planned(member) && !is_spared(&member.id))
+        };
+        let left: Vec<_> = self.cloud.fleet.with_role(Role::ControlPlane).filter(is_left).collect();
+        if !left.is_empty() {
+            let names = list(left.iter().map(|group| &group.short_name));
+            found.warn(
+                Check::VersionSkew,
+                "the control plane",
+                format!("it stays stale ({names}), and workers would go ahead of it"),
+                "if this upgrades Kubernetes, roll the control plane first",
+            );
+        }
+    }
+
     pub(super) fn check_control_plane(&self, stale: &[Stale<'_>], found: &mut Findings) {
         let fleet = &self.cloud.fleet;
         if stale.iter().any(|stale| stale.group.role == Role::ControlPlane) {
@@ -133,6 +158,9 @@ impl Preflight<'_> {
                     "if etcd still counts it, one member is already down",
                 );
             }
+        }
+        if stale.iter().any(|stale| stale.group.role == Role::Node) {
+            self.check_members_left_stale(stale, found);
         }
         let Some(server) = self.cluster_facts.api.as_ref().and_then(|api| api.minor_version) else { return };
         for group in fleet.with_role(Role::Node) {

@@ -159,7 +159,14 @@ impl Scene {
 
     fn add_budget(&mut self, app: &str, required: i32, expected: i32) -> &mut BudgetFacts {
         let (name, selector) = (format!("shop/{app}"), Some(vec![requirement("app", app)]));
-        let budget = DisruptionBudget { allowed: expected - required, healthy: expected, required, expected, selector };
+        let budget = DisruptionBudget {
+            allowed: expected - required,
+            healthy: expected,
+            required,
+            expected,
+            is_fixed_minimum: false,
+            selector,
+        };
         self.view.set_budget(name.clone(), Some(budget));
         self.facts.budgets.entry(name).or_default()
     }

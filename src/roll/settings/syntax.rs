@@ -85,6 +85,15 @@ pub fn text(placeholder: &'static str) -> Syntax<String> {
     parsed(Form::Text { placeholder })
 }
 
+/// Words for people, which go into the journal.
+pub fn remark() -> Syntax<String> {
+    let parse = |text: &str| {
+        let fits = (1..=1000).contains(&text.trim().chars().count());
+        fits.then(|| text.trim().to_owned()).ok_or_else(|| "give some text, of 1,000 characters at most".to_owned())
+    };
+    Syntax { parse, ..text("TEXT") }
+}
+
 pub fn switch() -> Syntax<bool> {
     Syntax { form: Form::Switch, parse: parse_switch, print: print_one }
 }

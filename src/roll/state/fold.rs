@@ -2,18 +2,17 @@
 //!
 //! It also refuses events that the state machine does not allow, before they reach the disk.
 
-use std::collections::BTreeMap;
-
 use super::phase::{Drain, Phase, Run};
 use super::roll::{Deadline, GroupProgress, Roll};
 use super::status::{RollPhase, Status};
 use super::update::Update;
 use crate::roll::action::{Action, Call, ClusterAction};
 use crate::roll::actor::Actor;
+use crate::roll::changes::Comparison;
 use crate::roll::drift::{Reason, Target};
 use crate::roll::event::{Ending, Entry, Event, Legality, Loss, State, UndoReason};
+use crate::roll::fleet::Role;
 use crate::roll::halt::{Cause, Halt};
-use crate::roll::hooks::HookPoint;
 use crate::roll::ids::{GroupName, InstanceId};
 use crate::roll::text::list;
 use crate::roll::time::Timestamp;
@@ -26,9 +25,9 @@ pub struct IllegalEvent {
     pub why: &'static str,
 }
 
-type Folded = Result<(), &'static str>;
+pub(super) type Folded = Result<(), &'static str>;
 
-fn require(condition: bool, otherwise: &'static str) -> Folded {
+pub(super) fn require(condition: bool, otherwise: &'static str) -> Folded {
     if condition { Ok(()) } else { Err(otherwise) }
 }
 
@@ -98,49 +97,21 @@ impl Roll {
                 if self.ledger.succeeded(call) {
                     self.succeed(call);
                 }
-                if let Call::RunScript(instance, _) = call {
-                    self.end_wait(&Subject::Update(instance.clone()), WaitKind::Command);
-                }
-                Ok(())
-            }
-            Event::Interrupted => {
-                self.interrupted = true;
-                Ok(())
-            }
-            Event::Paused { by } => {
-                require(!self.status().is_final(), "the roll has ended")?;
-                require(self.status() != Status::Aborting, "an abort cannot be paused; to stop it, signal its runner")?;
-                self.phase = RollPhase::Paused { by: by.clone(), halt: self.halt().cloned() };
-                Ok(())
-            }
-            Event::Resumed { strategy, targets, by } => {
-                require(!self.status().is_final(), "the roll has ended")?;
-                if !self.status().is_active() {
-                    self.set_going_by = by.clone();
-                }
-                self.strategy = strategy.clone();
-                self.resume(targets, at);
-                Ok(())
-            }
-            Event::AbortRequested { strategy, .. } => {
-                require(self.status() != Status::Completed, "the roll is complete")?;
-                self.strategy = strategy.clone();
-                self.retreat = None;
-                self.renew(RollPhase::Aborting, at);
-                Ok(())
-            }
-            Event::JournalRepaired { lost, .. } => {
-                if !self.status().is_final() && *lost != Some(0) {
-                    self.ledger.distrust_marks(at);
-                    self.identity = None;
-                    if self.status() != Status::Aborting {
-                        let message = "the journal was damaged, and events are lost".to_owned();
-                        self.phase =
-                            RollPhase::Halted(Halt { subject: Subject::Roll, cause: Cause::JournalRepaired, message });
+                match call {
+                    Call::RunScript(instance, _) => {
+                        self.end_wait(&Subject::Update(instance.clone()), WaitKind::Command)
                     }
+                    Call::BeforeRole(_) => self.end_wait(&Subject::Roll, WaitKind::Command),
+                    _ => {}
                 }
                 Ok(())
             }
+            Event::Interrupted
+            | Event::Paused { .. }
+            | Event::Resumed { .. }
+            | Event::ReplaceRequested { .. }
+            | Event::AbortRequested { .. }
+            | Event::JournalRepaired { .. } => self.fold_operator(event, at),
             decided => {
                 require(self.status().is_active(), "the roll is not running")?;
                 self.fold_decision(decided, at)
@@ -159,6 +130,9 @@ impl Roll {
             Event::Attempted { action } => {
                 self.ledger.begin_call(action, at)?;
                 self.follow_attempt(action, at);
+                if let Action::Cluster(ClusterAction::Mark { instance, node, .. }) = action {
+                    self.names.add(instance, &node.name);
+                }
             }
             Event::WorkloadsServe { .. }
             | Event::WorkloadLetGo { .. }
@@ -183,7 +157,18 @@ impl Roll {
             }
             Event::LeftBehind { what } => self.left_behind.push(what.clone()),
             Event::CanaryProved { group, instance } => self.group_mut(group)?.proof = Some(instance.clone()),
-            Event::GroupReplanned { group, target } => self.replan(group, target, at)?,
+            Event::GroupReplanned { group, target, comparison } => self.replan(group, target, comparison, at)?,
+            Event::RolePrepared { role } => {
+                self.prepared.insert(*role);
+                // A node that `replace` took before the command ran is no canary for what the command has made.
+                let groups = self.groups.values_mut().filter(|group| group.role == *role);
+                groups.for_each(|group| (group.touched, group.replaced_any) = (false, false));
+            }
+            Event::ImagesCounted { groups } => self.images = groups.clone(),
+            Event::InterludeEnded => {
+                require(self.interlude.is_some(), "the roll is in no interlude")?;
+                self.end_interlude(None);
+            }
             Event::GroupFinished { group } => {
                 let progress = self.group_mut(group)?;
                 require(progress.open.is_empty(), "the group has open updates")?;
@@ -203,10 +188,15 @@ impl Roll {
                 running?;
                 self.checkpoints.extend(checkpoints.iter().cloned());
                 self.phase = RollPhase::Paused { by: Actor::Approval(list(checkpoints)), halt: None };
+                (self.stopped_at, self.stop_reason) = (Some(at), None);
             }
             Event::Halted(halt) => {
                 running?;
-                (self.phase, self.retreat) = (RollPhase::Halted(halt.clone()), None);
+                self.retreat = None;
+                if let (Cause::DrainTimeout, Subject::Update(instance)) = (halt.cause, &halt.subject) {
+                    self.drain_mut(instance).into_iter().for_each(|drain| drain.has_timed_out = true);
+                }
+                if self.interlude.is_some() { self.end_interlude(Some(halt)) } else { self.halt_at(halt.clone(), at) }
             }
             Event::GaveUp(halt) => {
                 require(self.is_undoing_all(), "the roll is not being undone")?;
@@ -249,6 +239,12 @@ impl Roll {
                 update.timeline.push((State::Pending, at));
                 (progress.touched, progress.adopts_stale) = (true, false);
                 progress.begun.insert(instance.clone());
+                let role = progress.role;
+                // A `--before-role` that is given later does not run for the roles that have had their turn.
+                if !self.requested.contains(instance) {
+                    self.prepared.extend(Role::ALL.into_iter().filter(|earlier| *earlier <= role));
+                }
+                baseline.node.iter().for_each(|node| self.names.add(instance, node));
                 self.end_waits(instance);
             }
             Event::Transition { instance, from, to, ending } => {
@@ -273,7 +269,10 @@ impl Roll {
                 self.released.insert(replacement.clone());
                 self.end_waits(instance);
             }
-            Event::DrainForced { instance } => self.drain_mut(instance)?.is_forced = true,
+            Event::DrainForced { instance } => {
+                self.drain_mut(instance)?.is_forced = true;
+                self.run_mut(instance)?.was_forced = true;
+            }
             Event::UndoBegan { instance, why } => {
                 let terminate = Call::Terminate(instance.clone());
                 require(!self.ledger.succeeded(&terminate), "the instance has been terminated")?;
@@ -292,6 +291,10 @@ impl Roll {
         Ok(())
     }
 
+    pub(super) fn halt_at(&mut self, halt: Halt, at: Timestamp) {
+        (self.phase, self.stopped_at, self.halted_at) = (RollPhase::Halted(halt), Some(at), Some(at));
+    }
+
     /// Moves an update into a phase of another state.
     fn enter(&mut self, instance: &InstanceId, phase: Phase, at: Timestamp) -> Folded {
         let (update, progress) = self.update_mut(instance)?;
@@ -302,6 +305,8 @@ impl Roll {
             progress.open.remove(instance);
             progress.begun.remove(instance);
             progress.replaced_any |= ending == Ending::Replaced;
+            self.requested.remove(instance);
+            self.deferred.remove(instance);
         }
         if state == State::AwaitingReplacement {
             self.ledger.forget_instance(instance);
@@ -333,6 +338,10 @@ impl Roll {
         (update.phase, update.since, update.tries.last_put_back) = (Phase::Queued, at, Some(at));
         update.timeline.clear();
         progress.begun.remove(instance);
+        // A request whose drain keeps being skipped must not hold up the rest for ever.
+        if update.is_given_up() {
+            self.requested.remove(instance);
+        }
         if let Some(replacement) = replacement {
             self.claims.remove(&replacement);
         }
@@ -344,62 +353,12 @@ impl Roll {
         Ok(())
     }
 
-    fn replan(&mut self, group: &GroupName, target: &Target, at: Timestamp) -> Folded {
+    fn replan(&mut self, group: &GroupName, target: &Target, comparison: &Comparison, at: Timestamp) -> Folded {
         let progress = self.group_mut(group)?;
         progress.superseded = Some((std::mem::replace(&mut progress.target, target.clone()), at));
-        progress.accepted = None;
+        (progress.accepted, progress.comparison) = (None, comparison.clone());
         progress.forget_proofs();
         Ok(())
-    }
-
-    /// After a crash the deadlines stand. After anything an operator saw, they start again.
-    fn resume(&mut self, targets: &BTreeMap<GroupName, Target>, at: Timestamp) {
-        self.ledger.doubt_calls_in_flight(at);
-        self.end_waits_for_calls();
-        // A validation says how the cluster was when it ran, and there is no telling how long ago that was.
-        for instance in self.groups.values().flat_map(|group| &group.begun) {
-            for point in [HookPoint::ValidateBefore, HookPoint::ValidateAfter] {
-                self.ledger.forget(&Call::RunScript(instance.clone(), point));
-            }
-        }
-        // A command that the crash cut short gets its whole timeout again.
-        for subject in self.deadlines.keys().cloned().collect::<Vec<_>>() {
-            self.end_wait(&subject, WaitKind::Command);
-        }
-        if self.status().is_active() && !self.interrupted {
-            return;
-        }
-        // Resuming from these halts is the operator's consent to what they describe.
-        match self.halt().map(|halt| (halt.cause, halt.subject.clone())) {
-            Some((Cause::CapacityLowered, Subject::Update(instance))) => {
-                self.run_mut(&instance).into_iter().for_each(|run| run.accepts_shrinking = true);
-            }
-            Some((Cause::StaleReplacement, Subject::Group(group))) => {
-                self.groups.entry(group).and_modify(|progress| progress.adopts_stale = true);
-            }
-            Some((Cause::NodesSkipped, _)) => {
-                self.updates.values_mut().for_each(|update| update.tries.skips = update.tries.skips.min(1))
-            }
-            _ => {}
-        }
-        if !self.status().is_active() {
-            for (name, progress) in &mut self.groups {
-                progress.accepted = targets.get(name).cloned();
-            }
-        }
-        self.renew(if self.status() == Status::Aborting { RollPhase::Aborting } else { RollPhase::Running }, at);
-    }
-
-    fn renew(&mut self, phase: RollPhase, at: Timestamp) {
-        (self.phase, self.interrupted) = (phase, false);
-        self.deadlines.clear();
-        self.following.renew_deadlines(at);
-        self.given_up.clear();
-        self.ledger.forgive_refusals();
-        for update in self.updates.values_mut() {
-            update.tries.put_backs = 0;
-            update.phase.run_mut().into_iter().for_each(|run| run.losses = 0);
-        }
     }
 
     pub(super) fn end_wait(&mut self, subject: &Subject, kind: WaitKind) {
@@ -413,7 +372,7 @@ impl Roll {
     }
 
     /// A deadline for a call covers that one call or read. Once any call succeeds, the next gets a new deadline.
-    fn end_waits_for_calls(&mut self) {
+    pub(super) fn end_waits_for_calls(&mut self) {
         self.deadlines.retain(|_, waits| {
             waits.remove(&WaitKind::Call);
             !waits.is_empty()
@@ -427,7 +386,7 @@ impl Roll {
         with_group.ok_or("the instance has no open update")
     }
 
-    fn run_mut(&mut self, instance: &InstanceId) -> Result<&mut Run, &'static str> {
+    pub(super) fn run_mut(&mut self, instance: &InstanceId) -> Result<&mut Run, &'static str> {
         self.update_mut(instance)?.0.phase.run_mut().ok_or("the update has not begun")
     }
 

@@ -89,6 +89,20 @@ impl Ledger {
         self.attempt(call).is_some_and(|attempt| attempt.in_doubt)
     }
 
+    /// As `is_in_doubt`, or its reply is yet to come.
+    pub fn is_unsettled(&self, call: &Call) -> bool {
+        self.may_have_applied(call) && !self.succeeded(call)
+    }
+
+    /// The user's commands whose last run failed.
+    pub fn failed_scripts(&self) -> impl Iterator<Item = &Call> {
+        let has_failed = |attempt: &Attempt| matches!(attempt.outcome, Some(Outcome::Refused { .. }));
+        self.attempts
+            .iter()
+            .filter(move |(call, attempt)| call.is_script() && has_failed(attempt))
+            .map(|(call, _)| call)
+    }
+
     pub fn has_suspended(&self, group: &GroupName, process: Process) -> bool {
         self.groups.get(group).is_some_and(|marks| marks.suspended.contains(&process))
     }

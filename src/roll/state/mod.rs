@@ -3,10 +3,12 @@
 //! Nothing else may change it, so a runner that starts after a crash is in exactly the state of the one that died.
 
 mod fold;
+mod fold_operator;
 mod fold_workloads;
 mod following;
 mod ledger;
 mod phase;
+mod requests;
 mod roll;
 mod status;
 mod update;

@@ -48,12 +48,16 @@ pub struct Run {
     pub ever_lost: bool,
     /// An operator agreed to go on without a replacement.
     pub accepts_shrinking: bool,
+    /// Its drain was forced.
+    pub was_forced: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Drain {
-    /// It timed out under `--on-drain-timeout force`, so the instance goes with its pods.
+    /// Under `--on-drain-timeout force` or `--force-drain`, the instance goes with its pods.
     pub is_forced: bool,
+    /// It has halted the roll by taking too long.
+    pub has_timed_out: bool,
     /// What an earlier roll moved off the node is being followed.
     pub has_inherited_workloads: bool,
 }
@@ -67,7 +71,16 @@ pub enum UndoStep {
 
 impl Run {
     pub(super) fn new(began: Timestamp, method: Method, baseline: Baseline) -> Self {
-        Self { began, method, baseline, replacement: None, losses: 0, ever_lost: false, accepts_shrinking: false }
+        Self {
+            began,
+            method,
+            baseline,
+            replacement: None,
+            losses: 0,
+            ever_lost: false,
+            accepts_shrinking: false,
+            was_forced: false,
+        }
     }
 }
 
@@ -124,7 +137,7 @@ impl Phase {
             (AwaitingReplacement { .. }, State::Done, Some(NoReplacementOwed)) if !has_replacement => {
                 done(NoReplacementOwed)
             }
-            (Queued, State::Done, Some(NoLongerStale)) => done(NoLongerStale),
+            (Queued, State::Done, Some(ending @ (NoLongerStale | Skipped))) => done(ending),
             (_, State::Done, Some(LeftGroup)) if self.state() <= State::Terminating => done(LeftGroup),
             _ => return None,
         })

@@ -9,6 +9,7 @@ use super::status::{RollPhase, Status};
 use super::update::Update;
 use crate::roll::action::{Action, Call, CloudAction, Via};
 use crate::roll::actor::Actor;
+use crate::roll::changes::Comparison;
 use crate::roll::drift::Target;
 use crate::roll::etcd::EtcdPods;
 use crate::roll::event::{Checkpoint, PlannedGroup, RollSpec, State};
@@ -16,6 +17,7 @@ use crate::roll::fleet::Role;
 use crate::roll::halt::Halt;
 use crate::roll::ids::{GroupName, InstanceId, RollId, Uid, WorkloadId};
 use crate::roll::marks::Mark;
+use crate::roll::names::NodeNames;
 use crate::roll::strategy::{Budget, Rules, Strategy};
 use crate::roll::time::Timestamp;
 use crate::roll::wait::{Subject, WaitKind};
@@ -33,6 +35,25 @@ pub struct Roll {
     pub run_by: Option<Actor>,
     pub started: Timestamp,
     pub last_event: Timestamp,
+    /// When it last paused or halted, and when it last halted.
+    pub stopped_at: Option<Timestamp>,
+    pub halted_at: Option<Timestamp>,
+    /// The reason that came with the latest pause or abort.
+    pub stop_reason: Option<String>,
+    pub names: NodeNames,
+    /// The roles that need no `--before-role` command any more.
+    pub prepared: BTreeSet<Role>,
+    /// The open updates that `replace` has asked for. They go before all others.
+    pub requested: BTreeSet<InstanceId>,
+    /// Earlier requests that the latest `replace` in a stopped roll did not name. They wait for `resume`.
+    pub deferred: BTreeSet<InstanceId>,
+    pub interlude: Option<Interlude>,
+    /// Why the latest interlude stopped short.
+    pub failed_request: Option<Halt>,
+    /// An interlude has failed or has accepted a moved target, so only a person's `resume` goes on.
+    pub needs_consent: bool,
+    /// For each group, how many instances ran which image as the roll ended.
+    pub images: BTreeMap<GroupName, BTreeMap<String, u32>>,
     /// The Kubernetes cluster that was found to run on these groups.
     pub identity: Option<Uid>,
     pub etcd: EtcdPods,
@@ -65,6 +86,10 @@ pub struct GroupProgress {
     pub role: Role,
     /// What the group is being rolled to. It stays pinned when the group's launch template moves.
     pub target: Target,
+    /// How its instances differed from that, when it was pinned.
+    pub comparison: Comparison,
+    /// It is outside the roll's selection, and is here only for the instances that `replace` has asked for.
+    pub is_on_request: bool,
     /// The target before the latest replan, with the time of that replan.
     pub superseded: Option<(Target, Timestamp)>,
     /// The moved target that an operator accepted by resuming.
@@ -115,10 +140,12 @@ pub struct Deadline {
 }
 
 impl GroupProgress {
-    fn new(planned: &PlannedGroup) -> Self {
+    pub(super) fn new(planned: &PlannedGroup) -> Self {
         Self {
             role: planned.role,
             target: planned.target.clone(),
+            comparison: planned.comparison.clone(),
+            is_on_request: false,
             superseded: None,
             accepted: None,
             adopts_stale: false,
@@ -141,8 +168,17 @@ impl GroupProgress {
     }
 }
 
+/// What the roll goes back to once the requested nodes are done. `requests.rs` explains.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Interlude {
+    pub phase: RollPhase,
+    pub strategy: Strategy,
+}
+
 impl Roll {
     pub(super) fn new(id: RollId, spec: &RollSpec, at: Timestamp) -> Self {
+        let mut names = NodeNames::default();
+        spec.groups.values().flat_map(|group| &group.nodes).for_each(|(instance, node)| names.add(instance, node));
         Self {
             id,
             spec: spec.clone(),
@@ -152,6 +188,17 @@ impl Roll {
             run_by: Some(spec.by.clone()),
             started: at,
             last_event: at,
+            stopped_at: None,
+            halted_at: None,
+            stop_reason: None,
+            names,
+            prepared: BTreeSet::new(),
+            requested: BTreeSet::new(),
+            deferred: BTreeSet::new(),
+            interlude: None,
+            failed_request: None,
+            needs_consent: false,
+            images: BTreeMap::new(),
             identity: None,
             etcd: EtcdPods::default(),
             groups: spec.groups.iter().map(|(name, planned)| (name.clone(), GroupProgress::new(planned))).collect(),
@@ -176,19 +223,33 @@ impl Roll {
     }
 
     pub fn halt(&self) -> Option<&Halt> {
-        match &self.phase {
+        match self.standing_phase() {
             RollPhase::Halted(halt) | RollPhase::Paused { halt: Some(halt), .. } => Some(halt),
             _ => None,
         }
     }
 
     pub fn paused_by(&self) -> Option<&Actor> {
-        if let RollPhase::Paused { by, .. } = &self.phase { Some(by) } else { None }
+        if let RollPhase::Paused { by, .. } = self.standing_phase() { Some(by) } else { None }
     }
 
     /// The settings that the next runner takes over. `--cloudonly` as a way past an outage lasts for one run.
     pub fn standing_strategy(&self) -> Strategy {
-        Strategy { cloud_only: self.strategy.cloud_only && self.spec.strategy.cloud_only, ..self.strategy.clone() }
+        let strategy = self.interlude.as_ref().map_or(&self.strategy, |interlude| &interlude.strategy);
+        Strategy { cloud_only: strategy.cloud_only && self.spec.strategy.cloud_only, ..strategy.clone() }
+    }
+
+    /// Whether the role's groups may be planned and rolled: `--before-role` has run for it, or need not.
+    pub fn is_prepared(&self, role: Role) -> bool {
+        self.strategy.before_role.is_none()
+            || self.prepared.contains(&role)
+            || self.groups_of(role).all(|(_, group)| group.is_on_request)
+    }
+
+    /// Whether the instance is as good as on the target, under `--skip-identical`.
+    pub fn spares_as_identical(&self, group: &GroupName, instance: &InstanceId) -> bool {
+        self.strategy.skip_identical
+            && self.groups.get(group).is_some_and(|progress| progress.comparison.identical.contains(instance))
     }
 
     pub fn rules(&self, group: &GroupName) -> &Rules {
@@ -258,6 +319,7 @@ impl Roll {
             && self.retreat.is_none()
             && !matches!(update.phase, Phase::Undoing { .. } | Phase::Done { .. })
             && !update.is_given_up()
+            && !update.is_skipped
     }
 
     /// Whether an abort has given up on putting the update's instance back.
@@ -267,6 +329,15 @@ impl Roll {
 
     pub fn is_gone(&self, instance: &InstanceId) -> bool {
         self.updates.get(instance).is_some_and(Update::is_gone)
+    }
+
+    /// Whether the instance is gone, or AWS has accepted its termination.
+    pub fn is_terminated(&self, instance: &InstanceId) -> bool {
+        self.ledger.succeeded(&Call::Terminate(instance.clone()))
+            || self
+                .updates
+                .get(instance)
+                .is_some_and(|it| it.is_gone() || matches!(it.phase, Phase::ShuttingDown { .. }))
     }
 
     /// Whether the roll has taken the instance out of service or is about to, whatever a read still shows.

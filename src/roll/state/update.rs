@@ -21,6 +21,9 @@ pub struct Update {
     /// Each state that it has entered in this try, and when.
     pub timeline: Vec<(State, Timestamp)>,
     pub tries: Tries,
+    /// What an operator has said of this instance, with `resume --skip` and `resume --force-drain`.
+    pub is_skipped: bool,
+    pub may_be_forced: bool,
 }
 
 /// The earlier tries of an update, each of which ended with the instance put back.
@@ -35,7 +38,17 @@ pub struct Tries {
 
 impl Update {
     pub(super) fn new(instance: InstanceId, group: GroupName, reason: Reason, at: Timestamp) -> Self {
-        Self { instance, group, reason, phase: Phase::Queued, since: at, timeline: Vec::new(), tries: Tries::default() }
+        Self {
+            instance,
+            group,
+            reason,
+            phase: Phase::Queued,
+            since: at,
+            timeline: Vec::new(),
+            tries: Tries::default(),
+            is_skipped: false,
+            may_be_forced: false,
+        }
     }
 
     pub fn state(&self) -> State {
@@ -74,6 +87,20 @@ impl Update {
     /// A skipped node gets one more try, at the end of its role.
     pub fn is_given_up(&self) -> bool {
         self.is_queued() && self.tries.skips >= 2
+    }
+
+    /// Whether an operator or its own drain timeouts have had it skipped.
+    pub fn is_left_stale(&self) -> bool {
+        self.is_skipped || self.is_given_up()
+    }
+
+    pub fn was_forced(&self) -> bool {
+        self.run().is_some_and(|run| run.was_forced) && !self.is_undoing()
+    }
+
+    /// Whether its latest try was undone.
+    pub fn is_put_back(&self) -> bool {
+        self.tries.last_put_back.is_some() && self.run().is_none()
     }
 
     /// Whether the old instance is known to be gone.

@@ -127,7 +127,11 @@ impl Trial {
         let mut journal = self.network.journal.borrow_mut();
         journal.truncate(keep);
         if let Some(Entry { at, roll, .. }) = journal.last().cloned() {
-            journal.push(Entry::new(at, roll, Event::JournalRepaired { by: "tester".into(), lost: None }));
+            journal.push(Entry::new(
+                at,
+                roll,
+                Event::JournalRepaired { by: "tester".into(), reason: None, lost: None },
+            ));
         }
     }
 
@@ -320,7 +324,7 @@ impl Trial {
             }
             29 => {
                 count("pause from another machine");
-                self.record(Event::Paused { by: "another machine".into() });
+                self.record(Event::Paused { by: "another machine".into(), reason: None });
             }
             _ => {}
         }

@@ -1,6 +1,7 @@
 //! The real runner on the simulated world, judged from that world's ground truth.
 
 mod balancers;
+mod before_role;
 mod bench;
 mod campaign;
 mod churn;
@@ -9,6 +10,7 @@ mod contract;
 mod control;
 mod crashes;
 mod end_state;
+mod exceptions;
 mod faults;
 mod fleets;
 mod golden;
@@ -26,6 +28,7 @@ mod reads;
 mod referee;
 mod regressions;
 mod released_journals;
+mod requests;
 mod retreat;
 mod rolling;
 mod stalls;
@@ -37,4 +40,7 @@ mod trouble;
 mod undo;
 mod workloads;
 
-pub use self::trial::{plain_cluster, sample_journal};
+pub use self::rolling::workers;
+pub use self::trial::{End, Trial, on, plain_cluster, sample_journal, sleep};
+pub use self::trouble::pinned_pod;
+pub use super::blueprint::{Blueprint, GroupSpec};

@@ -9,8 +9,9 @@ use tokio::sync::Notify;
 use super::referee::Referee;
 use super::time::sleep;
 use crate::ports::EffectError;
-use crate::roll::action::{Action, Eviction, ScriptRun};
+use crate::roll::action::{Action, Eviction, RoleScriptRun, ScriptRun};
 use crate::roll::event::{Entry, Event};
+use crate::roll::fleet::Role;
 use crate::roll::hooks::HookPoint;
 use crate::roll::read::ReadError;
 use crate::roll::time::{Duration, Timestamp};
@@ -72,6 +73,9 @@ pub struct FaultyNetwork {
     pub commands: RefCell<Vec<(Timestamp, ScriptRun)>>,
     /// Commands of this kind fail.
     pub failing: Cell<Option<HookPoint>>,
+    /// Each run of `--before-role` that began, and whether it fails.
+    pub role_commands: RefCell<Vec<Role>>,
+    pub role_command_fails: Cell<bool>,
     pub cloud_reads: Cell<i64>,
     pub target_reads: Cell<usize>,
     /// The latest request that `loses_request_to` picked, for a test to deliver late.
@@ -95,6 +99,8 @@ impl FaultyNetwork {
             tally: RefCell::default(),
             commands: RefCell::default(),
             failing: Cell::new(None),
+            role_commands: RefCell::default(),
+            role_command_fails: Cell::new(false),
             cloud_reads: Cell::new(0),
             target_reads: Cell::new(0),
             last_lost: RefCell::default(),
@@ -178,6 +184,26 @@ impl Network for FaultyNetwork {
         self.passes_crash_point();
         sleep(3.0).await;
         if self.failing.get() == Some(command.point) { Err("it exited with 1".into()) } else { Ok(()) }
+    }
+
+    /// It gives the role's groups version 2, as `kops update cluster` would.
+    async fn run_before_role(&self, sim: &Sim, command: &RoleScriptRun) -> Result<(), String> {
+        self.role_commands.borrow_mut().push(command.role);
+        self.passes_crash_point();
+        sleep(3.0).await;
+        if self.role_command_fails.get() {
+            return Err("it exited with 1".into());
+        }
+        let mut world = sim.world();
+        for group in 0..world.groups.len() {
+            if world.groups[group].spec.role == command.role && world.groups[group].version != 2 {
+                let former = std::mem::replace(&mut world.groups[group].version, 2);
+                self.referee.borrow_mut().groups[group].former_versions.push((world.now, former));
+                world.reconcile(group);
+            }
+        }
+        self.passes_crash_point();
+        Ok(())
     }
 
     fn read_error(&self, service: Service) -> Option<ReadError> {

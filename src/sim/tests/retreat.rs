@@ -51,7 +51,7 @@ fn every_way_to_fail_costs_no_old_node_and_is_named() {
                     "node simulated-",
                     "version 2",
                     words,
-                    "still launches",
+                    "still launched",
                 ] {
                     assert!(message.contains(part), "{part} is not in: {message}");
                 }
@@ -197,7 +197,7 @@ fn an_app_that_fails_at_home_too_clears_the_image() {
     on(&with_app(app(4)), async |trial| {
         trial.change_app("app", |app| app.defect = Some(Defect { version: None, ..Defect::CRASH_LOOP }));
         let message = trial.halts(Cause::WorkloadFailed).await.message;
-        assert!(message.contains("fails on old nodes too") && !message.contains("still launches"), "{message}");
+        assert!(message.contains("fails on old nodes too") && !message.contains("still launched"), "{message}");
         assert_eq!((serving(trial), trial.lost_originals()), (3, vec![]));
         assert!(trial.roll().groups.values().all(|group| group.rejected.is_empty()));
     });

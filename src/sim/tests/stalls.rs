@@ -78,7 +78,7 @@ fn journal_trouble_is_not_blamed_on_aws(begin: impl Fn(&Trial)) {
             };
             let (end, ()) = tokio::join!(trial.run(), trouble);
             if let Some(halt) = trial.roll().halt() {
-                let said = format!("{}. {}", halt.message, halt.cause.remedy());
+                let said = format!("{}. {}", halt.message, trial.advice());
                 assert!(!said.contains("AWS") && !said.contains("--cloudonly"), "{said}");
             }
             if end == End::Stopped(Status::Completed) { trial.assert_rolled().await } else { trial.completes().await }

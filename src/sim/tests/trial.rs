@@ -12,6 +12,9 @@ use super::journal::MemoryJournal;
 use super::network::FaultyNetwork;
 use super::referee::Referee;
 pub use super::time::sleep;
+use crate::app::connect::Connections;
+use crate::app::replacing;
+use crate::config::Settings;
 use crate::ports::Ports;
 use crate::ports::{AppendError, Clock, Cloud, Cluster, Holder};
 use crate::roll::actor::Actor;
@@ -20,8 +23,10 @@ use crate::roll::estimate::paces;
 use crate::roll::event::{Access, Entry, Event};
 use crate::roll::fleet::Role;
 use crate::roll::halt::{Cause, Halt};
+use crate::roll::instructions::Exceptions;
 use crate::roll::plan::{Plan, Planner, scope};
 use crate::roll::preflight::Preflight;
+use crate::roll::remedy::advice;
 use crate::roll::selection::Selection;
 use crate::roll::state::{Roll, Status};
 use crate::roll::strategy::Strategy;
@@ -42,6 +47,8 @@ pub enum End {
     /// It could not read enough to begin.
     Blind,
     NothingToDo,
+    /// With the message.
+    Refused(String),
 }
 
 pub struct Trial {
@@ -59,6 +66,10 @@ pub struct Trial {
     processes: Cell<u32>,
     /// The next process is a `resume`, whatever the roll's status.
     pub says_resume: Cell<bool>,
+    /// What the next process says with that.
+    pub exceptions: RefCell<Exceptions>,
+    /// The next process is a `replace`, with these settings.
+    pub says_replace: RefCell<Option<Settings>>,
 }
 
 /// Runs a test on a new cluster. If it fails, the whole journal is printed.
@@ -81,6 +92,8 @@ pub fn on_printing<T>(prints_journal: bool, blueprint: &Blueprint, test: impl As
             commands: RefCell::default(),
             processes: Cell::new(0),
             says_resume: Cell::new(false),
+            exceptions: RefCell::default(),
+            says_replace: RefCell::default(),
             earlier_stories: RefCell::default(),
         };
         let bounded = async {
@@ -123,6 +136,12 @@ impl Trial {
 
     pub fn roll(&self) -> Roll {
         self.latest().unwrap()
+    }
+
+    /// What the halted roll says to do.
+    pub fn advice(&self) -> &'static str {
+        let roll = self.roll();
+        advice(&roll, roll.halt().unwrap())
     }
 
     /// What `status -o json` would get from the latest process.
@@ -171,7 +190,7 @@ impl Trial {
             ignored,
         }
         .check(&mut plan);
-        let opening = planner.opening(&plan, "tester".into(), Access::default());
+        let opening = planner.opening(&plan, "tester".into(), None, Access::default());
         let mut referee = self.network.referee.borrow_mut();
         (referee.knowledge.selected, referee.forced) = (
             plan.groups
@@ -222,12 +241,23 @@ impl Trial {
             MemoryJournal { sim: &self.sim, network: &self.network, known: self.network.journal.borrow().len() };
         // The operator says `resume` where a person is needed, and otherwise repeats `roll --yes`.
         let resumes = self.says_resume.take() || latest.as_ref().is_some_and(awaits_person);
-        let command = if resumes { Command::Resume } else { Command::Roll };
-        let admission = admit(latest.as_ref(), command, &self.selection.borrow(), &"tester".into());
-        let (id, opening) = match admission {
+        let replace = self.says_replace.take();
+        let (command, selection) = match &replace {
+            Some(settings) => (Command::Replace, settings.selection()),
+            None => (if resumes { Command::Resume } else { Command::Roll }, self.selection.borrow().clone()),
+        };
+        let (id, opening) = match admit(latest.as_ref(), command, &selection, &"tester".into()) {
             Admission::Resume(roll, resumption) => {
                 let Ok(cloud) = self.sim.read(&CloudScope::default()).await else { return End::Blind };
+                let resumption = resumption.with(None, self.exceptions.take().resolved(roll).unwrap());
                 (roll.id.clone(), vec![resumption.event(roll, &cloud.fleet, strategy.clone())])
+            }
+            Admission::Request(roll, resumption) => {
+                let (connections, settings) = (self.connections(), replace.unwrap());
+                match replacing::interlude(&connections, roll, false, (&settings, resumption), "tester".into()).await {
+                    Ok(opening) => (roll.id.clone(), opening),
+                    Err(failure) => return End::Refused(failure.message),
+                }
             }
             Admission::Start => match self.plan().await {
                 Some((plan, _)) if !plan.has_work() => return End::NothingToDo,
@@ -278,11 +308,15 @@ impl Trial {
         }
     }
 
+    pub fn connections(&self) -> Connections {
+        Connections::to_simulator(&"test".into(), &self.sim)
+    }
+
     /// Runs a process, and `meanwhile` beside it until the process ends.
     pub async fn run_with(&self, meanwhile: impl Future<Output = ()>) -> End {
         tokio::select! {
             biased;
-            end = self.run() => end,
+            end = Box::pin(self.run()) => end,
             end = async { meanwhile.await; std::future::pending().await } => end,
         }
     }
@@ -332,12 +366,12 @@ impl Trial {
     }
 
     pub async fn pause(&self) {
-        self.command(Event::Paused { by: "tester".into() }).await;
+        self.command(Event::Paused { by: "tester".into(), reason: None }).await;
     }
 
     pub async fn abort(&self) {
         let strategy = self.strategy().clone();
-        self.command(Event::AbortRequested { by: "tester".into(), strategy }).await;
+        self.command(Event::AbortRequested { by: "tester".into(), strategy, reason: None }).await;
     }
 
     pub async fn completes(&self) {

@@ -15,7 +15,7 @@ use crate::roll::time::Duration;
 use crate::sim::blueprint::{Blueprint, GroupSpec, Workload};
 
 /// One pod, on the first machine, that its budget never lets go.
-fn pinned_pod(size: u32) -> Blueprint {
+pub fn pinned_pod(size: u32) -> Blueprint {
     Blueprint { workloads: vec![Workload::new("ledger", 1, Some(0))], ..workers(size) }
 }
 

@@ -200,7 +200,7 @@ fn a_budget_that_blocks_is_explained_by_the_sibling_that_is_down() {
             halt.message.contains("because pod default/app-") && halt.message.contains("ImagePullBackOff"),
             "{halt:?}"
         );
-        assert!(!halt.cause.remedy().contains("budget") && !halt.cause.remedy().contains("on-drain-timeout"));
+        assert!(!trial.advice().contains("budget") && !trial.advice().contains("on-drain-timeout"));
     });
 }
 

@@ -45,6 +45,7 @@ class Cloud:
         self.loose: list[Balancer] = []
         self.deregistered_images: set[str] = set()
         # An emulator of AWS knows none.
+        self.image_names: dict[str, str] = {}
         self.knows_images = True
         self.page_size = 100
         self._workload_on = workload_on

@@ -92,7 +92,7 @@ def describe_versions(cloud: Cloud, request: Json) -> Json:
                     code = "InvalidLaunchTemplateId.VersionNotFound"
                     raise AwsError(code, f"Could not find launch template version {version}.")
                 image = "resolve:ssm:/image" if is_alias else image_of(Spec(template, version))
-                data = {"ImageId": image}
+                data = {"ImageId": image, **template.data_of(int(version))}
                 described.append({"VersionNumber": int(version), "LaunchTemplateData": data})
             return {"LaunchTemplateVersions": described}
     raise AwsError("InvalidLaunchTemplateId.NotFound", "The launch template does not exist.")
@@ -102,7 +102,8 @@ def describe_images(cloud: Cloud, request: Json) -> Json:
     """A deregistered image is left out while an instance runs it, and is an error after that."""
     (image,) = request.get("ImageIds", [IMAGE])
     if cloud.knows_images and image not in cloud.deregistered_images:
-        return {"Images": [{"ImageId": image, "State": "available"}]}
+        name = cloud.image_names.get(image)
+        return {"Images": [{"ImageId": image, "Name": name, "State": "available"}]}
     if cloud.knows_images and any(each.alive and each.image == image for each in cloud.all()):
         return {"Images": []}
     raise AwsError("InvalidAMIID.NotFound", f"The image id '[{image}]' does not exist")

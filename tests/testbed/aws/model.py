@@ -1,5 +1,6 @@
 """The things in the stand-in AWS account."""
 
+import base64
 import time
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
@@ -12,6 +13,8 @@ IMAGE = "ami-0123456789abcdef0"
 
 Json = dict[str, Any]
 Role = Literal["bastion", "control-plane", "node"]
+USER_DATA = "join-token=s3cret-of-the-nodes"
+
 Lifecycle = Literal[
     "Pending",
     "InService",
@@ -51,11 +54,24 @@ class Template:
     parameter: str | None = None
     # The versions that name another image than the usual one.
     images: dict[int, str] = field(default_factory=dict)
+    # The rest of a version's LaunchTemplateData. One that has none differs in its user data.
+    data: dict[int, Json] = field(default_factory=dict)
+
+    def data_of(self, version: int) -> Json:
+        user_data = base64.b64encode(f"{USER_DATA} {version}".encode()).decode()
+        return self.data.get(version, {"UserData": user_data})
 
     def publish(
-        self, *, broken: bool = False, make_default: bool = True, image: str | None = None
+        self,
+        *,
+        broken: bool = False,
+        make_default: bool = True,
+        image: str | None = None,
+        data: Json | None = None,
     ) -> None:
         self.latest += 1
+        if data is not None:
+            self.data[self.latest] = data
         if image:
             self.images[self.latest] = image
         if broken:

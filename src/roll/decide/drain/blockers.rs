@@ -4,6 +4,7 @@
 use std::cmp::Reverse;
 
 use crate::roll::cluster::{ClusterView, DisruptionBudget, Pod, WorkloadPods};
+use crate::roll::workloads::why_no_surge;
 
 pub(super) fn describe(view: &ClusterView, pod: &Pod, name: &str, budget: &DisruptionBudget) -> String {
     let DisruptionBudget { allowed, healthy, required, .. } = budget;
@@ -28,7 +29,8 @@ fn cause(view: &ClusterView, pod: &Pod, name: &str, budget: &DisruptionBudget) -
         (Some(sibling), _) => Some(format!("that is because pod {} {}", sibling.id, sibling.plight())),
         (None, Some(refusal)) => Some(format!("that is because its controller cannot create a pod: {refusal}")),
         (None, None) if budget.is_immovable() => {
-            Some("it needs every pod, so add a replica, or for a Deployment pass --surge-pods".to_owned())
+            let surge = if why_no_surge(view, pod).is_none() { "pass --surge-pods, or " } else { "" };
+            Some(format!("it needs every pod, so {surge}{}", budget.way_round()))
         }
         (None, None) => None,
     }

@@ -12,7 +12,7 @@ use crate::roll::decide::facts::census::Census;
 use crate::roll::decide::gates::workloads;
 use crate::roll::ids::{InstanceId, Uid};
 use crate::roll::state::Phase;
-use crate::roll::text::list;
+use crate::roll::text::{LISTED, list};
 use crate::roll::time::{Duration, Timestamp, after};
 use crate::roll::wait::WaitKind;
 
@@ -94,7 +94,7 @@ impl<'a> Round<'a> {
     pub fn require_none_left(&self, cx: &Context<'_>) -> Gate {
         let drain = |reason| wait(WaitKind::Drain, On::Watch, reason);
         if !self.blocked.is_empty() {
-            drain(format!("the eviction of {}", list(&self.blocked)))
+            drain(format!("the eviction of {}", list(without_repeats(&self.blocked))))
         } else if !self.protected.is_empty() {
             // A protection that ends by itself is sat out, however short the drain's own timeout.
             let ends =
@@ -119,6 +119,17 @@ impl<'a> Round<'a> {
     }
 }
 
+/// Of neighbours that are held in the same way, only the last says how.
+fn without_repeats(blocked: &[String]) -> impl Iterator<Item = &str> {
+    blocked.iter().enumerate().map(|(place, words)| {
+        let next = blocked.get(place + 1).and_then(|next| next.split_once(" ("));
+        let own = words
+            .split_once(" (")
+            .filter(|(_, why)| place % LISTED < LISTED - 1 && next.is_some_and(|it| it.1 == *why));
+        own.map_or(&**words, |(pod, _)| pod)
+    })
+}
+
 /// How many pods of earlier drains wait for this PodDisruptionBudget. They go first: drains that took turns at a
 /// budget would all end late, and so free their slots late.
 fn pods_ahead(cx: &Context<'_>, view: &ClusterView, instance: &InstanceId, budget: &str) -> i32 {
@@ -127,7 +138,8 @@ fn pods_ahead(cx: &Context<'_>, view: &ClusterView, instance: &InstanceId, budge
         let update = roll
             .updates
             .get(id)
-            .filter(|update| matches!(&update.phase, Phase::Draining { drain, .. } if !drain.is_forced))?;
+            .filter(|update| matches!(&update.phase, Phase::Draining { drain, .. } if !drain.is_forced))
+            .filter(|update| !roll.is_dormant(update))?;
         Some((update.since, id.clone()))
     };
     let Some(own) = place(instance) else { return 0 };

@@ -141,7 +141,10 @@ impl<'a> Driver<'a> {
 
     /// A roll does not stop by itself while it has marks that cannot wait for a person. See `stop.rs`.
     fn record_or_hold_back(&mut self, event: Event) -> Decided {
-        let stops = matches!(event, Event::Halted(_) | Event::PausedForApproval { .. } | Event::Paused { .. });
+        let stops = matches!(
+            event,
+            Event::Halted(_) | Event::PausedForApproval { .. } | Event::Paused { .. } | Event::InterludeEnded
+        );
         if stops && self.roll.has_urgent_marks() {
             self.memory().pending_stop = Some((event, self.now));
             return Ok(());
@@ -155,7 +158,9 @@ impl<'a> Driver<'a> {
         let condition = Condition::Waiting(subject.clone(), kind);
         let is_brief = || matches!(kind, WaitKind::Call | WaitKind::Outage) && !cx.has_held(condition.clone(), BRIEF);
         // Each workload has a deadline of its own in `follow.rs`, so a wait for one after another is only renewed.
-        let is_renewed = kind == WaitKind::Workload && self.roll.retreat.is_none() && cx.is_overdue(subject, kind);
+        // In an interlude it is not, since the workload may be waiting for a dormant update.
+        let is_followed = self.roll.retreat.is_none() && self.roll.interlude.is_none();
+        let is_renewed = kind == WaitKind::Workload && is_followed && cx.is_overdue(subject, kind);
         let known = self.roll.deadlines.get(subject).and_then(|waits| waits.get(&kind)).filter(|_| !is_renewed);
         let (since, deadline) = match known {
             Some(deadline) if cx.is_overdue(subject, kind) => {

@@ -20,6 +20,6 @@ pub use self::live::LiveScope;
 pub use self::memory::Memory;
 pub use self::reads::USUAL_LAG;
 pub use self::step::{
-    Block, Ensured, Gate, On, Step, attempt, finish, halt, record, transition, wait, wait_longer, wait_turn,
+    Block, Ensured, Gate, On, Step, Wait, attempt, finish, halt, record, transition, wait, wait_longer, wait_turn,
 };
 pub use self::stopwatch::Condition;

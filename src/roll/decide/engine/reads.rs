@@ -7,6 +7,7 @@ use super::context::Context;
 use super::step::{Gate, On, wait};
 use super::stopwatch::Condition;
 use crate::roll::balancing::Unlisted;
+use crate::roll::changes::{self, Comparison};
 use crate::roll::fleet::{Group, Instance, Role};
 use crate::roll::health::{HealthChecker, KubeSnapshot};
 use crate::roll::ids::{GroupName, InstanceId, NodeName};
@@ -77,6 +78,16 @@ impl<'a> Context<'a> {
     pub fn image_id(&self, instance: &InstanceId) -> Gate<Option<&'a str>> {
         self.machine(instance)?;
         Ok(self.cloud()?.value.images.get(instance).map(|image| &**image))
+    }
+
+    /// How the group's instances differ from what it launches now.
+    pub fn comparison(&self, group: &Group) -> Gate<Comparison> {
+        let (scope, cloud) = (changes::scope(group), &self.cloud()?.value);
+        let is_read = scope.machines.iter().all(|id| cloud.machines.contains_key(id))
+            && scope.launch_settings.iter().all(|source| cloud.launch_settings.contains_key(source));
+        self.scratch.borrow_mut().needs.scope.machines.extend(scope.machines);
+        self.scratch.borrow_mut().needs.scope.launch_settings.extend(scope.launch_settings);
+        self.part(is_read.then(|| Comparison::of(group, cloud, &self.roll.spec.selection)))
     }
 
     /// What the group's newest failed launch says, if it came after `since`.

@@ -24,6 +24,8 @@ pub enum Condition {
     Unhealthy(InstanceId),
     /// The cluster cannot spare this draining instance.
     Blocked(InstanceId),
+    /// Pods hold up a drain that an operator has said to force.
+    Forcing(InstanceId),
     /// With the time at which the node's Ready last changed.
     LacksDaemon(Uid, Option<Timestamp>),
     /// Neither its group nor EC2 lists it.

@@ -1,9 +1,11 @@
 //! Which image a pod runs on, and so whether its trouble can be held against a group's target.
 
+use std::collections::BTreeMap;
+
 use crate::roll::cluster::{ClusterView, Pod};
-use crate::roll::decide::engine::Context;
+use crate::roll::decide::engine::{Context, Gate};
 use crate::roll::fleet::{Group, Instance};
-use crate::roll::ids::InstanceId;
+use crate::roll::ids::{GroupName, InstanceId};
 
 #[derive(Clone, Copy)]
 pub enum Image<'a> {
@@ -49,4 +51,20 @@ pub fn of<'a>(cx: &Context<'a>, id: &InstanceId) -> Image<'a> {
     } else {
         Image::Old
     }
+}
+
+/// For each of the roll's groups, how many of the instances that are to stay run which AMI.
+pub fn count(cx: &Context<'_>) -> Gate<BTreeMap<GroupName, BTreeMap<String, u32>>> {
+    let fleet = &cx.cloud()?.value.fleet;
+    let groups = cx.roll.groups.keys().filter_map(|name| fleet.group(name));
+    let instances = groups.flat_map(|group| group.instances.live().map(move |instance| (group, &instance.id)));
+    // All are asked for before any is waited for.
+    let images: Vec<_> =
+        instances.filter(|(_, id)| !cx.roll.is_terminated(id)).map(|(group, id)| (group, cx.image_id(id))).collect();
+    let mut counts = BTreeMap::<GroupName, BTreeMap<String, u32>>::new();
+    for (group, image) in images {
+        let image = image?.unwrap_or("an image that EC2 does not show yet").to_owned();
+        *counts.entry(group.name.clone()).or_default().entry(image).or_default() += 1;
+    }
+    Ok(counts)
 }

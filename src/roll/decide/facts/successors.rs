@@ -168,6 +168,7 @@ pub fn is_canary(roll: &Roll, update: &Update) -> bool {
 pub fn is_held_for(roll: &Roll, update: &Update, id: &WorkloadId) -> bool {
     let is_unproved = || roll.groups.get(&update.group).is_some_and(|group| !group.proved_for.contains(id));
     roll.is_going_ahead(update)
+        && !roll.is_dormant(update)
         && roll.follows_pods(&update.group)
         && match update.phase {
             Phase::Draining { .. } => is_canary(roll, update) || is_unproved(),
@@ -184,7 +185,7 @@ pub fn is_node_coming(roll: &Roll) -> bool {
         let waits = roll.deadlines.get(&Subject::Update(update.instance.clone()));
         waits.is_some_and(|waits| waits.contains_key(&WaitKind::Launch) || waits.contains_key(&WaitKind::Health))
     };
-    roll.groups.keys().flat_map(|name| roll.in_flight(name)).any(|update| match update.phase {
+    roll.groups.keys().flat_map(|name| roll.active(name)).any(|update| match update.phase {
         Phase::ShuttingDown { .. } | Phase::AwaitingReplacement { .. } => {
             !update.replaces_first() || awaits_boot(update)
         }

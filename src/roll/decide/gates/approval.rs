@@ -13,7 +13,7 @@ use crate::roll::strategy::PauseAfter;
 
 /// An approval after each instance is worth nothing if a second update is already under way.
 pub fn require_alone(roll: &Roll, group: &Group) -> Gate {
-    if roll.strategy.pause_after.contains(&PauseAfter::Instance) && roll.in_flight_of(group.role).next().is_some() {
+    if roll.strategy.pause_after.contains(&PauseAfter::Instance) && roll.active_of(group.role).next().is_some() {
         return wait_turn("its turn");
     }
     Ok(())
@@ -21,7 +21,7 @@ pub fn require_alone(roll: &Roll, group: &Group) -> Gate {
 
 /// The same for an approval after the group's canary.
 pub fn require_canary_alone(roll: &Roll, name: &GroupName) -> Gate {
-    if is_canary_unapproved(roll, name) && roll.in_flight(name).next().is_some() {
+    if is_canary_unapproved(roll, name) && roll.active(name).next().is_some() {
         wait_turn("the canary")
     } else {
         Ok(())
@@ -41,7 +41,7 @@ pub fn due_checkpoints(roll: &Roll) -> BTreeSet<Checkpoint> {
         return reached;
     }
     let is_wanted = |point| roll.strategy.pause_after.contains(&point);
-    for (name, group) in roll.groups.iter().filter(|(_, group)| group.touched) {
+    for (name, group) in roll.groups.iter().filter(|(_, group)| group.touched && roll.is_prepared(group.role)) {
         if group.replaced_any && is_canary_unapproved(roll, name) {
             reached.insert(Checkpoint::Canary(name.clone()));
         }

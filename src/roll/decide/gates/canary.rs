@@ -30,7 +30,7 @@ pub fn require_new_peers_settled(cx: &Context<'_>, health: &HealthChecker<'_>, r
 /// For an update that has no replacement to prove the target with: until that is proven, one goes at a time.
 pub fn require_proven_or_alone(roll: &Roll, group: &Group) -> Gate {
     let is_disrupted = |other: &Update| other.state() > State::Pending && other.method() != Some(Method::Vanished);
-    if !roll.is_proven(&group.name) && roll.in_flight(&group.name).any(is_disrupted) {
+    if !roll.is_proven(&group.name) && roll.active(&group.name).any(is_disrupted) {
         return wait_turn("the canary");
     }
     Ok(())

@@ -47,7 +47,7 @@ fn require_room(cx: &Context<'_>, health: &HealthChecker<'_>, group: &Group, upd
     let Some(short) = short else { return cx.require_current_cache(health) };
     let reason = format!("room in the budget: {short}");
     // The updates ahead of this one have deadlines of their own, and make room as they end.
-    if update.state() == State::Pending && cx.roll.in_flight(&group.name).any(|other| other.state() > State::Pending) {
+    if update.state() == State::Pending && cx.roll.active(&group.name).any(|other| other.state() > State::Pending) {
         return wait_turn(reason);
     }
     wait(WaitKind::Capacity, On::Aws, reason)

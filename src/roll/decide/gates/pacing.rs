@@ -165,8 +165,7 @@ impl<'a> Pacer<'a> {
     fn must_go_unpaced(&self, workload: Census<'a>) -> bool {
         let (cx, Some(update)) = (self.cx, self.update()) else { return false };
         // Only the oldest drain goes ahead, since its end may be all that the others need.
-        let draining =
-            cx.roll.in_flight_of(self.group.role).filter(|other| matches!(other.phase, Phase::Draining { .. }));
+        let draining = cx.roll.active_of(self.group.role).filter(|other| matches!(other.phase, Phase::Draining { .. }));
         let is_oldest =
             || draining.min_by_key(|other| other.since).is_some_and(|oldest| oldest.instance == update.instance);
         if !workload.is_stranded() || !is_oldest() || is_node_coming(cx.roll) {

@@ -99,7 +99,7 @@ fn wait_for_launch(cx: &Context<'_>, group: &Group, old: &InstanceId, run: &Run)
         _ => false,
     };
     let has_surged = cx.roll.updates.get(old).is_some_and(|update| update.state() > State::Pending);
-    if has_surged && cx.roll.in_flight(&group.name).any(|other| other.grows() && is_resizing(other)) {
+    if has_surged && cx.roll.active(&group.name).any(|other| other.grows() && is_resizing(other)) {
         return wait(WaitKind::Turn, On::Boot(group.role, None), reason);
     }
     wait(WaitKind::Launch, On::Boot(group.role, None), reason)

@@ -3,6 +3,8 @@
 //! A group of workers has `--max-surge` slots in which the replacement comes first, and `--max-unavailable` slots in
 //! which the termination does. Bastions and control-plane members have one slot for the whole role, and never surge:
 //! a second etcd member on the same volumes cannot start.
+//!
+//! A dormant worker holds no slot, since nothing would ever free it. `capacity.rs` still counts it as unavailable.
 
 use super::{approval, sizes, workloads};
 use crate::roll::decide::engine::{Condition, Context, Gate, On, halt, wait, wait_turn};
@@ -25,15 +27,15 @@ pub fn require_slot(cx: &Context<'_>, group: &Group, old: &Instance) -> Gate<Met
         let is_free = roll.in_flight_of(group.role).next().is_none();
         return if is_free { Ok(Method::TerminateFirst) } else { wait_turn("its turn") };
     }
-    if roll.in_flight(name).any(Update::is_undoing) {
+    if roll.active(name).any(Update::is_undoing) {
         return wait_turn("another instance to be put back");
     }
     let (budget, is_proven, health) = (roll.budget(name), roll.is_proven(name), cx.health()?);
     approval::require_alone(roll, group)?;
     // A slot must be free both in the group, and under the cap for all groups together.
     let is_free = |slots: u32, cap: Option<u32>, takes_one: &dyn Fn(&&Update) -> bool| {
-        roll.in_flight(name).filter(takes_one).count() < slots as usize
-            && cap.is_none_or(|cap| roll.in_flight_of(group.role).filter(takes_one).count() < cap as usize)
+        roll.active(name).filter(takes_one).count() < slots as usize
+            && cap.is_none_or(|cap| roll.active_of(group.role).filter(takes_one).count() < cap as usize)
     };
     let can_surge = is_free(budget.surge, roll.strategy.max_total_surge, &|other| holds_surge_slot(roll, other));
 
@@ -45,7 +47,7 @@ pub fn require_slot(cx: &Context<'_>, group: &Group, old: &Instance) -> Gate<Met
         let has_room = if is_proven {
             is_free(budget.slots(), None, &|other| other.method() == Some(Method::Unavailable))
         } else {
-            !roll.in_flight(name).any(is_disrupted)
+            !roll.active(name).any(is_disrupted)
         };
         return if has_room { Ok(Method::Unavailable) } else { wait_turn("its turn") };
     }
@@ -53,7 +55,7 @@ pub fn require_slot(cx: &Context<'_>, group: &Group, old: &Instance) -> Gate<Met
     // Several may surge before the target is proven, as long as that costs the old instances nothing.
     let surge = if can_grow(roll, group) { Method::Grow } else { Method::Surge };
     let costs_service = budget.surge == 0 || (surge == Method::Surge && !group.balancers.is_empty());
-    if !is_proven && costs_service && roll.in_flight(name).next().is_some() {
+    if !is_proven && costs_service && roll.active(name).next().is_some() {
         return wait_turn("the canary");
     }
     approval::require_canary_alone(roll, name)?;
@@ -80,7 +82,7 @@ pub fn require_room_to_grow(roll: &Roll, group: &GroupName) -> Gate {
             && update.has_raised_desired(&roll.ledger)
             && matches!(update.phase, Phase::Surging { .. } | Phase::Draining { .. })
     };
-    let is_full = roll.in_flight(group).filter(has_grown).count() >= roll.budget(group).surge.max(1) as usize;
+    let is_full = roll.active(group).filter(has_grown).count() >= roll.budget(group).surge.max(1) as usize;
     if is_full { wait_turn("another growth to end") } else { Ok(()) }
 }
 
@@ -108,8 +110,8 @@ pub fn require_processes(group: &Group) -> Gate {
 
 pub fn are_all_taken(roll: &Roll, group: &GroupName) -> bool {
     let budget = roll.budget(group);
-    roll.in_flight(group).filter(|update| holds_surge_slot(roll, update)).count() >= budget.surge as usize
-        && roll.in_flight(group).filter(|update| terminates_first(update)).count() >= budget.unavailable as usize
+    roll.active(group).filter(|update| holds_surge_slot(roll, update)).count() >= budget.surge as usize
+        && roll.active(group).filter(|update| terminates_first(update)).count() >= budget.unavailable as usize
 }
 
 /// Whether an update in flight has been waiting for room in the group's budget.

@@ -6,8 +6,8 @@ use crate::roll::decide::facts::census::Census;
 use crate::roll::decide::facts::successors::{is_canary, is_held_for};
 use crate::roll::event::State;
 use crate::roll::health::HealthChecker;
-use crate::roll::ids::{GroupName, WorkloadId};
-use crate::roll::state::{Asked, Phase, Roll, Update};
+use crate::roll::ids::{GroupName, InstanceId, WorkloadId};
+use crate::roll::state::{Asked, Follow, Phase, Roll, Update};
 use crate::roll::text::list_lazily;
 use crate::roll::time::Duration;
 use crate::roll::wait::WaitKind;
@@ -46,8 +46,10 @@ pub fn require_evictions_shown(cx: &Context<'_>, health: &HealthChecker<'_>, upd
 
 /// The gate before the roll completes or pauses by itself, after which nobody would be watching.
 pub fn require_all_serving(cx: &Context<'_>) -> Gate {
-    let mut awaited =
-        cx.roll.following.awaited.iter().filter(|(_, follow)| cx.roll.follows_pods(&follow.group)).peekable();
+    let roll = cx.roll;
+    let is_dormant = |id: &InstanceId| roll.updates.get(id).is_some_and(|update| roll.is_dormant(update));
+    let is_awaited = |follow: &Follow| roll.follows_pods(&follow.group) && !follow.sources.keys().any(is_dormant);
+    let mut awaited = roll.following.awaited.iter().filter(|(_, follow)| is_awaited(follow)).peekable();
     if awaited.peek().is_none() {
         return Ok(());
     }
@@ -58,7 +60,7 @@ pub fn require_all_serving(cx: &Context<'_>) -> Gate {
 /// The gate before a drain: until the canary has proved the image, it drains alone.
 pub fn require_canary_done(roll: &Roll, group: &GroupName) -> Gate {
     let is_under_way = |other: &Update| other.state() > State::Pending && is_canary(roll, other);
-    if roll.in_flight(group).any(is_under_way) { wait_turn("the canary") } else { Ok(()) }
+    if roll.active(group).any(is_under_way) { wait_turn("the canary") } else { Ok(()) }
 }
 
 pub fn wait_for<T>(cx: &Context<'_>, workloads: &[Census<'_>]) -> Gate<T> {

@@ -84,7 +84,10 @@ pub(super) fn ensure_released(cx: &Context<'_>, name: &GroupName) -> Ensured {
     }
     // The read barrier goes last, since undoing any other mark may need one.
     let is_undoing = roll.in_flight(name).any(|update| update.is_undoing() && !roll.has_given_up_on(update));
-    if marks.barrier.is_some() && !is_rolling(roll, name) && !is_undoing && !cx.wanted_barriers().contains_key(name) {
+    // A group with nothing stale is finished from the start, and is still read after its role's command.
+    let is_next = !roll.is_undoing_all() && roll.groups.get(name).is_some_and(|group| !roll.is_prepared(group.role));
+    let is_needed = is_rolling(roll, name) || is_next || is_undoing || cx.wanted_barriers().contains_key(name);
+    if marks.barrier.is_some() && !is_needed {
         return cx.send(CloudAction::RemoveBarrier { group: name.clone() });
     }
     Ok(())

@@ -17,13 +17,15 @@ use crate::roll::fleet::{Group, Instance, Lifecycle};
 use crate::roll::health::HealthChecker;
 use crate::roll::hooks::{Hook, HookPoint};
 use crate::roll::marks::Mark;
-use crate::roll::state::{Run, Update};
+use crate::roll::state::{Phase, Run, Update};
 use crate::roll::strategy::OnDrainTimeout;
 use crate::roll::time::Duration;
 use crate::roll::wait::{Subject, WaitKind};
 
 /// How long an update that has cordoned or deregistered its instance stays blocked before it puts it back.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// Under `--force-drain`, how long pods get to leave a node whose drain has not timed out before.
+const BEFORE_FORCING: Duration = Duration::from_mins(1);
 
 pub fn step(cx: &Context<'_>, group: &Group, update: &Update, run: &Run) -> Ensured {
     undoing::ensure_still_wanted(cx, group, update)?;
@@ -122,7 +124,13 @@ fn check_act_live<'a>(
 
 /// A drain waits for its pods until `--drain-timeout`, and then does what `--on-drain-timeout` says.
 fn wait_for_pods(cx: &Context<'_>, group: &Group, update: &Update, wait: Step) -> Ensured {
-    if cx.is_overdue(&Subject::Update(update.instance.clone()), WaitKind::Drain) {
+    let is_overdue = cx.is_overdue(&Subject::Update(update.instance.clone()), WaitKind::Drain);
+    let has_timed_out = matches!(&update.phase, Phase::Draining { drain, .. } if drain.has_timed_out);
+    if update.may_be_forced
+        && (is_overdue || has_timed_out || cx.has_held(Condition::Forcing(update.instance.clone()), BEFORE_FORCING))
+    {
+        return record(Event::DrainForced { instance: update.instance.clone() });
+    } else if is_overdue {
         match cx.roll.rules(&group.name).on_drain_timeout {
             // The driver turns any overdue wait into a halt.
             OnDrainTimeout::Halt => {}

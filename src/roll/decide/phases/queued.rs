@@ -16,6 +16,11 @@ use crate::roll::state::Update;
 pub fn step(cx: &Context<'_>, group: &Group, update: &Update) -> Ensured {
     if stale::is_needless(cx, group, update) {
         return finish(update, Ending::NoLongerStale);
+    } else if update.is_skipped {
+        if update.tries.last_put_back.is_none() {
+            adopt_for_undo(cx, update)?;
+        }
+        return finish(update, Ending::Skipped);
     }
     let inherits_growth = desired::has_inherited_growth(cx.roll, group, update);
     let old = match presence(cx, group, &update.instance)? {
@@ -33,22 +38,22 @@ pub fn step(cx: &Context<'_>, group: &Group, update: &Update) -> Ensured {
         return Ok(());
     };
     // Its surge has happened already, so it needs no free slot. Like any other, it needs consent to be drained.
-    ensure_window_open(cx, group, old)?;
+    ensure_window_open(cx, group, update, old)?;
     slots::require_tries_left(update)?;
     approval::require_alone(cx.roll, group)?;
     approval::require_canary_alone(cx.roll, &group.name)?;
-    ensure_approved(cx)?;
+    ensure_approved(cx, update)?;
     record_began(cx, group, update, method)
 }
 
 /// Takes a slot for the update at the head of the queue. The slot decides whether it surges; a serial role never does.
 pub fn take_slot(cx: &Context<'_>, group: &Group, update: &Update) -> Ensured {
     let Some(old) = group.instances.get(&update.instance) else { return Ok(()) };
-    ensure_window_open(cx, group, old)?;
+    ensure_window_open(cx, group, update, old)?;
     slots::require_tries_left(update)?;
     require_put_back_shown(cx, group, update)?;
     let method = slots::require_slot(cx, group, old)?;
-    ensure_approved(cx)?;
+    ensure_approved(cx, update)?;
     slots::require_processes(group)?;
     cx.require_detail_read(&group.name)?;
     warm_pool::ensure_current(cx, group)?;
@@ -83,22 +88,36 @@ pub fn adopt_for_undo(cx: &Context<'_>, update: &Update) -> Ensured {
     record_began(cx, group, update, method)
 }
 
-/// Once the daemon's maintenance window has closed, the updates in flight finish and then the roll pauses.
-fn ensure_window_open(cx: &Context<'_>, group: &Group, old: &Instance) -> Ensured {
-    let Some(by) = cx.world.pause_wanted else { return Ok(()) };
-    if cx.roll.groups.values().all(|group| group.begun.is_empty()) {
-        workloads::require_all_serving(cx)?;
-        return record(Event::Paused { by: by.clone() });
+/// For a moment at which nothing is in flight: pauses if the window has closed, or an approval is due.
+pub fn ensure_no_pause_due(cx: &Context<'_>) -> Ensured {
+    let Some(by) = cx.world.pause_wanted else { return ensure_no_approval_due(cx) };
+    workloads::require_all_serving(cx)?;
+    record(Event::Paused { by: by.clone(), reason: None })
+}
+
+/// Once the daemon's maintenance window has closed, the updates in flight finish and then the roll pauses. What a
+/// person has requested needs no window.
+fn ensure_window_open(cx: &Context<'_>, group: &Group, update: &Update, old: &Instance) -> Ensured {
+    let Some(by) = cx.world.pause_wanted.filter(|_| !cx.roll.is_requested(update)) else { return Ok(()) };
+    if cx.roll.groups.values().all(|group| group.begun.is_empty()) && cx.roll.requested.is_empty() {
+        return ensure_no_pause_due(cx);
     }
     // A broken instance still goes, since it may be what the updates in flight are waiting for.
     let is_serving = cx.health().is_ok_and(|health| health.is_serving(group.role, old));
     if is_serving || cx.world.cluster.is_err() { wait_turn(by.to_string()) } else { Ok(()) }
 }
 
-fn ensure_approved(cx: &Context<'_>) -> Ensured {
+/// A request is its own approval.
+fn ensure_approved(cx: &Context<'_>, update: &Update) -> Ensured {
+    if cx.roll.is_requested(update) { Ok(()) } else { ensure_no_approval_due(cx) }
+}
+
+fn ensure_no_approval_due(cx: &Context<'_>) -> Ensured {
     let checkpoints = approval::due_checkpoints(cx.roll);
     if checkpoints.is_empty() {
         return Ok(());
+    } else if !cx.roll.requested.is_empty() {
+        return wait_turn("the requested nodes");
     }
     workloads::require_all_serving(cx)?;
     record(Event::PausedForApproval { checkpoints })

@@ -75,6 +75,7 @@ fn kops_hook_to_complete<'a>(cx: &Context<'a>, group: &Group, update: &Update) -
 /// Whether the role goes on meanwhile, so that nobody is waiting for this shutdown to be noticed.
 fn has_other_work(roll: &Roll, group: &Group) -> bool {
     roll.strategy.pause_after.is_empty()
+        && roll.requested.is_empty()
         && (roll.groups_of(group.role).any(|(_, group)| group.open.len() > group.begun.len())
             || roll.in_flight_of(group.role).any(|update| !roll.is_winding_down(update)))
 }

@@ -25,9 +25,7 @@ pub fn step(cx: &Context<'_>, update: &Update, step: UndoStep) -> Ensured {
         return transition(update, State::Pending);
     }
     // A call in flight could land after its own undo. The user's commands change nothing that is ours to undo.
-    Call::all_for(id)
-        .filter(|call| !matches!(call, Call::RunScript(..)))
-        .try_for_each(|call| cx.require_reply(&call))?;
+    Call::all_for(id).filter(|call| !call.is_script()).try_for_each(|call| cx.require_reply(&call))?;
     let group = cx.group(&update.group)?;
     grow::ensure_raise_known(cx, group, id)?;
     balancers::ensure_registered(cx, group, id)?;
@@ -94,9 +92,11 @@ pub fn begin_unless_too_late(cx: &Context<'_>, group: &Group, update: &Update, w
     record(Event::UndoBegan { instance: id.clone(), why })
 }
 
-/// Begins an undo if the instance no longer needs replacing, or if its growth cannot be ended as planned.
+/// Begins an undo if the instance is skipped or no longer needs replacing, or if its growth cannot be ended as planned.
 pub fn ensure_still_wanted(cx: &Context<'_>, group: &Group, update: &Update) -> Ensured {
-    if stale::is_no_longer_stale(cx.roll, group, update) {
+    if update.is_skipped {
+        begin_unless_too_late(cx, group, update, UndoReason::SkippedByOperator)?;
+    } else if stale::is_no_longer_stale(cx.roll, group, update) {
         begin_unless_too_late(cx, group, update, UndoReason::NoLongerStale)?;
     }
     let Some(why) = grow::why_void(cx, group, update)? else { return Ok(()) };

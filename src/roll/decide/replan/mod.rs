@@ -7,6 +7,7 @@ mod targets;
 pub mod warm_pool;
 pub mod zones;
 
+pub use self::targets::to_current_target;
 use crate::roll::decide::engine::{Context, Decided, Driver, Ensured};
 use crate::roll::fleet::GroupMarks;
 use crate::roll::ids::GroupName;
@@ -58,11 +59,19 @@ pub fn is_planned(cx: &Context<'_>, name: &GroupName) -> bool {
 
 fn ensure_planned(cx: &Context<'_>, name: &GroupName) -> Ensured {
     let Some(progress) = cx.roll.groups.get(name) else { return Ok(()) };
+    let is_at_rest = cx.roll.interlude.is_some() || progress.is_on_request || !cx.roll.is_prepared(progress.role);
+    if is_at_rest && !cx.roll.has_requests_in(name) {
+        return Ok(());
+    }
     let group = match cx.group(name) {
         Err(_) if progress.finished => return Ok(()),
         listed => listed?,
     };
     targets::ensure_pinned(cx, group, progress)?;
+    // A request brings no other instance with it.
+    if is_at_rest {
+        return Ok(());
+    }
     stale::ensure_updates(cx, group, progress)?;
     // A finished group with no instances gets no update when its target moves, but its warm pool goes stale too.
     if progress.finished && progress.superseded.is_some() { warm_pool::ensure_current(cx, group) } else { Ok(()) }

@@ -27,7 +27,8 @@ pub(super) fn ensure_updates(cx: &Context<'_>, group: &Group, progress: &GroupPr
             Err(block) => blocked = Err(block),
         }
     }
-    let current = group.instances.live().filter(|new| progress.open.contains(&new.id) && group.target.is_run_by(new));
+    let current =
+        group.instances.live().filter(|it| progress.open.contains(&it.id) && is_on_target(cx.roll, group, it));
     let updates = current.filter_map(|instance| cx.roll.updates.get(&instance.id));
     events.extend(updates.filter(|update| update.is_queued() && is_needless(cx, group, update)).map(|update| {
         let (instance, ending) = (update.instance.clone(), Some(Ending::NoLongerStale));
@@ -47,11 +48,16 @@ pub fn is_no_longer_stale(roll: &Roll, group: &Group, update: &Update) -> bool {
     let is_original = roll.is_original(&group.name, &update.instance);
     let is_current = |instance: &Instance| {
         instance.lifecycle.is_live()
-            && group.target.is_run_by(instance)
-            && !(is_original && (roll.spec.selection.force || group.why_no_longer_listed(instance).is_some()))
+            && is_on_target(roll, group, instance)
+            && !(is_original
+                && (roll.spec.selection.forces(&instance.id) || group.why_no_longer_listed(instance).is_some()))
     };
     matches!(update.reason, Reason::Drift { .. } | Reason::NoLongerListed { .. })
         && group.instances.get(&update.instance).is_some_and(is_current)
+}
+
+fn is_on_target(roll: &Roll, group: &Group, instance: &Instance) -> bool {
+    group.target.is_run_by(instance) || roll.spares_as_identical(&group.name, &instance.id)
 }
 
 /// Why an instance that has no update needs one.
@@ -62,13 +68,15 @@ fn why_newly_stale(
     progress: &GroupProgress,
     instance: &Instance,
 ) -> Gate<Option<Reason>> {
-    let (roll, id) = (cx.roll, &instance.id);
+    let (roll, id, selection) = (cx.roll, &instance.id, &cx.roll.spec.selection);
     if progress.open.contains(id) {
         return Ok(None);
-    } else if !roll.is_original(&group.name, id) && progress.target.is_run_by(instance) {
+    }
+    let drift = progress.target.drift_of(instance).filter(|_| !roll.spares_as_identical(&group.name, id));
+    if !roll.is_original(&group.name, id) && drift.is_none() {
         // It is new and up to date, but a forced roll from another journal may have left it in Standby meanwhile.
         let is_ours = roll.updates.contains_key(id) || roll.open_claim(id).is_some() || roll.released.contains(id);
-        let reason = standing_reason(&progress.target, instance, health.host(id));
+        let reason = standing_reason(None, instance, health.host(id));
         return Ok(reason.filter(|reason| *reason == Reason::LeftInStandby && !is_ours));
     }
     let has_update = roll.updates.get(id).is_some_and(|update| update.ending() != Some(Ending::NoLongerStale));
@@ -77,16 +85,17 @@ fn why_newly_stale(
     }
     if roll.is_original(&group.name, id) {
         // A repaired journal may have lost a part of its plan.
-        let reason = standing_reason(&progress.target, instance, health.host(id))
+        let reason = standing_reason(drift, instance, health.host(id))
             .or_else(|| group.why_no_longer_listed(instance))
-            .or(roll.spec.selection.force.then_some(Reason::Forced));
+            .or(selection.force.then_some(Reason::Forced))
+            .filter(|reason| selection.admits(id, reason));
         // A Standby that this roll has only just undone may still show in a read.
         let is_own_doing = |reason: &Reason| *reason == Reason::LeftInStandby && roll.updates.contains_key(id);
-        return Ok(reason.filter(|reason| roll.spec.selection.picks_instance(id) && !is_own_doing(reason)));
+        return Ok(reason.filter(|reason| selection.picks_instance(id) && !is_own_doing(reason)));
     }
     // The instance was launched during the roll, so its type and its zone are the group's own choice.
     // It is no surprise that it is stale if the target has moved since.
-    let Some(reason) = progress.target.drift_of(instance) else { return Ok(None) };
+    let Some(reason) = drift else { return Ok(None) };
     let was_current = roll.claims.contains_key(id) || roll.released.contains(id) || roll.updates.contains_key(id);
     let predates_replan = progress.superseded.as_ref().is_some_and(|(old, at)| {
         cx.world.cloud.is_some_and(|cloud| cloud.asked <= *at)

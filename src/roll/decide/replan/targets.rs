@@ -1,9 +1,10 @@
 //! A launch template that moves in mid-roll.
 //!
 //! The roll pinned each group's target when it began. Going on to another would put an image into production that
-//! nobody chose to roll, so that takes `--on-target-change follow` or a person's `resume`.
+//! nobody chose to roll, so that takes `--on-target-change follow` or a person's `resume`. A group that is in
+//! the roll only for a request was never pinned by anyone, and neither was one whose `--before-role` command is yet to run.
 
-use crate::roll::decide::engine::{Condition, Context, Ensured, On, halt, record, wait};
+use crate::roll::decide::engine::{Condition, Context, Ensured, Gate, On, halt, record, wait};
 use crate::roll::event::Event;
 use crate::roll::fleet::Group;
 use crate::roll::halt::Cause;
@@ -24,9 +25,17 @@ pub fn ensure_pinned(cx: &Context<'_>, group: &Group, progress: &GroupProgress) 
     }
     // Only a person goes back to a target that the roll has retreated from.
     let follows = (cx.roll.strategy.on_target_change == OnTargetChange::Follow && !progress.rejected.contains(target))
-        || progress.accepted.as_ref() == Some(target);
+        || progress.accepted.as_ref() == Some(target)
+        || !cx.roll.is_prepared(progress.role)
+        || (progress.is_on_request && progress.begun.is_empty());
     if follows && target.base.is_some() {
-        return record(Event::GroupReplanned { group: name.clone(), target: target.clone() });
+        return record(to_current_target(cx, group)?);
     }
     halt(Cause::TargetMoved, format!("the target of group {name} moved from {} to {target}", progress.target))
+}
+
+/// The event that pins what the group launches now, with what that changes.
+pub fn to_current_target(cx: &Context<'_>, group: &Group) -> Gate<Event> {
+    let comparison = cx.comparison(group)?;
+    Ok(Event::GroupReplanned { group: group.name.clone(), target: group.target.clone(), comparison })
 }

@@ -26,13 +26,17 @@ pub fn ensure_even(cx: &Context<'_>, group: &Group, progress: &GroupProgress) ->
     let Some(fullest) = fullest.filter(|fullest| Some(fullest.len()) > fewest.map(|fewest| fewest + 1)) else {
         return Ok(());
     };
-    if !roll.ledger.has_suspended(name, Process::AZRebalance) || !roll.spec.selection.instances.is_empty() {
+    if !roll.ledger.has_suspended(name, Process::AZRebalance)
+        || !roll.spec.selection.instances.is_empty()
+        || progress.is_on_request
+    {
         return Ok(());
     }
     // Where a zone cannot launch, the replacement lands in the same zone again and nothing is gained.
     let unevenness = zones.values().map(|zone| (zone.len() as u64).pow(2)).sum();
     let helps = progress.unevenness.is_none_or(|before| unevenness < before);
-    let Some(instance) = fullest.iter().find(|instance| helps && !roll.updates.contains_key(&instance.id)) else {
+    let is_free = |id| !roll.updates.contains_key(id) && roll.spec.selection.picks_instance(id);
+    let Some(instance) = fullest.iter().find(|instance| helps && is_free(&instance.id)) else {
         return Ok(());
     };
     cx.require_lasting(name, Condition::UnevenZones(name.clone()))?;

@@ -6,7 +6,7 @@
 use super::grow;
 use crate::roll::action::{Call, CloudAction, Via};
 use crate::roll::decide::drain::{self, Removal};
-use crate::roll::decide::engine::{Context, Ensured, Gate, LiveScope, On, Step, attempt, record, wait};
+use crate::roll::decide::engine::{Block, Context, Ensured, Gate, LiveScope, On, Step, Wait, attempt, record, wait};
 use crate::roll::decide::facts::presence::present;
 use crate::roll::decide::facts::{desired, targets};
 use crate::roll::decide::gates::{capacity, sizes};
@@ -17,7 +17,7 @@ use crate::roll::health::{HealthChecker, shortfall};
 use crate::roll::ids::InstanceId;
 use crate::roll::marks::Mark;
 use crate::roll::state::Update;
-use crate::roll::wait::WaitKind;
+use crate::roll::wait::{Subject, WaitKind};
 
 /// The group is back at the size that it had before this update's surge.
 pub fn ensure_removed(cx: &Context<'_>, group: &Group, update: &Update) -> Ensured {
@@ -122,6 +122,9 @@ fn remove(cx: &Context<'_>, group: &Group, update: &Update, surplus: &Instance) 
     let why_it_stays = if is_old_set_aside || surplus.lifecycle.is_set_aside() {
         // The group no longer counts that one, so after a decrement it would terminate an instance of its own choice.
         Some("has an instance that someone else set aside")
+    } else if update.is_skipped && cx.is_overdue(&Subject::Update(id.clone()), WaitKind::Drain) {
+        // Whoever skips a node wants the roll to go on, and an extra instance harms nobody.
+        Some("has pods that would not leave the replacement")
     } else if removed > added {
         Some("would end smaller than it was without it")
     } else {
@@ -149,7 +152,12 @@ fn remove(cx: &Context<'_>, group: &Group, update: &Update, surplus: &Instance) 
         if !cx.roll.ledger.deregistered.contains_key(extra) {
             capacity::require_no_dead_member(cx, health, group, extra)?;
         }
-        removal.next_act(cx, health, || Ok(()))
+        removal.next_act(cx, health, || Ok(())).map_err(|mut step| {
+            if let Step::Block(Block::Wait(wait @ Wait { kind: WaitKind::Drain, .. })) = &mut step {
+                wait.reason = format!("its surplus replacement {extra} to drain, which needs {}", wait.reason);
+            }
+            step
+        })
     })?;
     attempt(action)
 }
@@ -167,6 +175,9 @@ fn why_still_needed(
             shortfall(group, desired::wanted(cx, group).into(), |other| health.why_unhealthy(group.role, other));
         return if short.is_some() { Ok(short) } else { cx.require_current_cache(health).map(|()| None) };
     };
+    if cx.roll.strategy.cloud_only && cx.roll.ledger.may_have_marked(&old.id, Mark::Cordon) {
+        return Ok(Some(format!("{} is still cordoned, which --cloudonly cannot undo", old.id)));
+    }
     let mut why = health.why_unavailable(group.role, old);
     if why.is_none() && !cx.roll.strategy.cloud_only {
         let served = update.served().filter(|balancer| !targets::is_ignored(cx.roll, group, balancer));

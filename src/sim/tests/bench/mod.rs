@@ -126,7 +126,7 @@ async fn run(sim: &Rc<Sim>, folder: &Folder, limit: usize) -> (Board, Counted) {
                 paces,
                 now: sim.now(),
             };
-            planner.opening(&planner.plan(), "bench".into(), Access::default())
+            planner.opening(&planner.plan(), "bench".into(), None, Access::default())
         });
     let ports = Ports { cloud: sim.clone(), cluster: Some(sim.clone()), shell: sim.clone(), clock: sim.clone() };
     let (board, mut journal) =

@@ -170,6 +170,7 @@ impl Operator<'_, '_> {
                     trial.network.count(if whole { "journal lost" } else { "journal cut short and repaired" });
                     trial.lose_events(if whole { 0 } else { events.saturating_sub(self.rng.usize(..40)) });
                 }
+                End::Refused(why) => panic!("refused | {why}"),
                 End::Killed | End::Blind | End::Stopped(_) => {}
             }
             // A runner that thaws may end the roll meanwhile, and what others do after that is not its business.

@@ -5,7 +5,7 @@
 
 use super::case::{Case, UNSEEN};
 use super::checks::Check;
-use super::events::{latest_try, planned_for, surplus_of, was_acknowledged};
+use super::events::{is_interlude, is_requested, latest_try, planned_for, surplus_of, was_acknowledged};
 use super::state::Deed;
 use super::truth::is_set_aside;
 use crate::roll::action::Call;
@@ -20,7 +20,10 @@ impl Case<'_> {
     }
 
     pub fn check_not_paused(&self, machine: usize, verb: &str) {
-        self.score.check(Check::NotPaused, None, !self.referee.paused, || format!("{verb} {}", self.id(machine)));
+        let id = self.id(machine);
+        let is_allowed = is_requested(self.journal, surplus_of(self.journal, id).unwrap_or(id));
+        let is_paused = self.referee.paused || (is_interlude(self.journal) && !is_allowed);
+        self.score.check(Check::NotPaused, None, !is_paused, || format!("{verb} {id}"));
     }
 
     pub fn check_not_acknowledged(&self, call: &Call) {
@@ -46,6 +49,7 @@ impl Case<'_> {
             || truth.zone >= self.world.groups[group].spec.zones
             || machine < self.referee.forced
             || truth.lifecycle == Some(Lifecycle::Detached)
+            || is_requested(self.journal, &truth.id)
             || surplus_of(self.journal, &truth.id).is_some();
         let excuse = || match planned_for(self.journal, &truth.id) {
             Some(Reason::UnevenZones { .. }) if self.record(group).was_uneven => Some("it evens out its group's zones"),

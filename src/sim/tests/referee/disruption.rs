@@ -2,7 +2,7 @@
 
 use super::case::{Case, UNSEEN};
 use super::checks::{Check, Waiver};
-use super::events::{claims, is_stale_replacement, latest_try, surplus_of};
+use super::events::{claims, is_requested, is_stale_replacement, latest_try, surplus_of};
 use super::state::{Act, Deed};
 use super::truth::{has_joined, is_available, is_cordoned, is_set_aside, is_up};
 use crate::roll::event::Method;
@@ -44,7 +44,9 @@ impl Case<'_> {
 
     pub fn check_order(&self, machine: usize, verb: &str) {
         self.check_selected(self.group_of(machine));
-        let earlier = self.groups_where(|role| role < self.world.role(machine));
+        // A node that `replace` names goes out of turn. The earlier roles must be whole all the same.
+        let earlier =
+            self.groups_where(|role| role < self.world.role(machine) && !is_requested(self.journal, self.id(machine)));
         for group in earlier.filter(|group| self.planned_instances(*group).is_some()) {
             let left = self.members(group).filter(|other| self.world.machines[*other].doomed.is_none());
             let is_stale = |other: &usize| {

@@ -194,3 +194,23 @@ pub fn has_unconfirmed_resize(journal: &[Entry]) -> bool {
     }
     unanswered.values().any(|count| *count > 0)
 }
+
+/// Whether `replace` has named the instance.
+pub fn is_requested(journal: &[Entry], id: &InstanceId) -> bool {
+    latest_roll(journal)
+        .any(|(_, it)| matches!(&it.event, Event::ReplaceRequested { instances, .. } if instances.contains(id)))
+}
+
+/// Whether the present runner was told to do only what `replace` has named.
+pub fn is_interlude(journal: &[Entry]) -> bool {
+    let only =
+        |event: &Event| if let Event::Resumed { only_requested, .. } = event { Some(*only_requested) } else { None };
+    let is_abort = |event: &Event| matches!(event, Event::AbortRequested { .. }).then_some(false);
+    latest_roll(journal).find_map(|(_, entry)| only(&entry.event).or(is_abort(&entry.event))) == Some(true)
+}
+
+/// Whether `resume --force-drain` has named the instance.
+pub fn may_be_forced(journal: &[Entry], id: &InstanceId) -> bool {
+    latest_roll(journal)
+        .any(|(_, it)| matches!(&it.event, Event::Resumed { force_drain, .. } if force_drain.contains(id)))
+}

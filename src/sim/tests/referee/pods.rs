@@ -3,7 +3,7 @@
 
 use super::case::{Case, UNSEEN};
 use super::checks::{Check, Waiver};
-use super::events::{forced_after, is_stray, latest_start};
+use super::events::{forced_after, is_stray, latest_start, may_be_forced};
 use super::state::Deed;
 use super::truth::{is_cordoned, is_ready};
 use crate::roll::strategy::OnDrainTimeout;
@@ -87,6 +87,8 @@ impl Case<'_> {
             forced_after(self.journal, self.id(machine)).is_some_and(|lasted| lasted >= rules.drain_timeout);
         if self.referee.strategy.cloud_only {
             Some("--cloudonly")
+        } else if may_be_forced(self.journal, self.id(machine)) {
+            Some("--force-drain named it")
         } else {
             (rules.on_drain_timeout == OnDrainTimeout::Force && has_timed_out)
                 .then_some("its drain timed out under `force`")

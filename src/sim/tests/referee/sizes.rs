@@ -2,11 +2,11 @@
 
 use super::case::{Case, UNSEEN};
 use super::checks::Check;
-use super::events::{latest_try, surplus_of};
+use super::events::{is_interlude, latest_try, surplus_of};
 use super::state::{Act, Deed};
 use super::truth::{heaviest, is_set_aside};
 use crate::roll::balancing::TargetState;
-use crate::roll::event::Method;
+use crate::roll::event::{Event, Method};
 use crate::roll::fleet::Process;
 
 impl Case<'_> {
@@ -18,6 +18,12 @@ impl Case<'_> {
             || self.lost_act_is_unseen(group, |deed| *deed == Deed::ChangeGroup),
             || format!("{process} is on in {}", self.name(group)),
         );
+    }
+
+    /// Each `replace` in a stopped roll has a surge of its own, beside that of the roll.
+    fn surge(&self, group: usize) -> u32 {
+        let requests = self.journal.iter().filter(|entry| matches!(entry.event, Event::ReplaceRequested { .. }));
+        self.budget(group).surge * (1 + if is_interlude(self.journal) { requests.count() as u32 } else { 0 })
     }
 
     fn check_may_surge(&self, machine: usize) {
@@ -33,7 +39,7 @@ impl Case<'_> {
         let (world, group) = (self.world, self.group_of(machine));
         self.check_may_surge(machine);
         let is_aside = |peer: &usize| world.machines[*peer].doomed.is_none() && is_set_aside(world, *peer);
-        let (aside, budget) = (|| self.peers(machine).filter(is_aside), self.budget(group).surge as usize);
+        let (aside, budget) = (|| self.peers(machine).filter(is_aside), self.surge(group) as usize);
         // With `--cloudonly`, or where the shield was someone else's already, nothing says that a roll began it.
         let is_untraceable = |peer: &usize| {
             self.referee.has_forgotten(*peer, &Deed::EnterStandby)
@@ -59,7 +65,7 @@ impl Case<'_> {
         let group = self.group_of(machine);
         self.check_may_surge(machine);
         self.check_step(machine, &Deed::Raise, to, self.world.weight(machine).into());
-        let (record, surge) = (self.record(group), i64::from(self.budget(group).surge) * heaviest(self.world, group));
+        let (record, surge) = (self.record(group), i64::from(self.surge(group)) * heaviest(self.world, group));
         self.score.check_or(
             Check::Surge,
             i64::from(to) <= record.size + surge,

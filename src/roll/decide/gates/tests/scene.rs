@@ -108,7 +108,7 @@ impl Scene {
         let identified =
             Event::ClusterIdentified { uid: "test".into(), etcd: BTreeSet::new(), extra_etcd: BTreeMap::new() };
         let events =
-            planner.opening(&planner.plan(), "tester".into(), Access::default()).into_iter().chain([identified]);
+            planner.opening(&planner.plan(), "tester".into(), None, Access::default()).into_iter().chain([identified]);
         let entries: Vec<_> = events.map(|event| Entry::new(now, "roll".into(), event)).collect();
         let roll = Roll::replay(&entries).unwrap().unwrap();
         assert!(matches!(roll.updates[&"worker-0".into()].reason, Reason::Drift { .. }));

@@ -1,23 +1,26 @@
 //! What a roll would do: which instances, why, and in what order.
 
+mod notes;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
 use super::actor::Actor;
+use super::changes::{self, Change, Comparison};
 use super::cluster::{ClusterView, Host};
 use super::drift::{Reason, Target};
 use super::estimate::{self, Work};
 use super::event::{Access, Event, Membership, PlannedGroup, RollSpec};
 use super::finding::Finding;
 use super::fleet::{ControlPlane, Fleet, Group, GroupMarks, Instance, Lifecycle, Role};
-use super::ids::{ClusterName, GroupName, InstanceId, WorkloadId};
+use super::ids::{ClusterName, GroupName, InstanceId, NodeName, WorkloadId};
 use super::pace::{Pace, Source};
 use super::selection::Selection;
 use super::strategy::{Budget, Strategy, SurgeBy};
 use super::text::list;
-use super::time::{Duration, Timestamp, format_duration};
+use super::time::{Duration, Timestamp};
 use super::world::{CloudScope, CloudView, Machine};
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -33,6 +36,8 @@ pub struct Plan {
     pub estimated_seconds: i64,
     /// An earlier roll left marks, which this one will undo.
     pub cleans_up: bool,
+    /// `--before-role` runs even if nothing is stale yet.
+    pub runs_before_role: bool,
     pub skipped: Vec<SkippedGroup>,
     pub notes: Vec<String>,
     /// These three are filled by `Preflight::check`.
@@ -43,7 +48,11 @@ pub struct Plan {
 
 impl Plan {
     pub fn has_work(&self) -> bool {
-        self.cleans_up || !self.updates.is_empty() || self.groups.iter().any(|group| !group.stale_warm.is_empty())
+        self.cleans_up || self.runs_before_role || self.has_stale()
+    }
+
+    pub fn has_stale(&self) -> bool {
+        !self.updates.is_empty() || self.groups.iter().any(|group| !group.stale_warm.is_empty())
     }
 }
 
@@ -68,11 +77,14 @@ pub struct GroupSummary {
     #[serde(serialize_with = "as_text")]
     #[schemars(with = "String")]
     pub target: Target,
+    /// How its instances differ from the target.
+    pub changes: Vec<Change>,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct PlannedUpdate {
     pub instance: InstanceId,
+    pub node: Option<NodeName>,
     pub group: GroupName,
     pub role: Role,
     #[serde(serialize_with = "as_text")]
@@ -119,18 +131,18 @@ fn as_text<S: Serializer>(value: &impl ToString, serializer: S) -> Result<S::Ok,
 }
 
 /// Why an instance that was there when the roll began must go, flags aside.
-pub fn standing_reason(target: &Target, instance: &Instance, host: Option<Host<'_>>) -> Option<Reason> {
+pub fn standing_reason(drift: Option<Reason>, instance: &Instance, host: Option<Host<'_>>) -> Option<Reason> {
     if instance.lifecycle == Lifecycle::Detached {
         return Some(Reason::Detached);
     }
     let annotated = host.is_some_and(|host| host.node.needs_update);
     let ours = host.is_some_and(|host| !host.node.marks.ours.is_empty());
-    target
-        .drift_of(instance)
+    drift
         .or_else(|| annotated.then_some(Reason::Annotated))
         .or_else(|| (ours && instance.lifecycle.is_set_aside()).then_some(Reason::LeftInStandby))
 }
 
+#[derive(Clone, Copy)]
 pub struct Planner<'a> {
     pub cluster: &'a ClusterName,
     pub cloud: &'a CloudView,
@@ -167,13 +179,15 @@ pub fn scope(fleet: &Fleet, selection: &Selection) -> CloudScope {
         let goes_by_age = selection.max_age.is_some() || selection.refreshed.contains_key(&group.name);
         group.instances.live().take(if goes_by_age { usize::MAX } else { BOOTS_TIMED })
     });
-    CloudScope {
+    let mut scope = CloudScope {
         machines: dated.map(|instance| instance.id.clone()).collect(),
         details: picked().filter(|group| !group.balancers.is_empty()).map(|group| group.name.clone()).collect(),
         warm_pools: picked().filter(|group| group.has_warm_pool).map(|group| group.name.clone()).collect(),
         targets: picked().flat_map(|group| &group.balancers).cloned().collect(),
         ..CloudScope::default()
-    }
+    };
+    picked().for_each(|group| scope.add(changes::scope(group)));
+    scope
 }
 
 impl Planner<'_> {
@@ -195,6 +209,7 @@ impl Planner<'_> {
             peak_surge: 0,
             estimated_seconds: 0,
             cleans_up: self.picked().any(|group| self.has_marks(group)),
+            runs_before_role: self.strategy.before_role.is_some() && self.picked().next().is_some(),
             skipped: skipped.chain(excluded).collect(),
             notes: Vec::new(),
             workloads: Workloads::default(),
@@ -213,8 +228,9 @@ impl Planner<'_> {
         plan
     }
 
-    /// The events with which a roll of this plan begins.
-    pub fn opening(&self, plan: &Plan, by: Actor, access: Access) -> Vec<Event> {
+    /// The selected groups, as a roll pins them.
+    pub fn pinned_groups(&self) -> BTreeMap<GroupName, PlannedGroup> {
+        let node = |instance: &Instance| Some((instance.id.clone(), self.host(instance)?.node.name.clone()));
         let pin = |group: &Group| PlannedGroup {
             arn: group.arn.clone(),
             short_name: group.short_name.clone(),
@@ -222,15 +238,23 @@ impl Planner<'_> {
             target: group.target.clone(),
             instances: group.instances.iter().map(|instance| instance.id.clone()).collect(),
             stale_warm: self.stale_warm(group),
+            nodes: group.instances.iter().filter_map(node).collect(),
+            comparison: Comparison::of(group, self.cloud, self.selection),
         };
+        self.picked().map(|group| (group.name.clone(), pin(group))).collect()
+    }
+
+    /// The events with which a roll of this plan begins.
+    pub fn opening(&self, plan: &Plan, by: Actor, reason: Option<String>, access: Access) -> Vec<Event> {
         let members = self.cloud.fleet.groups().filter(|group| group.role.is_serial());
         let spec = RollSpec {
             cluster: self.cluster.clone(),
             by,
+            reason,
             access,
             selection: self.selection.clone(),
             strategy: self.strategy.clone(),
-            groups: self.picked().map(|group| (group.name.clone(), pin(group))).collect(),
+            groups: self.pinned_groups(),
             members: members
                 .map(|group| (group.name.clone(), Membership { role: group.role, size: group.desired }))
                 .collect(),
@@ -257,7 +281,7 @@ impl Planner<'_> {
         group.marks != GroupMarks::default() || hosts.any(|host| !host.node.marks.ours.is_empty())
     }
 
-    fn reason(&self, group: &Group, instance: &Instance) -> Option<Reason> {
+    fn reason(&self, group: &Group, comparison: &Comparison, instance: &Instance) -> Option<Reason> {
         let launched = match self.cloud.machines.get(&instance.id) {
             Some(Machine::Running { launched }) => *launched,
             _ => None,
@@ -269,11 +293,13 @@ impl Planner<'_> {
             .refreshed
             .get(&group.name)
             .is_some_and(|asked| asked.is_none_or(|asked| launched.is_some_and(|launched| launched < asked)));
-        standing_reason(&group.target, instance, self.host(instance))
+        let is_spared = self.strategy.skip_identical && comparison.identical.contains(&instance.id);
+        standing_reason(group.target.drift_of(instance).filter(|_| !is_spared), instance, self.host(instance))
             .or_else(|| group.why_no_longer_listed(instance))
             .or_else(|| too_old.then_some(Reason::TooOld))
             .or_else(|| refreshed.then_some(Reason::Refreshed))
             .or_else(|| self.selection.force.then_some(Reason::Forced))
+            .filter(|reason| self.selection.admits(&instance.id, reason))
     }
 
     fn pace(&self, group: &Group) -> Pace {
@@ -282,7 +308,7 @@ impl Planner<'_> {
     }
 
     fn stale_warm(&self, group: &Group) -> BTreeSet<InstanceId> {
-        let is_forced = |warm: &Instance| self.selection.force && self.selection.picks_instance(&warm.id);
+        let is_forced = |warm: &Instance| self.selection.forces(&warm.id) && self.selection.picks_instance(&warm.id);
         let warm = self.cloud.warm_pools.get(&group.name).into_iter().flatten();
         let is_stale = |warm: &Instance| !group.target.is_run_by(warm) || group.why_no_longer_listed(warm).is_some();
         warm.filter(|warm| is_forced(warm) || is_stale(warm)).map(|warm| warm.id.clone()).collect()
@@ -290,9 +316,11 @@ impl Planner<'_> {
 
     fn add_group(&self, plan: &mut Plan, group: &Group) {
         let selected = self.selection.picks_group(group);
+        let comparison =
+            if selected { Comparison::of(group, self.cloud, self.selection) } else { Comparison::default() };
         let picked = group.instances.live().filter(|instance| selected && self.selection.picks_instance(&instance.id));
         let stale: Vec<(&Instance, Reason)> =
-            picked.filter_map(|instance| Some((instance, self.reason(group, instance)?))).collect();
+            picked.filter_map(|instance| Some((instance, self.reason(group, &comparison, instance)?))).collect();
         let count = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
         let instances = count(group.instances.iter().count());
         let rules = self.strategy.rules_of(&group.name, &group.short_name);
@@ -319,6 +347,7 @@ impl Planner<'_> {
             budget,
             pace: self.pace(group),
             target: group.target.clone(),
+            changes: comparison.changes,
         });
         if stale.is_empty() {
             return;
@@ -347,50 +376,11 @@ impl Planner<'_> {
         }
         plan.updates.extend(stale.into_iter().map(|(instance, reason)| PlannedUpdate {
             instance: instance.id.clone(),
+            node: self.host(instance).map(|host| host.node.name.clone()),
             group: group.name.clone(),
             role: group.role,
             reason,
         }));
-    }
-
-    /// What each limit on the groups together costs, if that is a tenth of the roll or more.
-    fn add_savings(&self, plan: &mut Plan) {
-        let workers = plan.groups.iter().filter(|group| group.stale > 0 && !group.role.is_serial()).count();
-        let all_at_once =
-            Strategy { parallel_groups: u32::try_from(workers).unwrap_or(u32::MAX).max(1), ..self.strategy.clone() };
-        let uncapped = Strategy { max_total_surge: None, max_total_unavailable: None, ..self.strategy.clone() };
-        let changes = [
-            (format!("--parallel-groups {workers}"), all_at_once),
-            ("Lifting --max-total-surge and --max-total-unavailable".to_owned(), uncapped),
-        ];
-        for (change, strategy) in changes {
-            let saved = plan.estimated_seconds - duration(&plan.groups, &strategy).as_secs();
-            if saved > 0 && saved >= plan.estimated_seconds / 10 {
-                let (saved, extra) = (format_duration(Duration::from_secs(saved)), peak_surge(&plan.groups, &strategy));
-                plan.notes.push(format!("{change} would save about {saved}, with up to {extra} extra instances."));
-            }
-        }
-    }
-
-    fn add_cluster_notes(&self, plan: &mut Plan) {
-        if self.strategy.cloud_only {
-            plan.notes.push(
-                "WARNING: --cloudonly terminates nodes WITHOUT DRAINING them, and checks nothing in Kubernetes."
-                    .to_owned(),
-            );
-        }
-        let is_group =
-            |name: &String| self.cloud.fleet.groups().any(|group| *group.name == **name || group.short_name == *name);
-        for name in self.strategy.groups.keys().filter(|name| !is_group(name)) {
-            plan.notes.push(format!("The settings for \"{name}\" apply to nothing: the cluster has no such group."));
-        }
-        if plan.cleans_up {
-            plan.notes
-                .push("A roll that has not finished has marks on these groups or their nodes. Resuming it, or a new roll, undoes them.".to_owned());
-        }
-        if plan.updates.is_empty() && !self.selection.instances.is_empty() {
-            plan.notes.push("The named instances are up to date. Add --force to replace them all the same.".to_owned());
-        }
     }
 }
 

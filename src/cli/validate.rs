@@ -1,24 +1,22 @@
-//! The commands that only read: `validate`, `status` and `history`.
+//! `validate`: the checks that a roll makes between its steps, on their own.
 
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::args::{Format, ValidateArgs};
+use super::args::ValidateArgs;
 use super::checked::Checked;
-use super::output::{print, print_lines};
+use super::output::print;
 use super::render::{self, Page};
 use crate::app::connect::Connections;
 use crate::app::failure::{Exit, Failure};
-use crate::app::journals;
 use crate::roll::etcd::EtcdPods;
-use crate::roll::event::{Access, Entry, Event};
+use crate::roll::event::Access;
 use crate::roll::fleet::ControlPlane;
 use crate::roll::health::{HealthChecker, KubeSnapshot, shortfall};
 use crate::roll::ids::ClusterName;
+use crate::roll::names::NodeNames;
 use crate::roll::preflight::members;
-use crate::roll::report::Report;
 use crate::roll::selection::Selection;
-use crate::roll::text::printable;
 use crate::roll::world::CloudScope;
 
 #[derive(Serialize, JsonSchema)]
@@ -32,10 +30,10 @@ pub struct Verdict<'a> {
     checked: Checked<'a>,
 }
 
-pub async fn validate(args: &ValidateArgs) -> Result<Exit, Failure> {
+pub async fn run(args: &ValidateArgs) -> Result<Exit, Failure> {
     let connections = Connections::real(&args.cluster, &args.access, &Access::default(), false).await?;
     let mut cloud = connections.read_cloud(&CloudScope::default()).await?;
-    Selection::default().check(&cloud.fleet)?;
+    Selection::default().check(&cloud.fleet, &NodeNames::default())?;
     let cluster_read = connections.read_cluster().await.transpose().map_err(|error| connections.unreachable(&error))?;
     let kube = cluster_read.as_ref().map(|(cache, api)| KubeSnapshot { cache, api, live: None });
     if let Some(kube) = kube {
@@ -72,24 +70,4 @@ pub async fn validate(args: &ValidateArgs) -> Result<Exit, Failure> {
         page.text()
     })?;
     Ok(if verdict.valid { Exit::Done } else { Exit::Error })
-}
-
-pub fn status(report: &Report, format: Format) -> Result<Exit, Failure> {
-    print(format, report, render::status).map(|()| Exit::Done)
-}
-
-pub fn history(lines: Vec<String>, format: Format) -> Result<Exit, Failure> {
-    if format == Format::Json {
-        return print_lines(lines).map(|()| Exit::Done);
-    }
-    let in_words = |line: &String| {
-        let Entry { at, roll, event, .. } = crate::journal::entry_of(line).ok_or_else(journals::unexpected)?;
-        let settings = match &event {
-            Event::RollStarted(spec) => format!(" ({}; {})", spec.selection, spec.strategy),
-            Event::Resumed { strategy, .. } | Event::AbortRequested { strategy, .. } => format!(" ({strategy})"),
-            _ => String::new(),
-        };
-        Ok(printable(&format!("{at:.0}  {roll}  {event}{settings}")))
-    };
-    print_lines(lines.iter().map(in_words).collect::<Result<Vec<_>, Failure>>()?).map(|()| Exit::Done)
 }
