@@ -8,6 +8,7 @@ use crate::roll::counts::Counts;
 use crate::roll::halt::Cause;
 use crate::roll::ids::InstanceId;
 use crate::roll::instructions::Exceptions;
+use crate::roll::read::ReadError;
 use crate::roll::report::Report;
 use crate::roll::state::Status;
 use crate::roll::strategy::{Amount, SurgeBy};
@@ -48,6 +49,29 @@ fn a_skipped_node_is_put_back_and_the_roll_ends_without_it_whatever_crashes() {
             }
             assert_eq!(trial.counts(), "1 of 2 replaced, 1 put back, 1 skipped, 1 still stale");
             assert_eq!(trial.lost_originals(), [1]);
+            trial.assert_tidy().await;
+        });
+    }
+}
+
+#[test]
+fn a_replacement_that_has_drained_goes_although_aws_is_away_until_after_the_drain_timeout() {
+    for surge_by in [SurgeBy::Standby, SurgeBy::Grow] {
+        let mut blueprint = pinned_pod(1);
+        blueprint.workloads.push(Workload::new("web", 1, None));
+        on(&blueprint, async |trial| {
+            trial.strategy().rules.surge_by = surge_by;
+            trial.strategy().rules.drain_timeout = Duration::from_secs(40);
+            trial.halts(Cause::DrainTimeout).await;
+            trial.resume_with(Exceptions { skip: [trial.node_name(0)].into(), ..Exceptions::default() });
+            let lagging = async {
+                trial.until(|world| world.machines[1].node.as_ref().is_some_and(|node| node.is_cordoned())).await;
+                trial.network.weather.borrow_mut().cloud_error = Some(ReadError::Unavailable("timed out".into()));
+                sleep(50.0).await;
+                trial.network.weather.borrow_mut().cloud_error = None;
+            };
+            assert_eq!(trial.run_with(lagging).await, End::Stopped(Status::Completed));
+            assert!(trial.world().machines[1].doomed.is_some(), "{}", trial.story());
             trial.assert_tidy().await;
         });
     }

@@ -8,4 +8,5 @@ mod pods;
 mod removal;
 mod round;
 
+pub use self::pods::is_drained;
 pub use self::removal::{Removal, ensure_termination_observed};

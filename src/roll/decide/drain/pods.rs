@@ -51,6 +51,14 @@ pub(super) fn to_leave<'a>(
     host.pods().filter(move |pod| pod.blocks_drain() && !has_come_back(pod))
 }
 
+/// No pod is left to wait for, and no volume.
+pub fn is_drained(cx: &Context<'_>, health: &HealthChecker<'_>, instance: &InstanceId) -> bool {
+    health.host(instance).is_none_or(|host| {
+        to_leave(cx, instance, host).all(|pod| is_abandoned(cx, host, pod))
+            && require_volumes_detached(health, host).is_ok()
+    })
+}
+
 /// The next evictions, or the release of a pod. None once the node is drained and its volumes are detached.
 pub(super) fn next_round(
     cx: &Context<'_>,

@@ -122,7 +122,7 @@ fn remove(cx: &Context<'_>, group: &Group, update: &Update, surplus: &Instance) 
     let why_it_stays = if is_old_set_aside || surplus.lifecycle.is_set_aside() {
         // The group no longer counts that one, so after a decrement it would terminate an instance of its own choice.
         Some("has an instance that someone else set aside")
-    } else if update.is_skipped && cx.is_overdue(&Subject::Update(id.clone()), WaitKind::Drain) {
+    } else if update.is_skipped && has_failed_to_drain(cx, id, extra)? {
         // Whoever skips a node wants the roll to go on, and an extra instance harms nobody.
         Some("has pods that would not leave the replacement")
     } else if removed > added {
@@ -160,6 +160,11 @@ fn remove(cx: &Context<'_>, group: &Group, update: &Update, surplus: &Instance) 
         })
     })?;
     attempt(action)
+}
+
+/// The deadline alone does not tell: it outlives a drain that has ended, while the termination waits for AWS.
+fn has_failed_to_drain(cx: &Context<'_>, old: &InstanceId, surplus: &InstanceId) -> Gate<bool> {
+    Ok(cx.is_overdue(&Subject::Update(old.clone()), WaitKind::Drain) && !drain::is_drained(cx, &cx.health()?, surplus))
 }
 
 /// A surplus that serves may go once the old instance serves again, or if that has died, once the group is whole.
