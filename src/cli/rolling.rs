@@ -25,7 +25,7 @@ use crate::roll::report::Report;
 use crate::roll::state::{Roll, Status};
 use crate::roll::strategy::Strategy;
 use crate::roll::text::printable;
-use crate::roll::time::Timestamp;
+use crate::roll::time::{Timestamp, format_time};
 use crate::sim::{DEMO_CLUSTER, Demo};
 
 pub async fn dry_run(journals: &Journals, request: &Request) -> Result<Exit, Failure> {
@@ -61,7 +61,9 @@ pub async fn roll(journals: &Journals, request: &Request) -> Result<Exit, Failur
     let opened = if folder.exists() { Some(signals.or_stop(journals::take(&folder)).await?) } else { None };
     let latest = opened.as_ref().and_then(|(_, roll)| roll.as_ref());
     if let Some(roll) = latest.filter(|roll| request.is_carried_out_by(roll)) {
-        tell("This plan has been carried out, so there is nothing to do.");
+        let when = format_time(roll.last_event);
+        tell(&format!("This plan was carried out at {when}, so it does nothing more."));
+        tell(&format!("`noderoll plan {cluster}` says whether anything has become stale since."));
         return show_unchanged(roll, &folder, format);
     }
     request.check_settings(&folder)?;

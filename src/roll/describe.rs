@@ -234,7 +234,7 @@ impl Display for Ending {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Replaced => "replaced",
-            Self::NoReplacementOwed => "the group needs no replacement",
+            Self::NoReplacementOwed => "terminated, and its group was full without a replacement for it",
             Self::NoLongerStale => "no longer stale",
             Self::Skipped => "skipped",
             Self::LeftGroup => "someone else took it out of its group",

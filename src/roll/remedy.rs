@@ -41,9 +41,8 @@ pub fn advice(roll: &Roll, halt: &Halt) -> &'static str {
         // A budget that blocks may be all that keeps a service up, so this never says to loosen one.
         Cause::DrainTimeout => "Free the pods or volumes that it names, or choose another way below",
         Cause::NodesSkipped => "Mend what holds the pods on those nodes, which `noderoll history` names",
-        Cause::WorkloadFailed if roll.groups.values().any(|group| group.rejected.contains(&group.target)) => {
-            "Revert the launch template or mend the image. If the revert is a new version, as with kOps, resume with \
-             --skip-identical. If the image is not at fault, mend the workload"
+        Cause::WorkloadFailed if has_rejected_its_target(roll) => {
+            "Revert the launch template or mend the image. If the image is not at fault, mend the workload"
         }
         Cause::WorkloadFailed => "Mend the workload. Nothing shows that the image is at fault",
         Cause::BalancerTimeout => {
@@ -108,6 +107,10 @@ pub fn failed_script<'a>(roll: &'a Roll, halt: &Halt) -> Option<&'a Call> {
     })
 }
 
+fn has_rejected_its_target(roll: &Roll) -> bool {
+    roll.groups.values().any(|group| group.rejected.contains(&group.target))
+}
+
 fn has_members(roll: &Roll) -> bool {
     roll.spec.members.values().any(|group| group.role == Role::ControlPlane)
 }
@@ -137,9 +140,8 @@ fn steps_for_the_whole_roll(roll: &Roll) -> Vec<NextStep> {
             let skipped = roll.updates.values().filter(|update| update.ending() == Some(Ending::Skipped));
             let nodes: Vec<_> = skipped.map(|update| commands.node(&update.instance)).collect();
             let arguments = format!("{} --yes{}", nodes.join(" "), commands.access());
-            Vec::from_iter(
-                (!nodes.is_empty()).then(|| commands.step("To replace what was skipped", "replace", &arguments)),
-            )
+            let purpose = "To replace what was skipped, once its pods can leave";
+            Vec::from_iter((!nodes.is_empty()).then(|| commands.step(purpose, "replace", &arguments)))
         }
         (Status::Aborted, _) if roll.given_up.is_empty() => Vec::new(),
         (Status::Aborted, _) => vec![commands.step("Once that is mended, to try again", "abort", "")],
@@ -185,6 +187,10 @@ impl Commands<'_> {
                 let (timeout, settle) = (roll.strategy.validation_timeout, roll.strategy.settle);
                 let longer = format_duration(timeout.saturating_add(timeout.max(settle.saturating_mul(2))));
                 steps.push(resume("If it is only slow", &format!("--validation-timeout {longer}")));
+            }
+            Cause::WorkloadFailed if has_rejected_its_target(roll) => {
+                let purpose = "To keep the old nodes, if the revert is a new version as with kOps";
+                steps.push(resume(purpose, "--skip-identical"));
             }
             Cause::LastTarget => steps = vec![resume("To grow the group instead", "--surge-by grow")],
             Cause::HookFailed => {

@@ -40,8 +40,9 @@ impl Detail<'_> {
 pub fn progress(report: &Report) -> String {
     let left =
         report.seconds_left.map(|seconds| format!(", about {} left", format_duration(Duration::from_secs(seconds))));
+    let verb = if report.status.is_final() { "did not" } else { "has yet to" };
     let to_come = (!report.roles_to_come.is_empty())
-        .then(|| format!("; --before-role has yet to finish for: {}", list(&report.roles_to_come)));
+        .then(|| format!("; --before-role {verb} finish for: {}", list(&report.roles_to_come)));
     let left = to_come.or(left);
     // A runner of the first release reports no counts.
     if report.counts.total != report.updates.len() {

@@ -1,7 +1,8 @@
-use super::{Detail, Page, plan, status};
+use super::{Detail, Page, plan, progress, status};
 use crate::roll::event::Entry;
 use crate::roll::fleet::Role;
 use crate::roll::halt::Cause;
+use crate::roll::hooks::Script;
 use crate::roll::report::Report;
 use crate::roll::state::Roll;
 use crate::sim::tests::{Blueprint, GroupSpec, on, pinned_pod};
@@ -27,6 +28,20 @@ fn a_halt_begins_with_its_time_its_cause_and_the_next_command() {
         let places = places.map(|words| text.find(words).unwrap_or_else(|| panic!("no {words} in {text}")));
         assert!(places[0] == 0 && places.is_sorted(), "{text}");
         assert_fits(&text, 60);
+    });
+}
+
+#[test]
+fn a_roll_that_has_ended_promises_no_command() {
+    on(&pinned_pod(1), async |trial| {
+        trial.strategy().before_role = Some(Script::new("false"));
+        trial.network.role_command_fails.set(true);
+        let text = || progress(&Report::new(&trial.roll(), None, trial.now()));
+        trial.halts(Cause::HookFailed).await;
+        assert!(text().ends_with("--before-role has yet to finish for: node"), "{}", text());
+        trial.abort().await;
+        trial.run().await;
+        assert!(text().ends_with("--before-role did not finish for: node"), "{}", text());
     });
 }
 

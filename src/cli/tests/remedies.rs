@@ -10,7 +10,7 @@ use crate::roll::hooks::{Hook, HookPoint, Script};
 use crate::roll::remedy::next_steps;
 use crate::roll::state::Status;
 use crate::roll::strategy::OnDrainTimeout;
-use crate::sim::tests::{Blueprint, End, Trial, on, pinned_pod, sleep, workers};
+use crate::sim::tests::{Blueprint, Defect, End, Trial, on, pinned_pod, sleep, workers};
 
 async fn follow(trial: &Trial, command: &str) -> End {
     let strategy = trial.strategy().clone();
@@ -81,6 +81,21 @@ fn a_slow_boot() {
     let advice =
         each_step_works(&blueprint, Cause::ReplacementTimeout, |_| {}, |_| {}, &["resume", "--validation-timeout"]);
     assert!(advice.contains("revert the launch template"));
+}
+
+#[test]
+fn a_bad_image_whose_revert_is_a_new_version_costs_no_old_node() {
+    on(&workers(2), async |trial| {
+        trial.change_app("web", |app| app.defect = Some(Defect::CRASH_LOOP));
+        trial.halts(Cause::WorkloadFailed).await;
+        trial.world().groups[0].copies.insert(3, 1);
+        trial.set_version(0, 3);
+        sleep(30.0).await;
+        let keep = next_steps(&trial.roll()).remove(1);
+        assert_eq!(follow(trial, &keep.command).await, End::Stopped(Status::Completed));
+        assert!(trial.lost_originals().is_empty(), "{keep:?}");
+        trial.assert_tidy().await;
+    });
 }
 
 #[test]

@@ -10,6 +10,7 @@ use crate::roll::cluster::{NodeRef, PodRef};
 use crate::roll::fleet::{Balancer, GroupMarks, Process};
 use crate::roll::ids::{GroupName, InstanceId, Uid, WorkloadId};
 use crate::roll::marks::Mark;
+use crate::roll::names::label;
 use crate::roll::text::list;
 use crate::roll::time::Timestamp;
 
@@ -349,10 +350,9 @@ impl Ledger {
     }
 
     pub(super) fn outstanding(&self) -> Vec<String> {
-        let nodes = self
-            .nodes
-            .iter()
-            .map(|(instance, marked)| format!("node {} ({instance}): {}", marked.node.name, list(&marked.intended)));
+        let nodes = self.nodes.iter().map(|(instance, marked)| {
+            format!("node {}: {}", label(instance, Some(&marked.node.name)), list(&marked.intended))
+        });
         let mut lines: Vec<String> = nodes.collect();
         lines
             .extend(self.released_pods.values().map(|released| format!("pod {}: out of its ReplicaSet", released.pod)));

@@ -43,4 +43,4 @@ mod workloads;
 pub use self::rolling::workers;
 pub use self::trial::{End, Trial, on, plain_cluster, sample_journal, sleep};
 pub use self::trouble::pinned_pod;
-pub use super::blueprint::{Blueprint, GroupSpec};
+pub use super::blueprint::{Blueprint, Defect, GroupSpec};

@@ -9,7 +9,7 @@ use crate::roll::fleet::Role;
 use crate::roll::halt::Cause;
 use crate::roll::hooks::{Hook, HookPoint, Script};
 use crate::roll::state::{Attempt, Update};
-use crate::roll::time::{Duration, after};
+use crate::roll::time::{Duration, after, format_duration};
 use crate::roll::wait::WaitKind;
 
 const BETWEEN_VALIDATIONS: Duration = Duration::from_secs(5);
@@ -51,7 +51,9 @@ fn ensure_passed(cx: &Context<'_>, action: Action, name: &str, is_hook: bool) ->
         Some(last) if last.succeeded() => return Ok(()),
         Some(Attempt { outcome: None, .. }) => {
             let kind = if is_hook { WaitKind::Command } else { WaitKind::Validation };
-            return wait_longer(kind, On::OwnWork, name, timeout);
+            // The wait's own deadline is later, and only a backstop.
+            let reason = format!("{name}, which may take {}", format_duration(timeout));
+            return wait_longer(kind, On::OwnWork, reason, timeout);
         }
         // Resuming sets the count of refusals to zero, and so runs the command again.
         Some(Attempt { outcome: Some(Outcome::Refused { cause }), refusals: 1.., at, .. }) => {
