@@ -4,7 +4,7 @@
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use super::args::StatusArgs;
+use super::args::{StatusArgs, WhichCluster};
 use super::history;
 use super::outcome::for_json;
 use super::output::{print, tell};
@@ -28,19 +28,23 @@ use crate::roll::world::CloudScope;
 /// Long enough to watch a Lease for its whole duration.
 const PATIENCE: Duration = Duration::from_secs(30);
 
+enum Found {
+    Roll(Place, Box<Report>),
+    /// With the error that says where its journal is not.
+    NoRoll(ClusterName, Failure),
+}
+
 pub async fn run(journals: &Journals, server: Option<&str>, args: &StatusArgs) -> Result<Exit, Failure> {
-    let place = match (Place::find(journals, server, &args.read.which).await, &args.read.which.cluster) {
-        (Err(failure), Some(cluster)) if server.is_none() && failure.exit == Exit::Error => {
-            return Err(without_journal(cluster, &args.access, failure).await);
+    let (place, latest) = match find_latest(journals, server, &args.read.which).await? {
+        Found::Roll(place, report) => (place, *report),
+        Found::NoRoll(cluster, missing) => {
+            let failure = without_journal(&cluster, &args.access, missing).await;
+            // Asking the cluster takes seconds, so the roll that it shows may have begun here meanwhile.
+            match find_latest(journals, server, &args.read.which).await? {
+                Found::Roll(place, report) => (place, *report),
+                Found::NoRoll(..) => return Err(failure),
+            }
         }
-        (place, _) => place?,
-    };
-    let latest = match &place {
-        Place::Folder(folder) => match journals::report(folder).await? {
-            Some(report) => report,
-            None => return Err(without_journal(&folder.cluster, &args.access, journals::no_roll(folder)).await),
-        },
-        Place::Server { .. } => place.report().await?,
     };
     let mut report = match args.roll.as_deref().filter(|id| *id != &*latest.roll) {
         Some(id) => Report::new(&history::one_roll(&place, Some(id)).await?.0, None, Timestamp::now()),
@@ -56,6 +60,23 @@ pub async fn run(journals: &Journals, server: Option<&str>, args: &StatusArgs) -
     }
     let detail = Detail { is_whole: args.all, folder: place.folder().map(Folder::path) };
     print(args.read.output.format, &for_json(&report), |_| render::status(&report, detail)).map(|()| Exit::Done)
+}
+
+async fn find_latest(journals: &Journals, server: Option<&str>, which: &WhichCluster) -> Result<Found, Failure> {
+    let place = match (Place::find(journals, server, which).await, &which.cluster) {
+        (Err(failure), Some(cluster)) if server.is_none() && failure.exit == Exit::Error => {
+            return Ok(Found::NoRoll(cluster.clone(), failure));
+        }
+        (place, _) => place?,
+    };
+    let report = match &place {
+        Place::Folder(folder) => match journals::report(folder).await? {
+            Some(report) => report,
+            None => return Ok(Found::NoRoll(folder.cluster.clone(), journals::no_roll(folder))),
+        },
+        Place::Server { .. } => place.report().await?,
+    };
+    Ok(Found::Roll(place, Box::new(report)))
 }
 
 async fn look_for_runner(folder: &Folder, access: &AccessFlags, report: &mut Report) -> Result<(), Failure> {

@@ -95,6 +95,21 @@ def test_status_on_another_machine_tells_a_live_runner_from_a_dead_one(bed, s3):
     )
 
 
+def test_status_reports_a_roll_that_begins_here_while_it_asks_the_cluster(bed):
+    clusters.stale_workers(bed, size=1)
+    # Throttling keeps `status` asking until it is stopped.
+    bed.aws.faults.throttle = {"DescribeAutoScalingGroups"}
+    status = bed.noderoll.start("status", CLUSTER)
+    status.until("its first question to AWS", lambda: bed.aws.throttled)
+    status.signal(signal.SIGSTOP)
+    bed.aws.faults.throttle = set()
+
+    bed.roll_into_a_drain()
+    status.signal(signal.SIGCONT)
+
+    assert "Running, by tester@" in words(status.expect(0))
+
+
 def test_a_roll_from_the_command_line_tells_its_nodes_and_its_webhooks(bed, receiver):
     workers = clusters.stale_workers(bed, size=1)
     (bed.folder / "s.yaml").write_text(json.dumps({"webhooks": [{"url": f"{receiver.url}/file"}]}))
