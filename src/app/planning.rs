@@ -137,6 +137,7 @@ pub async fn make_plan(
     }
     .check(checked);
     widest.into_iter().for_each(|widest| plan.allow_for(widest));
+    plan.recommendation = planner.recommend(&plan);
     let opening = planner.opening(&plan, by, settings.reason(), connections.access.clone());
     Ok(Draft { plan, opening, cloud, cluster_read: cluster_read.and_then(Result::ok), facts })
 }

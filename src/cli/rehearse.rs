@@ -17,6 +17,7 @@ use crate::app::journals::Journals;
 use crate::app::planning::{Draft, make_plan};
 use crate::config::StrategyFlags;
 use crate::ports::{AppendError, Clock, Cloud, Cluster, Holder, Journal};
+use crate::roll::estimate::extra_instance_hours;
 use crate::roll::event::{Access, Entry, State};
 use crate::roll::finding::{Finding, abridged};
 use crate::roll::halt::Cause;
@@ -40,6 +41,8 @@ pub struct Rehearsal<'a> {
     updates: usize,
     /// The first is with the settings as given.
     runs: Vec<Run>,
+    /// With the flags that `plan` recommends. Absent if it has none, or if they turn out no faster than those given.
+    recommended: Option<Run>,
     timings: Vec<Timing<'a>>,
     /// Why the real cluster does not validate now.
     problems: Vec<String>,
@@ -53,6 +56,7 @@ struct Run {
     seconds: i64,
     replaced: usize,
     peak_extra_instances: u64,
+    extra_instance_hours: f64,
     pod_moves: u64,
     stall: Option<Stall>,
 }
@@ -110,10 +114,15 @@ pub async fn run(
         drain_seconds: group.pace.drain.as_secs(),
         source: group.pace.source,
     });
+    let runs: Vec<Run> =
+        strategies.into_iter().map(|(name, strategy)| play(&draft, name, strategy)).collect::<Result<_, _>>()?;
+    let recommended = plan.recommendation.as_ref().map(|it| play(&draft, it.flags.clone(), it.strategy.clone()));
+    let is_better = |run: &Run| run.stall.is_none() && runs.first().is_some_and(|given| run.seconds < given.seconds);
     let rehearsal = Rehearsal {
         cluster: &request.cluster,
         updates: plan.updates.len(),
-        runs: strategies.into_iter().map(|(name, strategy)| play(&draft, name, strategy)).collect::<Result<_, _>>()?,
+        recommended: recommended.transpose()?.filter(is_better),
+        runs,
         timings: timings.collect(),
         problems: draft.problems(),
         blockers: &plan.blockers,
@@ -176,6 +185,7 @@ async fn simulate(draft: &Draft, settings: String, strategy: &Strategy) -> Resul
         seconds: roll.last_event.duration_since(roll.started).as_secs(),
         replaced: roll.updates.values().filter(|update| update.state() == State::Done).count(),
         peak_extra_instances: meter.peak_extra.get(),
+        extra_instance_hours: extra_instance_hours(&roll),
         pod_moves: meter.evictions.get(),
         stall: roll.halt().map(|halt| Stall {
             cause: halt.cause,
@@ -192,21 +202,27 @@ fn render(rehearsal: &Rehearsal<'_>) -> String {
         "Rehearsal of {}, on a simulated copy. Nothing was changed. To replace: {}.",
         rehearsal.cluster, rehearsal.updates
     ));
+    let recommended = rehearsal.recommended.as_ref().map(|run| ("recommended", run));
     page.table(
-        ["SETTINGS", "DURATION", "PEAK EXTRA", "POD MOVES", "OUTCOME"],
-        rehearsal.runs.iter().map(|run| {
+        ["SETTINGS", "DURATION", "PEAK EXTRA", "EXTRA HOURS", "POD MOVES", "OUTCOME"],
+        rehearsal.runs.iter().map(|run| (&*run.settings, run)).chain(recommended).map(|(settings, run)| {
             let outcome = run
                 .stall
                 .as_ref()
                 .map_or("completes".to_owned(), |_| format!("stalls after {} instances", run.replaced));
             [
-                run.settings.clone(),
+                settings.to_owned(),
                 spelled(run.seconds),
                 run.peak_extra_instances.to_string(),
+                format!("{:.1}", run.extra_instance_hours),
                 run.pod_moves.to_string(),
                 outcome,
             ]
         }),
+    );
+    page.section(
+        "Recommended, as the fastest with no more nodes draining at once",
+        recommended.map(|(_, run)| &run.settings),
     );
     page.table(
         ["GROUP", "BOOT", "DRAIN", "BOOT TIME FROM"],

@@ -66,6 +66,14 @@ impl ClusterSettings {
         let openings = self.windows.iter().map(|window| window.opening(now).unwrap_or(Timestamp::MAX));
         openings.min().unwrap_or(now)
     }
+
+    /// When no window is open any more. None if there are none, or if one runs into the next for as far as this looks.
+    pub fn next_closing(&self, now: Timestamp) -> Option<Timestamp> {
+        const WINDOWS_FOLLOWED: usize = 4;
+        let end_of_those_open = |at: &Timestamp| self.windows.iter().filter_map(|window| window.closing(*at)).max();
+        let ends = Vec::from_iter(std::iter::successors(Some(now), end_of_those_open).take(WINDOWS_FOLLOWED + 1));
+        ends.last().copied().filter(|_| !self.windows.is_empty() && ends.len() <= WINDOWS_FOLLOWED)
+    }
 }
 
 fn each<T>(

@@ -30,9 +30,20 @@ impl Window {
     /// When the opening that covers `now` began, or else when the next one will. A start in an hour
     /// that the clocks skip comes that much later, and one in an hour that they repeat comes once.
     pub fn opening(&self, now: Timestamp) -> Option<Timestamp> {
+        self.openings_not_over(now).next()
+    }
+
+    /// When the last of the openings that cover `now` ends.
+    pub fn closing(&self, now: Timestamp) -> Option<Timestamp> {
+        self.openings_not_over(now).take_while(|start| *start <= now).last().map(|start| after(start, self.duration))
+    }
+
+    fn openings_not_over(&self, now: Timestamp) -> impl Iterator<Item = Timestamp> {
         let earliest = self.zone.to_datetime(after(now, -(self.duration + Duration::from_hours(3))));
         let starts = self.cron.iter_from(WallClock(earliest), Direction::Forward);
-        starts.filter_map(|start| self.zone.to_timestamp(start.0).ok()).find(|start| now < after(*start, self.duration))
+        starts
+            .filter_map(|start| self.zone.to_timestamp(start.0).ok())
+            .filter(move |start| now < after(*start, self.duration))
     }
 }
 

@@ -59,6 +59,7 @@ pub async fn run(
     };
     let holder = Holder { roll: id.clone(), runner: runner_name() };
     context.board.borrow_mut().pause_wanted = None;
+    context.board.borrow_mut().window_closes = None;
     let roll = sender.beside(async {
         let mut journal = journal;
         let runner =
@@ -117,6 +118,7 @@ fn hold_outside_windows(context: &ClusterContext) {
     let (now, mut board) = (context.now(), context.board.borrow_mut());
     let is_bound = board.roll.as_ref().is_some_and(|roll| roll.set_going_by == Actor::Daemon);
     board.pause_wanted = (is_bound && context.cluster().next_opening(now) > now).then_some(Actor::WindowEnd);
+    board.window_closes = is_bound.then(|| context.cluster().next_closing(now)).flatten();
 }
 
 /// Passes a pause, an abort or a request to the runner, and answers once it is durable. The runner's fold refuses one

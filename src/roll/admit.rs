@@ -174,6 +174,7 @@ fn needs_person(cause: Cause) -> bool {
         | Cause::NodesSkipped
         | Cause::CannotLaunch
         | Cause::InstanceRetained
+        | Cause::TooManyCordoned
         | Cause::HookFailed => false,
     }
 }

@@ -48,6 +48,10 @@ impl Event {
             Self::ReplacementLost { instance, replacement, why: Loss::Stale } => {
                 write!(f, "{replacement}, the replacement of {instance}, is now stale")
             }
+            Self::ReplacementReady { instance } => write!(f, "the replacement of {instance} is ready"),
+            Self::SurgeNarrowed { group, to, cause } => {
+                write!(f, "the surge of {group} narrows to {to}, since a launch failed: {cause}")
+            }
             Self::DrainBegan { instance, pods } => {
                 write!(f, "the drain of {instance} begins; pods to evict: {}", pods.len())
             }

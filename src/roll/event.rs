@@ -85,6 +85,16 @@ pub enum Event {
         replacement: InstanceId,
         why: Loss,
     },
+    /// Under `--max-draining`: the replacement is healthy, and the old node has yet to get its turn.
+    ReplacementReady {
+        instance: InstanceId,
+    },
+    /// A launch has failed for a shortage, so the group surges only `to` instances at once until launches succeed again.
+    SurgeNarrowed {
+        group: GroupName,
+        to: u32,
+        cause: String,
+    },
     /// The pods that were on the node once it was cordoned. Each of them is evicted.
     DrainBegan {
         instance: InstanceId,
@@ -305,6 +315,8 @@ pub struct PlannedGroup {
     pub role: Role,
     pub target: Target,
     pub instances: BTreeSet<InstanceId>,
+    /// Those that it listed, for the estimate.
+    pub balancers: BTreeSet<Balancer>,
     /// The instances of its warm pool that are to go.
     pub stale_warm: BTreeSet<InstanceId>,
     pub nodes: BTreeMap<InstanceId, NodeName>,

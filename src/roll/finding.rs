@@ -31,6 +31,7 @@ pub enum Check {
     CapacityType,
     TagLimit,
     WarmReuse,
+    Cordoned,
     // The rest only ever warn.
     Iam,
     Unchecked,
@@ -50,7 +51,7 @@ pub enum Check {
 }
 
 impl Check {
-    pub const BLOCKING: [Self; 19] = [
+    pub const BLOCKING: [Self; 20] = [
         Self::Pdb,
         Self::PdbOverlap,
         Self::Rbac,
@@ -70,6 +71,7 @@ impl Check {
         Self::CapacityType,
         Self::TagLimit,
         Self::WarmReuse,
+        Self::Cordoned,
     ];
 }
 

@@ -172,6 +172,16 @@ pub struct Features {
     pub other_traffic_sources: Vec<String>,
 }
 
+impl Features {
+    pub const TAG_LIMIT: usize = 50;
+
+    /// How many growths at once its tags have room for. Each needs one, and another may be on its way out. A roll
+    /// that grows and is aborted needs up to five besides.
+    pub fn most_growths(&self) -> u32 {
+        u32::try_from(Self::TAG_LIMIT.saturating_sub(self.tags.saturating_add(5)) / 2).unwrap_or(u32::MAX)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct GroupMarks {
     pub suspended: BTreeSet<Process>,

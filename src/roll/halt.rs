@@ -39,6 +39,7 @@ pub enum Cause {
     WorkloadFailed,
     CannotLaunch,
     InstanceRetained,
+    TooManyCordoned,
     // Read from the journal of a newer noderoll, which has more causes.
     #[serde(other)]
     Unknown,
@@ -50,6 +51,7 @@ impl WaitKind {
             Self::Turn | Self::Call | Self::Outage => Cause::Unreachable,
             Self::Launch | Self::Health | Self::LaunchHook => Cause::ReplacementTimeout,
             Self::Validation | Self::Capacity => Cause::ValidationTimeout,
+            Self::Cordons => Cause::TooManyCordoned,
             Self::Balancer => Cause::BalancerTimeout,
             Self::Drain => Cause::DrainTimeout,
             Self::Workload => Cause::WorkloadFailed,

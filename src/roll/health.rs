@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::cluster::{ClusterView, Host, Owner, Priority};
+use super::cluster::{ClusterView, Host, Node, Owner, Priority};
 use super::etcd::{self, EtcdPods};
 use super::event::Membership;
 use super::fleet::{Fleet, Group, Instance, Lifecycle, Role};
@@ -183,6 +183,14 @@ pub fn shortfall(group: &Group, needed: u64, fault: impl Fn(&Instance) -> Option
         } else {
             format!("{counts}: {}", list(faults.iter().map(|(id, why)| format!("{id} {why}"))))
         }
+    })
+}
+
+/// The cordoned nodes that still run. The Node of a terminated instance stays for a while, and is left out.
+pub fn cordoned_nodes<'a>(fleet: &'a Fleet, view: &'a ClusterView) -> impl Iterator<Item = &'a Node> {
+    view.nodes().filter(|node| node.is_cordoned()).filter(|node| {
+        let listed = node.instance.as_ref().and_then(|id| fleet.groups().find_map(|group| group.instances.get(id)));
+        listed.map_or(node.ready, |instance| instance.lifecycle.is_live())
     })
 }
 

@@ -15,6 +15,7 @@ pub mod etcd;
 pub mod event;
 pub mod finding;
 pub mod fleet;
+pub mod forecast;
 pub mod halt;
 pub mod health;
 pub mod hooks;
@@ -33,6 +34,7 @@ pub mod report;
 pub mod saved_plan;
 pub mod selection;
 pub mod settings;
+pub mod shortage;
 pub mod state;
 pub mod strategy;
 #[cfg(test)]

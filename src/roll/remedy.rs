@@ -11,6 +11,7 @@ use super::halt::{Cause, Halt};
 use super::hooks::HookPoint;
 use super::ids::InstanceId;
 use super::selection::Selection;
+use super::shortage::Shortage;
 use super::state::{Roll, Status, Update};
 use super::text::quoted;
 use super::time::format_duration;
@@ -51,6 +52,9 @@ pub fn advice(roll: &Roll, halt: &Halt) -> &'static str {
         Cause::ShutdownTimeout => "Check the instance and the group's lifecycle hooks",
         Cause::CannotLaunch => "Give the group a launch template and an image that exist",
         Cause::InstanceRetained => "Find why its termination hook was abandoned",
+        Cause::TooManyCordoned => {
+            "Uncordon the nodes that it names, or add a higher --max-draining to the next command"
+        }
         Cause::Unreachable => {
             "Restore access to what it waited for. If that is the Kubernetes API, and it is down for good, pass --cloudonly"
         }
@@ -76,25 +80,20 @@ pub fn advice(roll: &Roll, halt: &Halt) -> &'static str {
     }
 }
 
-/// Auto Scaling reports a failed launch only in words, which the halt quotes.
+/// For a halt that quotes what Auto Scaling says of a failed launch.
 fn for_failed_launch(message: &str) -> Option<&'static str> {
-    let words = ["launch failed: ", "after this: "].iter().find_map(|lead| message.split_once(lead))?.1.to_lowercase();
-    let has = |signs: &[&str]| signs.iter().any(|sign| words.contains(sign));
-    if has(&["free addresses", "freeaddresses"]) {
-        Some(
-            "The subnet has no free address. Free some, or give the group another subnet. If desired capacity has fallen, raise it again",
-        )
-    } else if has(&["limit", "quota", "max spot instance count"]) {
-        Some(
-            "The account has reached a quota. Raise it, or stop other instances. If desired capacity has fallen, raise it again",
-        )
-    } else if has(&["capacity"]) {
-        Some(
-            "AWS has no capacity of that instance type there. Wait, or give the group more types or zones. If desired capacity has fallen, raise it again",
-        )
-    } else {
-        None
-    }
+    let (_, quoted) = ["launch failed: ", "after this: "].iter().find_map(|lead| message.split_once(lead))?;
+    Some(match Shortage::named_in(quoted)? {
+        Shortage::Addresses => {
+            "The subnet has no free address. Free some, or give the group another subnet. If desired capacity has fallen, raise it again"
+        }
+        Shortage::Quota => {
+            "The account has reached a quota. Raise it, or stop other instances. If desired capacity has fallen, raise it again"
+        }
+        Shortage::Capacity => {
+            "AWS has no capacity of that instance type there. Wait, or give the group more types or zones. If desired capacity has fallen, raise it again"
+        }
+    })
 }
 
 /// The command of the user's that the halt is about.

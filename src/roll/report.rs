@@ -284,8 +284,11 @@ fn halt_report(roll: &Roll, halt: &Halt, at: Option<Timestamp>) -> HaltReport {
 
 fn journaled_waits(roll: &Roll) -> BTreeMap<Subject, Waiting> {
     let latest = roll.deadlines.iter().filter_map(|(subject, waits)| {
-        let wait = waits.values().max_by_key(|wait| wait.since)?;
-        Some((subject.clone(), Waiting { reason: wait.reason.clone(), since: wait.since, deadline: Some(wait.at) }))
+        let (&kind, wait) = waits.iter().max_by_key(|(_, wait)| wait.since)?;
+        Some((
+            subject.clone(),
+            Waiting { kind, reason: wait.reason.clone(), since: wait.since, deadline: Some(wait.at) },
+        ))
     });
     latest.collect()
 }

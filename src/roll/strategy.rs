@@ -38,6 +38,9 @@ settings! {
         max_total_unavailable: Option<u32> = None
             => optional("max-total-unavailable", count()).if_unset("no limit").open_to_http();
 
+        /// Nodes that may be cordoned at once in the whole cluster. Further surges boot, and wait their turn
+        max_draining: Option<u32> = None => optional("max-draining", count()).if_unset("no limit").open_to_http();
+
         /// How long a canary or a control-plane replacement must stay healthy
         settle: Duration = Duration::from_secs(10) => one("settle", duration()).always_printed().open_to_http();
 

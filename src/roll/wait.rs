@@ -37,6 +37,8 @@ pub enum WaitKind {
     Health,
     Validation,
     Capacity,
+    /// Cordons that the roll is not going to lift fill `--max-draining`.
+    Cordons,
     Balancer,
     Drain,
     Shutdown,

@@ -37,6 +37,8 @@ pub struct World<'a> {
     pub own_host: &'a OwnHost,
     /// Why no further update is to begin. The roll pauses once those in flight are done.
     pub pause_wanted: Option<&'a Actor>,
+    /// When that is going to be so, if the roll is bound to a window.
+    pub window_closes: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default)]

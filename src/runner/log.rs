@@ -25,6 +25,7 @@ pub fn entry(entry: &Entry, names: &NodeNames) {
         Event::CallEnded { outcome: Outcome::Observed, .. } => info!(roll, "{}", text()),
         Event::CallEnded { .. }
         | Event::ReplacementLost { .. }
+        | Event::SurgeNarrowed { .. }
         | Event::DrainForced { .. }
         | Event::LeftBehind { .. }
         | Event::Overtaken

@@ -32,7 +32,7 @@ use crate::roll::read::Timed;
 use crate::roll::report::Report;
 use crate::roll::state::Roll;
 use crate::roll::time::{Duration, Timestamp, after};
-use crate::roll::wait::Subject;
+use crate::roll::wait::{Subject, WaitKind};
 use crate::roll::world::OwnHost;
 
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
@@ -49,6 +49,8 @@ pub struct Board {
     pub waits: BTreeMap<Subject, Waiting>,
     /// Set from outside: why no further update is to begin.
     pub pause_wanted: Option<Actor>,
+    /// Set from outside: when the window that the roll is bound to closes.
+    pub window_closes: Option<Timestamp>,
 }
 
 impl Board {
@@ -261,13 +263,13 @@ impl<'a> Runner<'a> {
             self.observer.forget(now);
             self.memory = Memory::default();
         }
-        let Board { roll: Some(roll), waits, pause_wanted } = &mut *self.board.borrow_mut() else {
+        let Board { roll: Some(roll), waits, pause_wanted, window_closes } = &mut *self.board.borrow_mut() else {
             return Ok((Decision::default(), now));
         };
         self.outcomes.iter().try_for_each(|event| roll.apply(event, now))?;
         let mut decision = Decision::default();
         if roll.status().is_active() {
-            let world = self.observer.world(pause_wanted.as_ref(), now);
+            let world = self.observer.world(pause_wanted.as_ref(), *window_closes, now);
             decision = tracing::trace_span!("decide").in_scope(|| decide(roll, &world, &mut self.memory, now))?;
             *waits = std::mem::take(&mut decision.waits);
         }
@@ -319,8 +321,8 @@ impl<'a> Runner<'a> {
             // Nothing is decided meanwhile, so `status` would go on showing what the roll waited for before.
             let say_why = async {
                 self.clock.sleep(DECISION_LASTS / 2).await;
-                let waiting =
-                    Waiting { reason: format!("{reason} to record its next step"), since: asked, deadline: None };
+                let reason = format!("{reason} to record its next step");
+                let waiting = Waiting { kind: WaitKind::Outage, reason, since: asked, deadline: None };
                 board.borrow_mut().waits = [(Subject::Roll, waiting)].into();
                 std::future::pending().await
             };

@@ -127,7 +127,12 @@ impl Observer {
         }
     }
 
-    pub fn world<'a>(&'a self, pause_wanted: Option<&'a Actor>, now: Timestamp) -> World<'a> {
+    pub fn world<'a>(
+        &'a self,
+        pause_wanted: Option<&'a Actor>,
+        window_closes: Option<Timestamp>,
+        now: Timestamp,
+    ) -> World<'a> {
         let cluster = match (&self.cluster, &self.api) {
             (Some((cluster, _)), Ok(api)) if now.duration_since(api.asked) <= HEARTBEAT_LASTS => {
                 cluster.cache().map(|view| (view, &api.value))
@@ -146,6 +151,7 @@ impl Observer {
             slow_append: self.slow_append.as_ref(),
             own_host: &self.own_host,
             pause_wanted,
+            window_closes,
         }
     }
 

@@ -132,17 +132,24 @@ impl World {
         }
     }
 
+    pub fn running(&self) -> usize {
+        self.machines.iter().filter(|machine| machine.is_powered()).count()
+    }
+
     pub fn launch(&mut self, index: usize, wanted_at: Timestamp) {
         let (now, wanted) = (self.now, self.filled(index) < self.groups[index].desired);
+        let is_at_quota = self.quota.is_some_and(|quota| self.running() >= quota);
         let group = &mut self.groups[index];
         group.launching -= 1;
         if !wanted || group.suspended.contains(&Process::Launch) {
             return;
         }
         let version = group.version;
-        if group.out_of_capacity || group.lacks_image {
+        if group.out_of_capacity || group.lacks_image || is_at_quota {
             let why = if group.lacks_image {
                 "The image id does not exist"
+            } else if is_at_quota {
+                "You have requested more vCPU capacity than your current vCPU limit allows"
             } else {
                 "We currently do not have sufficient capacity"
             };

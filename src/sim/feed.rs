@@ -2,14 +2,14 @@
 //!
 //! Kubernetes is a list of changes, which a watch cache follows at its own pace. AWS is a list of snapshots.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use crate::roll::balancing::TargetState;
 use crate::roll::cluster::{Attachment, ClusterView, Controller, DisruptionBudget, Node, Pod};
 use crate::roll::fleet::{Group, Instance};
 use crate::roll::ids::{InstanceId, NodeName, WorkloadId};
-use crate::roll::time::Timestamp;
+use crate::roll::time::{Duration, Timestamp, after};
 use crate::roll::world::{Inspection, InspectionScope, LaunchFailure, Machine as Power};
 
 /// One event of a Kubernetes watch.
@@ -37,9 +37,9 @@ pub struct Snapshot {
 
 #[derive(Default)]
 pub struct Feed {
-    /// No read lags, so only the present is kept.
-    pub forgets: bool,
-    changes: Vec<(Timestamp, Change)>,
+    /// No read lags further than this, so nothing older is kept.
+    pub memory: Option<Duration>,
+    changes: VecDeque<(Timestamp, Change)>,
     latest: ClusterView,
     /// For each group, oldest first.
     pub snapshots: BTreeMap<usize, Vec<(Timestamp, Snapshot)>>,
@@ -69,11 +69,12 @@ impl Change {
 
 impl Watch {
     pub fn follow(&mut self, feed: &mut Feed, until: Timestamp) {
-        if feed.forgets {
-            let unseen = std::mem::take(&mut feed.changes).into_iter().skip(std::mem::take(&mut self.position));
-            return unseen.for_each(|(_, change)| change.apply(Arc::make_mut(&mut self.view)));
+        if feed.memory.is_some() {
+            feed.changes.drain(..std::mem::take(&mut self.position));
+            let due = feed.changes.drain(..feed.changes.partition_point(|(at, _)| *at <= until));
+            return due.for_each(|(_, change)| change.apply(Arc::make_mut(&mut self.view)));
         }
-        for (_, change) in feed.changes[self.position..].iter().take_while(|(at, _)| *at <= until) {
+        for (_, change) in feed.changes.range(self.position..).take_while(|(at, _)| *at <= until) {
             change.clone().apply(Arc::make_mut(&mut self.view));
             self.position += 1;
         }
@@ -87,7 +88,14 @@ impl Watch {
 impl Feed {
     pub fn push(&mut self, at: Timestamp, change: Change) {
         change.clone().apply(&mut self.latest);
-        self.changes.push((at, change));
+        self.changes.push_back((at, change));
+    }
+
+    pub fn push_snapshot(&mut self, at: Timestamp, group: usize, snapshot: Snapshot) {
+        let snapshots = self.snapshots.entry(group).or_default();
+        snapshots.push((at, snapshot));
+        let oldest_read = self.memory.map_or(Timestamp::MIN, |memory| after(at, -memory));
+        snapshots.drain(..snapshots.partition_point(|(at, _)| *at <= oldest_read).saturating_sub(1));
     }
 
     /// The group as it was at `time`, and after each change since.

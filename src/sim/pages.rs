@@ -32,9 +32,7 @@ impl World {
     pub fn publish(&mut self) {
         for index in std::mem::take(&mut self.changed_groups) {
             let snapshot = self.snapshot(index);
-            let snapshots = self.feed.snapshots.entry(index).or_default();
-            snapshots.retain(|_| !self.feed.forgets);
-            snapshots.push((self.now, snapshot));
+            self.feed.push_snapshot(self.now, index, snapshot);
         }
     }
 

@@ -9,6 +9,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::future::OptionFuture;
 use tokio::time::Instant;
 
 use super::feed::Watch;
@@ -47,6 +48,15 @@ pub trait Network {
 
     fn note_cloud_read(&self, _scope: &CloudScope) {}
 
+    fn round_trip(&self, _service: Service) -> Duration {
+        Duration::from_millis(30)
+    }
+
+    /// How long the API server takes to confirm that a watch is current, beyond the round trip.
+    fn time_to_sync(&self) -> Option<Duration> {
+        None
+    }
+
     fn lag(&self, _service: Service) -> Duration {
         Duration::ZERO
     }
@@ -75,7 +85,6 @@ pub struct Sim {
     origin: (Instant, Timestamp),
 }
 
-const ROUND_TRIP: std::time::Duration = std::time::Duration::from_millis(30);
 /// How long `sync_cache` waits for a silent watch.
 const SYNC_TIMEOUT: Duration = Duration::from_secs(5);
 /// How often a watch that is behind is looked at again.
@@ -114,7 +123,7 @@ impl Sim {
     }
 
     async fn round_trip(&self, service: Service) -> Result<(), ReadError> {
-        tokio::time::sleep(ROUND_TRIP).await;
+        tokio::time::sleep(self.network.round_trip(service).unsigned_abs()).await;
         self.reach(service)
     }
 
@@ -193,6 +202,7 @@ impl Cluster for Sim {
 
     async fn sync_cache(&self) -> Result<(), ReadError> {
         let asked = self.world().now;
+        OptionFuture::from(self.network.time_to_sync().map(|delay| tokio::time::sleep(delay.unsigned_abs()))).await;
         self.round_trip(Service::Cluster).await?;
         loop {
             let now = self.world().now;

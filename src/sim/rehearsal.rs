@@ -19,7 +19,7 @@ use crate::roll::plan::Plan;
 use crate::roll::preflight::ClusterFacts;
 use crate::roll::time::{Duration, Timestamp, after};
 use crate::roll::workloads::why_no_surge;
-use crate::roll::world::{CloudScope, CloudView};
+use crate::roll::world::CloudView;
 
 /// No API says how long a pod takes to get ready.
 const POD_START: f64 = 10.0;
@@ -35,7 +35,6 @@ pub struct Original<'a> {
 /// A perfect network that counts.
 #[derive(Default)]
 pub struct Meter {
-    pub cloud_reads: Cell<u64>,
     pub evictions: Cell<u64>,
     pub peak_extra: Cell<u64>,
 }
@@ -53,10 +52,6 @@ impl Network for Meter {
             _ => {}
         }
         Ok(reply)
-    }
-
-    fn note_cloud_read(&self, _: &CloudScope) {
-        self.cloud_reads.update(|count| count + 1);
     }
 }
 
@@ -80,7 +75,7 @@ impl Original<'_> {
             .filter_map(|summary| Some(self.group(self.cloud.fleet.group(&summary.name)?, summary.pace, &stale)));
         let blueprint = Blueprint { seed: 1, groups: groups.collect(), workloads: Vec::new() };
         let mut world = World::new(&blueprint, after(now, Duration::from_mins(-10)));
-        world.feed.forgets = true;
+        world.feed.memory = Some(Duration::ZERO);
         self.view.into_iter().for_each(|view| self.copy_pods(view, &mut world));
         world.advance(now);
         for machine in 0..world.machines.len() {

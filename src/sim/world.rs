@@ -30,6 +30,8 @@ pub struct World {
     pub attachments: BTreeMap<Uid, (usize, Timestamp)>,
     /// How many pods a worker can take, its system pods included.
     pub pods_per_node: usize,
+    /// How many instances may run at once.
+    pub quota: Option<usize>,
     pub index: Index,
     pub lease: Option<Lease>,
     /// As under the RBAC role of the first release.
@@ -232,6 +234,7 @@ impl World {
             workloads: Vec::new(),
             attachments: BTreeMap::new(),
             pods_per_node: usize::MAX,
+            quota: None,
             index: Index::default(),
             lease: None,
             forbids_node_leases: false,

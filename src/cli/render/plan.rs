@@ -8,7 +8,7 @@ use crate::roll::drift::Reason;
 use crate::roll::finding::abridged;
 use crate::roll::fleet::ControlPlane;
 use crate::roll::names::label;
-use crate::roll::plan::{Pacing, Plan, PlannedUpdate, Workloads};
+use crate::roll::plan::{Pacing, Plan, PlannedUpdate, Recommendation, Workloads};
 use crate::roll::text::counted;
 use crate::roll::time::{Duration, format_duration};
 
@@ -51,11 +51,20 @@ pub fn plan(plan: &Plan) -> String {
         0 if plan.runs_before_role => "No instance needs replacing yet.".to_owned(),
         0 => "No instance needs replacing.".to_owned(),
         count => format!(
-            "To replace: {count}, in about {}. Most extra instances at once: {}.",
+            "To replace: {count}, in about {}. Most extra instances at once: {}. Extra instance-hours: {:.1}.",
             format_duration(Duration::from_secs(plan.estimated_seconds)),
-            plan.peak_surge
+            plan.peak_surge,
+            plan.extra_instance_hours
         ),
     });
+    if let Some(Recommendation { flags, estimated_seconds, peak_surge, extra_instance_hours, .. }) =
+        &plan.recommendation
+    {
+        page.heading("Fastest with no more nodes draining at once");
+        page.item(2, flags);
+        let time = format_duration(Duration::from_secs(*estimated_seconds));
+        page.item(2, format!("About {time}. Most extra instances at once: {peak_surge}. Extra instance-hours: {extra_instance_hours:.1}."));
+    }
     page.text()
 }
 

@@ -39,6 +39,8 @@ stored! {
         },
         ReplacementClaimed { instance: String, replacement: String },
         ReplacementLost { instance: String, replacement: String, why: Loss },
+        ReplacementReady { instance: String },
+        SurgeNarrowed { group: String, to: u32, cause: String },
         DrainBegan { instance: String, pods: Vec<String> },
         DrainForced { instance: String },
         #[serde(rename = "withdrawn")]
@@ -236,6 +238,8 @@ stored! {
         role: Role,
         target: Target,
         instances: Vec<String>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        balancers: Vec<Balancer>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         stale_warm: Vec<String>,
         #[serde(default, skip_serializing_if = "Map::is_empty")]

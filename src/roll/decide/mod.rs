@@ -25,6 +25,7 @@
 //! | target | The launch template version that a group would launch now. An instance on another is *stale* |
 //! | serial | Of bastions and the control plane: one at a time, and terminated before its replacement is launched |
 //! | surge | To launch the replacement first. `Method` lists the ways in which an update can go |
+//! | turn | One of the `--max-draining` places. A surge that waits for one has *booted ahead* |
 //! | set aside | In Standby or detached, so that the group launches another |
 //! | mark | Something temporary that the roll must remove: a taint, a cordon, a tag, a suspended process |
 //! | shield | The mark that keeps the cluster autoscaler from removing a node |
@@ -148,7 +149,7 @@ fn finish(driver: &mut Driver<'_>) -> Decided {
 fn advance_queue(driver: &mut Driver<'_>, groups: &[GroupName], role: Role) -> Decided {
     for name in groups {
         driver.run(&Subject::Group(name.clone()), |cx| group::ensure_proof_noted(cx, name))?;
-        let in_flight: Vec<_> = driver.roll().active(name).map(|update| update.instance.clone()).collect();
+        let in_flight = queue::in_flight_in_order(driver.roll(), name);
         in_flight.iter().try_for_each(|id| driver.run_update(id, step).map(drop))?;
     }
     // Looking at every queued instance is most of a tick's cost, so a full and healthy queue is idle for a while.

@@ -9,11 +9,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::engine::{Context, Gate, halt};
 use super::replan::zones;
 use crate::roll::cluster::Pod;
+use crate::roll::event::State;
 use crate::roll::fleet::Role;
 use crate::roll::halt::Cause;
 use crate::roll::ids::{GroupName, InstanceId};
-use crate::roll::state::{GroupProgress, Roll, Update};
+use crate::roll::state::{GroupProgress, Phase, Roll, Run, Update};
 use crate::roll::text::list;
+use crate::roll::time::Timestamp;
 
 /// The role being rolled. If a moved target or a request brings another role up, the updates in flight finish first.
 pub fn current_role(roll: &Roll) -> Option<Role> {
@@ -84,7 +86,24 @@ pub fn at_work(cx: &Context<'_>, role: Option<Role>) -> Vec<Vec<GroupName>> {
             !group.touched,
         )
     });
-    ending.into_iter().chain(others.into_iter().take(width)).map(|(name, _)| vec![name.clone()]).collect()
+    others.truncate(width);
+    if roll.strategy.max_draining.is_some() {
+        others.sort_by_cached_key(|(name, _)| roll.active(name).map(ready_since).min().unwrap_or(Timestamp::MAX));
+    }
+    ending.into_iter().chain(others).map(|(name, _)| vec![name.clone()]).collect()
+}
+
+/// The order in which a group's updates get a new instance or a turn to drain. Those that have got furthest come first,
+/// since the cluster is short of them, and then those that have waited longest.
+pub fn in_flight_in_order(roll: &Roll, group: &GroupName) -> Vec<InstanceId> {
+    let mut updates: Vec<&Update> = roll.active(group).collect();
+    updates.sort_by_key(|it| (it.state() == State::Pending, ready_since(it), it.run().map(|run| run.began)));
+    updates.into_iter().map(|update| update.instance.clone()).collect()
+}
+
+/// Since when it has been waiting for its turn to drain, or else the end of time.
+fn ready_since(update: &Update) -> Timestamp {
+    if let Phase::Surging { run: Run { ready: Some(since), .. } } = update.phase { since } else { Timestamp::MAX }
 }
 
 pub struct Candidate {

@@ -1,26 +1,29 @@
 //! What a roll would do: which instances, why, and in what order.
 
+mod cost;
 mod notes;
+mod recommendation;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
+use self::cost::Cost;
+pub use self::recommendation::Recommendation;
 use super::actor::Actor;
 use super::changes::{self, Change, Comparison};
 use super::cluster::{ClusterView, Host};
 use super::drift::{Reason, Target};
-use super::estimate::{self, Work};
 use super::event::{Access, Event, Membership, PlannedGroup, RollSpec};
 use super::finding::Finding;
-use super::fleet::{ControlPlane, Fleet, Group, GroupMarks, Instance, Lifecycle, Role};
+use super::fleet::{Balancer, ControlPlane, Features, Fleet, Group, GroupMarks, Instance, Lifecycle, Role};
 use super::ids::{ClusterName, GroupName, InstanceId, NodeName, WorkloadId};
 use super::pace::{Pace, Source};
 use super::selection::Selection;
 use super::strategy::{Budget, Strategy, SurgeBy};
 use super::text::list;
-use super::time::{Duration, Timestamp};
+use super::time::Timestamp;
 use super::world::{CloudScope, CloudView, Machine};
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -34,6 +37,10 @@ pub struct Plan {
     /// The most instances that will run beyond desired capacity.
     pub peak_surge: u64,
     pub estimated_seconds: i64,
+    /// How long those run, added up.
+    pub extra_instance_hours: f64,
+    /// Absent if no settings are faster without draining more nodes at once.
+    pub recommendation: Option<Recommendation>,
     /// An earlier roll left marks, which this one will undo.
     pub cleans_up: bool,
     /// `--before-role` runs even if nothing is stale yet.
@@ -74,6 +81,10 @@ pub struct GroupSummary {
     pub budget: Budget,
     #[serde(skip)]
     pub pace: Pace,
+    #[serde(skip)]
+    pub balancers: BTreeSet<Balancer>,
+    #[serde(skip)]
+    pub features: Features,
     #[serde(serialize_with = "as_text")]
     #[schemars(with = "String")]
     pub target: Target,
@@ -158,20 +169,6 @@ pub struct Planner<'a> {
 /// How many instances of a group are asked for their launch time, to tell how long a boot takes.
 const BOOTS_TIMED: usize = 5;
 
-fn duration(groups: &[GroupSummary], strategy: &Strategy) -> Duration {
-    let work = groups.iter().filter(|group| group.stale > 0).map(|group| Work {
-        role: group.role,
-        rules: strategy.rules_of(&group.name, &group.instance_group),
-        budget: group.budget,
-        pace: group.pace,
-        waiting: group.stale as usize,
-        in_flight: Vec::new(),
-        needs_canary: group.stale == group.instances,
-        is_image_proved: false,
-    });
-    estimate::duration(&work.collect::<Vec<_>>(), strategy)
-}
-
 /// What a plan needs to have read besides the fleet.
 pub fn scope(fleet: &Fleet, selection: &Selection) -> CloudScope {
     let picked = || fleet.groups().filter(|group| selection.picks_group(group));
@@ -208,6 +205,8 @@ impl Planner<'_> {
             updates: Vec::new(),
             peak_surge: 0,
             estimated_seconds: 0,
+            extra_instance_hours: 0.0,
+            recommendation: None,
             cleans_up: self.picked().any(|group| self.has_marks(group)),
             runs_before_role: self.strategy.before_role.is_some() && self.picked().next().is_some(),
             skipped: skipped.chain(excluded).collect(),
@@ -221,8 +220,9 @@ impl Planner<'_> {
         for group in groups {
             self.add_group(&mut plan, group);
         }
-        plan.peak_surge = peak_surge(&plan.groups, self.strategy);
-        plan.estimated_seconds = duration(&plan.groups, self.strategy).as_secs();
+        let cost = Cost::of(&plan.groups, self.strategy);
+        (plan.estimated_seconds, plan.peak_surge) = (cost.seconds, cost.peak_surge);
+        plan.extra_instance_hours = cost.extra_instance_hours;
         self.add_savings(&mut plan);
         self.add_cluster_notes(&mut plan);
         plan
@@ -237,6 +237,7 @@ impl Planner<'_> {
             role: group.role,
             target: group.target.clone(),
             instances: group.instances.iter().map(|instance| instance.id.clone()).collect(),
+            balancers: group.balancers.clone(),
             stale_warm: self.stale_warm(group),
             nodes: group.instances.iter().filter_map(node).collect(),
             comparison: Comparison::of(group, self.cloud, self.selection),
@@ -346,6 +347,8 @@ impl Planner<'_> {
             nodes: count(group.instances.live().filter_map(|instance| self.host(instance)).count()),
             budget,
             pace: self.pace(group),
+            balancers: group.balancers.clone(),
+            features: group.features.clone(),
             target: group.target.clone(),
             changes: comparison.changes,
         });
@@ -373,6 +376,13 @@ impl Planner<'_> {
                 group.name,
                 list(&group.balancers)
             ));
+            if let Some(most) = self.strategy.max_draining.filter(|most| *most < budget.surge) {
+                plan.notes.push(format!(
+                    "So {} boots {most} at a time, not {}: under --max-draining {most}, Standby takes no more than that out \
+                     of a load balancer. With --surge-by grow its instances stay in, and all {} can boot ahead.",
+                    group.name, budget.surge, budget.surge
+                ));
+            }
         }
         plan.updates.extend(stale.into_iter().map(|(instance, reason)| PlannedUpdate {
             instance: instance.id.clone(),
@@ -382,14 +392,4 @@ impl Planner<'_> {
             reason,
         }));
     }
-}
-
-fn peak_surge(groups: &[GroupSummary], strategy: &Strategy) -> u64 {
-    let peak = |role: Role| -> u64 {
-        let of_role = groups.iter().filter(|group| group.role == role);
-        let mut surges: Vec<u64> = of_role.map(|group| group.budget.surge.min(group.stale).into()).collect();
-        surges.sort_unstable();
-        surges.iter().rev().take(strategy.parallel_groups as usize).sum()
-    };
-    peak(Role::ApiServer).max(peak(Role::Node)).min(strategy.max_total_surge.map_or(u64::MAX, u64::from))
 }

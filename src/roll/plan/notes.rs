@@ -1,6 +1,7 @@
 //! What a plan remarks on the cluster as a whole.
 
-use super::{Plan, Planner, duration, peak_surge};
+use super::cost::Cost;
+use super::{Plan, Planner};
 use crate::roll::names::label;
 use crate::roll::strategy::Strategy;
 use crate::roll::text::{counted, list};
@@ -31,9 +32,10 @@ impl Planner<'_> {
             ("Lifting --max-total-surge and --max-total-unavailable".to_owned(), uncapped),
         ];
         for (change, strategy) in changes {
-            let saved = plan.estimated_seconds - duration(&plan.groups, &strategy).as_secs();
+            let cost = Cost::of(&plan.groups, &strategy);
+            let saved = plan.estimated_seconds - cost.seconds;
             if saved > 0 && saved >= plan.estimated_seconds / 10 {
-                let (saved, extra) = (format_duration(Duration::from_secs(saved)), peak_surge(&plan.groups, &strategy));
+                let (saved, extra) = (format_duration(Duration::from_secs(saved)), cost.peak_surge);
                 plan.notes.push(format!("{change} would save about {saved}, with up to {extra} extra instances."));
             }
         }

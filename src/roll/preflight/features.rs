@@ -2,11 +2,11 @@
 
 use super::facts::{Findings, Stale};
 use crate::roll::finding::Check;
-use crate::roll::fleet::{Fleet, Role};
+use crate::roll::fleet::{Features, Fleet, Role};
 use crate::roll::strategy::SurgeBy;
 use crate::roll::text::list;
 
-const TAG_LIMIT: usize = 50;
+const TAG_LIMIT: usize = Features::TAG_LIMIT;
 
 pub(super) fn check(stale: &Stale<'_>, found: &mut Findings) {
     let (name, features) = (&stale.group.name, &stale.group.features);

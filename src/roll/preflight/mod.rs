@@ -3,6 +3,7 @@
 mod access;
 mod budgets;
 mod cluster_facts;
+mod cordons;
 mod drains;
 mod facts;
 mod features;
@@ -50,6 +51,7 @@ impl<'a> Preflight<'a> {
         features::check_retained(&self.cloud.fleet, &mut found);
         self.check_members(&stale, plan, &mut found);
         self.check_control_plane(&stale, &mut found);
+        self.check_cordons(&stale, &mut found);
         self.check_kops_hooks(&stale, plan, &mut found);
         let fit = self.view.map(|view| Fit::new(&self.cloud.fleet, view, self.cluster_facts, &stale));
         self.check_validation(fit.as_ref(), &mut found);

@@ -95,7 +95,7 @@ impl Roll {
                 self.ledger.end_call(call, outcome, evictions, at)?;
                 self.follow_outcome(call, evictions, at);
                 if self.ledger.succeeded(call) {
-                    self.succeed(call);
+                    self.succeed(call, at);
                 }
                 match call {
                     Call::RunScript(instance, _) => {
@@ -157,6 +157,7 @@ impl Roll {
             }
             Event::LeftBehind { what } => self.left_behind.push(what.clone()),
             Event::CanaryProved { group, instance } => self.group_mut(group)?.proof = Some(instance.clone()),
+            Event::SurgeNarrowed { group, to, .. } => self.group_mut(group)?.narrowed_to = Some(*to),
             Event::GroupReplanned { group, target, comparison } => self.replan(group, target, comparison, at)?,
             Event::RolePrepared { role } => {
                 self.prepared.insert(*role);
@@ -258,10 +259,14 @@ impl Roll {
                 require(run.replacement.is_none(), "the update has a replacement")?;
                 run.replacement = Some(replacement.clone());
                 self.claims.insert(replacement.clone(), instance.clone());
+                let group = self.update_mut(instance)?.0.group.clone();
+                self.widen_surge(&group);
             }
+            Event::ReplacementReady { instance } => self.run_mut(instance)?.ready = Some(at),
             Event::ReplacementLost { instance, replacement, why } => {
                 let run = self.run_mut(instance)?;
                 run.replacement.take_if(|claimed| claimed == replacement).ok_or("that is not its replacement")?;
+                run.ready = None;
                 if *why == Loss::Died {
                     (run.losses, run.ever_lost) = (run.losses.saturating_add(1), true);
                 }
@@ -282,6 +287,7 @@ impl Roll {
                 if matches!(why, UndoReason::NoRoom | UndoReason::TakenBack | UndoReason::Died) {
                     update.tries.put_backs = update.tries.put_backs.saturating_add(1);
                 }
+                self.draining.remove(instance);
                 self.ledger.forget(&terminate);
                 self.end_waits(instance);
             }
@@ -298,7 +304,7 @@ impl Roll {
     /// Moves an update into a phase of another state.
     fn enter(&mut self, instance: &InstanceId, phase: Phase, at: Timestamp) -> Folded {
         let (update, progress) = self.update_mut(instance)?;
-        let state = phase.state();
+        let (state, is_draining) = (phase.state(), matches!(phase, Phase::Draining { .. }));
         (update.phase, update.since) = (phase, at);
         update.timeline.push((state, at));
         if let Some(ending) = update.ending() {
@@ -307,7 +313,9 @@ impl Roll {
             progress.replaced_any |= ending == Ending::Replaced;
             self.requested.remove(instance);
             self.deferred.remove(instance);
+            self.renew_waits_in_a_shortage();
         }
+        _ = if is_draining { self.draining.insert(instance.clone()) } else { self.draining.remove(instance) };
         if state == State::AwaitingReplacement {
             self.ledger.forget_instance(instance);
         }
@@ -317,12 +325,14 @@ impl Roll {
     }
 
     /// Follows a call that is now known to have taken effect.
-    fn succeed(&mut self, call: &Call) {
+    fn succeed(&mut self, call: &Call, at: Timestamp) {
         if let Call::Terminate(instance) = call
             && let Some(update) = self.updates.get_mut(instance)
             && let Phase::Draining { run, .. } = &update.phase
         {
             update.phase = Phase::ShuttingDown { run: run.clone() };
+            self.latest_drain = at.duration_since(update.since);
+            self.draining.remove(instance);
         }
         // A barrier is rewritten for as long as reads do not show it, and that must not put off their deadline.
         if !matches!(call, Call::Barrier(_)) {

@@ -3,6 +3,7 @@
 //! Nothing else may change it, so a runner that starts after a crash is in exactly the state of the one that died.
 
 mod fold;
+mod fold_narrowing;
 mod fold_operator;
 mod fold_workloads;
 mod following;

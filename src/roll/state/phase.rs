@@ -43,6 +43,8 @@ pub struct Run {
     pub baseline: Baseline,
     /// The new instance that this update has claimed, so that no other update counts it.
     pub replacement: Option<InstanceId>,
+    /// Under `--max-draining`, since when that instance has been healthy, and the old node has waited for its turn.
+    pub ready: Option<Timestamp>,
     /// Replacements that died since an operator last resumed the roll.
     pub losses: u32,
     pub ever_lost: bool,
@@ -76,6 +78,7 @@ impl Run {
             method,
             baseline,
             replacement: None,
+            ready: None,
             losses: 0,
             ever_lost: false,
             accepts_shrinking: false,

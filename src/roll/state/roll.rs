@@ -19,7 +19,7 @@ use crate::roll::ids::{GroupName, InstanceId, RollId, Uid, WorkloadId};
 use crate::roll::marks::Mark;
 use crate::roll::names::NodeNames;
 use crate::roll::strategy::{Budget, Rules, Strategy};
-use crate::roll::time::Timestamp;
+use crate::roll::time::{Duration, Timestamp};
 use crate::roll::wait::{Subject, WaitKind};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -59,6 +59,10 @@ pub struct Roll {
     pub etcd: EtcdPods,
     pub groups: BTreeMap<GroupName, GroupProgress>,
     pub updates: BTreeMap<InstanceId, Update>,
+    /// The updates that are in the Draining phase.
+    pub draining: BTreeSet<InstanceId>,
+    /// How long the latest drain took, up to its termination.
+    pub latest_drain: Duration,
     /// For each claimed replacement, the instance that it replaces.
     pub claims: BTreeMap<InstanceId, InstanceId>,
     /// Replacements that were lost. A lagging read may still show one, and it must not be claimed again.
@@ -104,6 +108,8 @@ pub struct GroupProgress {
     pub proved_for: BTreeSet<WorkloadId>,
     /// The targets from which the roll has retreated.
     pub rejected: Vec<Target>,
+    /// How many instances may surge at once, while a shortage keeps that below the budget.
+    pub narrowed_to: Option<u32>,
     /// An update of the group has begun.
     pub touched: bool,
     /// An update of the group has ended with a validated replacement.
@@ -153,6 +159,7 @@ impl GroupProgress {
             is_image_proved: false,
             proved_for: BTreeSet::new(),
             rejected: Vec::new(),
+            narrowed_to: None,
             touched: false,
             replaced_any: false,
             finished: planned.stale_warm.is_empty(),
@@ -203,6 +210,8 @@ impl Roll {
             etcd: EtcdPods::default(),
             groups: spec.groups.iter().map(|(name, planned)| (name.clone(), GroupProgress::new(planned))).collect(),
             updates: BTreeMap::new(),
+            draining: BTreeSet::new(),
+            latest_drain: Duration::ZERO,
             claims: BTreeMap::new(),
             released: BTreeSet::new(),
             ledger: Ledger::default(),
@@ -262,6 +271,16 @@ impl Roll {
         self.rules(group).budget(role, u32::try_from(size).unwrap_or(u32::MAX))
     }
 
+    /// The group's surge slots: those of its budget, or fewer during a shortage.
+    pub fn surge_width(&self, group: &GroupName) -> u32 {
+        let narrowed_to = self.groups.get(group).and_then(|progress| progress.narrowed_to);
+        self.budget(group).surge.min(narrowed_to.unwrap_or(u32::MAX))
+    }
+
+    pub fn is_narrowed(&self, group: &GroupName) -> bool {
+        self.groups.get(group).is_some_and(|progress| progress.narrowed_to.is_some())
+    }
+
     pub fn short_name<'a>(&'a self, group: &'a GroupName) -> &'a str {
         self.spec.groups.get(group).map_or(group, |planned| &planned.short_name)
     }
@@ -281,6 +300,18 @@ impl Roll {
 
     pub fn in_flight_of(&self, role: Role) -> impl Iterator<Item = &Update> {
         self.groups_of(role).flat_map(|(_, progress)| &progress.begun).filter_map(|id| self.updates.get(id))
+    }
+
+    /// The group's updates that have asked for an extra instance, and have yet to give up the old one.
+    pub fn surges<'a>(&'a self, group: &GroupName) -> impl Iterator<Item = &'a Update> + use<'a> {
+        self.active(group).filter(|update| {
+            update.replaces_first() && matches!(update.phase, Phase::Surging { .. } | Phase::Draining { .. })
+        })
+    }
+
+    /// The updates that are draining, and being worked on.
+    pub fn active_drains(&self) -> impl Iterator<Item = &Update> {
+        self.draining.iter().filter_map(|id| self.updates.get(id)).filter(|update| !self.is_dormant(update))
     }
 
     /// The update whose replacement this is, unless that update is Done.

@@ -37,7 +37,7 @@ pub fn at_every_crash_point(
     });
 }
 
-async fn ends(trial: &Trial, status: Status) {
+pub async fn ends(trial: &Trial, status: Status) {
     if trial.latest().is_none_or(|roll| roll.status() != status) {
         assert_eq!(trial.run().await, End::Stopped(status));
     }

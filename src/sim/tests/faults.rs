@@ -65,6 +65,12 @@ impl Trial {
     }
 
     /// The watch misses even a change of this very moment.
+    /// The account may run this many instances more than it does now.
+    pub fn set_quota(&self, spare: usize) {
+        let mut world = self.world();
+        world.quota = Some(world.running() + spare);
+    }
+
     pub fn silence_watch(&self) {
         let since = after(self.now(), Duration::from_nanos(-1));
         self.network.weather.borrow_mut().watch_silent_since.get_or_insert(since);
@@ -177,6 +183,7 @@ impl Trial {
         self.network.sharing.is_away.set(false);
         self.network.sharing.delay.set(0.0);
         let mut world = self.world();
+        world.quota = None;
         for group in &mut world.groups {
             group.out_of_capacity = false;
             group.bad_versions.clear();

@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 
 use super::rolling::{completes_watched, completes_with, is_draining, workers};
 use super::trial::{End, Trial, on, sleep};
+use crate::roll::actor::Actor;
 use crate::roll::estimate::time_left;
 use crate::roll::fleet::{Lifecycle, Role};
 use crate::roll::pace::Source;
@@ -122,6 +123,21 @@ fn the_next_group_begins_while_the_last_instance_of_this_one_shuts_down() {
     on(&blueprint, async |trial| {
         trial.completes().await;
         assert!(trial.roll().last_event.duration_since(trial.roll().started) < Duration::from_secs(1200));
+    });
+}
+
+#[test]
+fn the_last_shutdown_is_noticed_at_once_when_the_rest_of_the_roll_is_held() {
+    on(&workers(3), async |trial| {
+        let closing = async {
+            trial.until(|world| world.machines[..3].iter().filter(|it| it.doomed.is_some()).count() == 1).await;
+            trial.until(is_draining).await;
+            trial.board.borrow().borrow_mut().pause_wanted = Some(Actor::WindowEnd);
+            trial.watch_reactions().await;
+        };
+        assert_eq!(trial.run_with(closing).await, End::Stopped(Status::Paused));
+        let terminated = trial.world().machines.iter().filter_map(|machine| machine.doomed).max().unwrap();
+        assert!(trial.now().duration_since(terminated) < Duration::from_secs(8));
     });
 }
 

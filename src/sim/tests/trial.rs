@@ -61,7 +61,7 @@ pub struct Trial {
     /// What each process starts with as `Board::pause_wanted`.
     pub pause_wanted: RefCell<Option<Actor>>,
     /// That of the latest process.
-    board: RefCell<Rc<RefCell<Board>>>,
+    pub board: RefCell<Rc<RefCell<Board>>>,
     commands: RefCell<Option<mpsc::UnboundedSender<RunnerCommand>>>,
     processes: Cell<u32>,
     /// The next process is a `resume`, whatever the roll's status.
@@ -149,6 +149,11 @@ impl Trial {
         serde_json::to_string(&self.board.borrow().borrow().report("tester", self.now())).unwrap()
     }
 
+    /// A process is running, and is not frozen.
+    pub fn has_runner(&self) -> bool {
+        self.commands.borrow().is_some()
+    }
+
     pub fn story(&self) -> String {
         self.network
             .journal
@@ -190,6 +195,7 @@ impl Trial {
             ignored,
         }
         .check(&mut plan);
+        plan.recommendation = planner.recommend(&plan);
         let opening = planner.opening(&plan, "tester".into(), None, Access::default());
         let mut referee = self.network.referee.borrow_mut();
         (referee.knowledge.selected, referee.forced) = (
@@ -407,7 +413,7 @@ pub fn plain_cluster(now: Timestamp) -> Rc<Sim> {
     let mut blueprint = Blueprint::kops(4);
     blueprint.groups.iter_mut().for_each(|group| group.up_to_date = group.size);
     let mut world = World::new(&blueprint, now);
-    world.feed.forgets = true;
+    world.feed.memory = Some(Duration::ZERO);
     Rc::new(Sim::new(world, Rc::new(Meter::default())))
 }
 

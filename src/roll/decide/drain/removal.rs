@@ -6,7 +6,7 @@
 use super::{balancers, hooks, pods};
 use crate::roll::action::{Action, Call, CloudAction, ClusterAction, Via};
 use crate::roll::decide::engine::{Condition, Context, Ensured, On, wait};
-use crate::roll::decide::gates::sizes;
+use crate::roll::decide::gates::{cordons, sizes};
 use crate::roll::fleet::{Group, Instance};
 use crate::roll::health::HealthChecker;
 use crate::roll::hooks::Hook;
@@ -62,6 +62,7 @@ impl Removal<'_> {
         let (group, instance) = (self.group, self.instance.id.clone());
         let host = health.host(&instance);
         if let Some(host) = host.filter(|_| !self.has_cordoned(cx, health)) {
+            cordons::require_room(cx, health, &instance)?;
             let exclusion = balancers::exclusion_with_cordon(cx, group, &instance)?;
             let marks = [Mark::Cordon].into_iter().chain(exclusion).collect();
             return Ok(ClusterAction::Mark { instance, node: host.node.reference(), marks }.into());

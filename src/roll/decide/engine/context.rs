@@ -4,7 +4,7 @@
 //! scratch pad, which the driver hands to the runner at the end of the tick.
 
 use std::cell::{Ref, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::memory::Memory;
 use super::stopwatch::Condition;
@@ -24,6 +24,7 @@ pub struct Scratch {
     pub needs: Needs,
     pub barriers: BTreeMap<GroupName, Timestamp>,
     pub wake_at: Option<Timestamp>,
+    pub turns_promised: BTreeSet<InstanceId>,
 }
 
 pub struct Context<'a> {
@@ -86,6 +87,17 @@ impl Context<'_> {
     /// The instance that this process runs on, if it is one of the cluster's.
     pub fn own_instance(&self) -> Option<InstanceId> {
         self.world.own_host.instance_in(self.world.cluster.as_ref().ok().map(|(view, _)| &**view))
+    }
+
+    /// Notes, for the rest of this tick, that the instance is about to begin its drain.
+    pub fn promise_turn(&self, instance: &InstanceId) {
+        self.scratch.borrow_mut().turns_promised.insert(instance.clone());
+    }
+
+    /// Those that have yet to take the turn.
+    pub fn turns_promised(&self) -> Ref<'_, BTreeSet<InstanceId>> {
+        self.scratch.borrow_mut().turns_promised.retain(|instance| !self.roll.draining.contains(instance));
+        Ref::map(self.scratch.borrow(), |scratch| &scratch.turns_promised)
     }
 
     pub fn memory(&self) -> Ref<'_, Memory> {

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::context::{Context, Scratch};
 use super::memory::Memory;
 use super::reads::USUAL_LAG;
-use super::step::{Block, Ensured, Step, Wait};
+use super::step::{Block, Ensured, On, Step, Wait};
 use super::stopwatch::Condition;
 use crate::roll::event::Event;
 use crate::roll::halt::{Cause, Halt};
@@ -43,6 +43,7 @@ pub struct Decision {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Waiting {
+    pub kind: WaitKind,
     pub reason: String,
     pub since: Timestamp,
     pub deadline: Option<Timestamp>,
@@ -56,6 +57,9 @@ pub struct Driver<'a> {
     events: Vec<Event>,
     waits: BTreeMap<Subject, Waiting>,
     waited: BTreeSet<(Subject, WaitKind)>,
+    /// Some wait is `On::AwsOnceIdle`; and some update waits for something of its own, and not for that or its turn.
+    polls_once_idle: bool,
+    is_busy: bool,
 }
 
 impl<'a> Driver<'a> {
@@ -65,7 +69,8 @@ impl<'a> Driver<'a> {
         // An abort that has come in the meantime replaces the stop.
         memory.pending_stop.take_if(|_| roll.status() != Status::Running);
         let scratch = RefCell::new(Scratch { memory, ..Scratch::default() });
-        Self { roll, world, now, scratch, events: Vec::new(), waits: BTreeMap::new(), waited: BTreeSet::new() }
+        let (events, waits, waited) = Default::default();
+        Self { roll, world, now, scratch, events, waits, waited, polls_once_idle: false, is_busy: false }
     }
 
     pub fn roll(&self) -> &Roll {
@@ -153,6 +158,11 @@ impl<'a> Driver<'a> {
     }
 
     fn wait(&mut self, subject: &Subject, wait: Wait) -> Decided {
+        if wait.on == On::AwsOnceIdle {
+            self.polls_once_idle = true;
+        } else if matches!(subject, Subject::Update(_)) && wait.kind != WaitKind::Turn {
+            self.is_busy = true;
+        }
         let (cx, kind) = (self.context(), wait.kind);
         cx.poll(&wait.on);
         let condition = Condition::Waiting(subject.clone(), kind);
@@ -197,7 +207,7 @@ impl<'a> Driver<'a> {
             }
         };
         self.waited.insert((subject.clone(), kind));
-        self.waits.insert(subject.clone(), Waiting { reason: wait.reason, since, deadline });
+        self.waits.insert(subject.clone(), Waiting { kind, reason: wait.reason, since, deadline });
         Ok(())
     }
 
@@ -214,6 +224,9 @@ impl<'a> Driver<'a> {
 
     /// Ends the tick, and drops the deadlines of waits that have long been over.
     pub fn finish(mut self) -> Decided<(Decision, Memory)> {
+        if self.polls_once_idle && !self.is_busy {
+            self.context().poll(&On::Aws);
+        }
         let journaled =
             self.roll.deadlines.iter().flat_map(|(subject, waits)| waits.keys().map(|kind| (subject.clone(), *kind)));
         let over: Vec<_> = journaled.filter(|wait| !self.waited.contains(wait)).collect();

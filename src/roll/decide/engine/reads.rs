@@ -155,7 +155,7 @@ impl<'a> Context<'a> {
         let is_due = match on {
             On::Aws => true,
             On::Boot(role, instance) => !self.is_booting(*role, instance.as_ref()),
-            On::Watch | On::Time | On::OwnWork => false,
+            On::AwsOnceIdle | On::Watch | On::Time | On::OwnWork => false,
         };
         self.scratch.borrow_mut().needs.expects_cloud_change |= is_due;
     }

@@ -56,6 +56,8 @@ pub enum On {
     /// AWS will show it, but it matters only once this new instance (or any, if none is known) has a Ready node.
     /// The watch reports that, so AWS is left in peace for the minutes that a boot takes.
     Boot(Role, Option<InstanceId>),
+    /// AWS will show it, but nothing needs to know for as long as any other update is getting on.
+    AwsOnceIdle,
     /// The watch of Kubernetes will report it.
     Watch,
     /// A timer that is already set will run out.

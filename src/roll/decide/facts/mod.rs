@@ -7,6 +7,7 @@ pub mod blame;
 pub mod census;
 pub mod desired;
 pub mod images;
+pub mod launches;
 pub mod presence;
 mod signs;
 pub mod successors;

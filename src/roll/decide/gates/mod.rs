@@ -2,8 +2,10 @@
 
 pub mod approval;
 pub mod balancers;
+mod boot_ahead;
 pub mod canary;
 pub mod capacity;
+pub mod cordons;
 pub mod launch;
 pub mod leases;
 pub mod pacing;

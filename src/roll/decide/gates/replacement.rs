@@ -6,7 +6,7 @@
 use super::balancers;
 use crate::roll::cluster::{Host, Owner, Pod};
 use crate::roll::decide::engine::{Condition, Context, Gate, On, halt, wait, wait_longer};
-use crate::roll::decide::facts::desired;
+use crate::roll::decide::facts::{desired, launches};
 use crate::roll::event::{Baseline, State};
 use crate::roll::fleet::{DECLARED_TAINT, Group, Instance, Lifecycle, Role};
 use crate::roll::halt::Cause;
@@ -83,12 +83,15 @@ pub fn require_none_owed(cx: &Context<'_>, group: &Group, old: &InstanceId, run:
 
 fn wait_for_launch(cx: &Context<'_>, group: &Group, old: &InstanceId, run: &Run) -> Gate {
     let mut reason = format!("group {} to launch a replacement", group.name);
-    // Scaling activities cost a call, so they are read only once the launch is late.
-    let late = (cx.roll.strategy.validation_timeout / 4).min(Duration::from_secs(30));
-    if cx.has_held(Condition::Unlaunched(old.clone()), late)
-        && let Ok(Some(failure)) = cx.launch_failure(&group.name, run.began)
-    {
+    if let Some(failure) = launches::failure(cx, group, old, run) {
         reason += &format!("; its last launch failed: {failure}");
+    }
+    let has_surged = cx.roll.updates.get(old).is_some_and(|update| update.state() > State::Pending);
+    if cx.roll.is_narrowed(&group.name) && !has_surged {
+        // The roll gets on for as long as any surge has its instance, and that one has deadlines of its own.
+        let is_launched = |other: &Update| other.replaces_first() && other.replacement().is_some();
+        let kind = if cx.roll.active_of(group.role).any(is_launched) { WaitKind::Turn } else { WaitKind::Launch };
+        return wait(kind, On::Aws, reason);
     }
     // While growths begin and end one after another, no read shows for long what size the group's owner wants. Those
     // updates have deadlines of their own.
@@ -98,7 +101,6 @@ fn wait_for_launch(cx: &Context<'_>, group: &Group, old: &InstanceId, run: &Run)
         Phase::ShuttingDown { .. } => true,
         _ => false,
     };
-    let has_surged = cx.roll.updates.get(old).is_some_and(|update| update.state() > State::Pending);
     if has_surged && cx.roll.active(&group.name).any(|other| other.grows() && is_resizing(other)) {
         return wait(WaitKind::Turn, On::Boot(group.role, None), reason);
     }

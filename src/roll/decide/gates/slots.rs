@@ -6,7 +6,7 @@
 //!
 //! A dormant worker holds no slot, since nothing would ever free it. `capacity.rs` still counts it as unavailable.
 
-use super::{approval, sizes, workloads};
+use super::{approval, boot_ahead, sizes, workloads};
 use crate::roll::decide::engine::{Condition, Context, Gate, On, halt, wait, wait_turn};
 use crate::roll::event::{Method, State};
 use crate::roll::fleet::{Group, Instance, Lifecycle, Process};
@@ -37,7 +37,11 @@ pub fn require_slot(cx: &Context<'_>, group: &Group, old: &Instance) -> Gate<Met
         roll.active(name).filter(takes_one).count() < slots as usize
             && cap.is_none_or(|cap| roll.active_of(group.role).filter(takes_one).count() < cap as usize)
     };
-    let can_surge = is_free(budget.surge, roll.strategy.max_total_surge, &|other| holds_surge_slot(roll, other));
+    let surge = if can_grow(roll, group) { Method::Grow } else { Method::Surge };
+    let has_surge_slot =
+        is_free(roll.surge_width(name), roll.strategy.max_total_surge, &|other| holds_surge_slot(roll, other));
+    let far_enough = has_surge_slot.then(|| boot_ahead::why_no_further(cx, group, &old.id, surge)).flatten();
+    let can_surge = has_surge_slot && far_enough.is_none();
 
     if !health.is_serving(group.role, old) && is_beyond_surging(cx, &health, group, old, can_surge)? {
         // Replacing it costs no capacity. But an outage that makes every node look broken must not cost them all.
@@ -53,7 +57,6 @@ pub fn require_slot(cx: &Context<'_>, group: &Group, old: &Instance) -> Gate<Met
     }
 
     // Several may surge before the target is proven, as long as that costs the old instances nothing.
-    let surge = if can_grow(roll, group) { Method::Grow } else { Method::Surge };
     let costs_service = budget.surge == 0 || (surge == Method::Surge && !group.balancers.is_empty());
     if !is_proven && costs_service && roll.active(name).next().is_some() {
         return wait_turn("the canary");
@@ -69,7 +72,7 @@ pub fn require_slot(cx: &Context<'_>, group: &Group, old: &Instance) -> Gate<Met
     let can_go_first =
         is_free(budget.unavailable, roll.strategy.max_total_unavailable, &|other| terminates_first(other));
     if !can_go_first || (budget.surge > 0 && (!is_proven || roll.needs_canary(name))) {
-        return wait_turn("its turn");
+        return wait_turn(far_enough.unwrap_or("its turn".to_owned()));
     }
     workloads::require_canary_done(roll, name).map(|()| Method::TerminateFirst)
 }
@@ -110,7 +113,7 @@ pub fn require_processes(group: &Group) -> Gate {
 
 pub fn are_all_taken(roll: &Roll, group: &GroupName) -> bool {
     let budget = roll.budget(group);
-    roll.active(group).filter(|update| holds_surge_slot(roll, update)).count() >= budget.surge as usize
+    roll.active(group).filter(|update| holds_surge_slot(roll, update)).count() >= roll.surge_width(group) as usize
         && roll.active(group).filter(|update| terminates_first(update)).count() >= budget.unavailable as usize
 }
 

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use crate::roll::action::ClusterAction;
 use crate::roll::decide::engine::{Context, Ensured, Gate, On, wait, wait_turn};
-use crate::roll::decide::gates::slots;
+use crate::roll::decide::gates::{cordons, slots};
 use crate::roll::fleet::{Lifecycle, Role};
 use crate::roll::health::HealthChecker;
 use crate::roll::ids::InstanceId;
@@ -102,8 +102,8 @@ pub(super) fn is_wanted(cx: &Context<'_>, id: &InstanceId, mark: Mark) -> bool {
             // An adopted cordon on a member that waits for its turn would keep the cluster from validating. One on a
             // worker may take the room that the updates ahead of it need.
             let is_member = roll.groups.get(&update.group).is_some_and(|group| group.role.is_serial());
-            let is_in_the_way =
-                || is_member || (mark != Mark::ScaleDownShield && slots::is_short_of_room(roll, &update.group));
+            let takes_room = || slots::is_short_of_room(roll, &update.group) || cordons::are_in_the_way(roll);
+            let is_in_the_way = || is_member || (mark != Mark::ScaleDownShield && takes_room());
             mark == Mark::SoftTaint || !update.is_queued() || (update.tries.skips == 0 && !is_in_the_way())
         }
         // The shield stays for as long as the surge does, so that a later roll knows the Standby for ours.

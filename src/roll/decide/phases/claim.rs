@@ -8,6 +8,7 @@ use crate::roll::decide::engine::{Context, Ensured, record};
 use crate::roll::decide::facts::desired;
 use crate::roll::decide::facts::presence::present;
 use crate::roll::decide::gates::{balancers, canary, replacement};
+use crate::roll::decide::surge::narrowing;
 use crate::roll::event::{Event, Loss, Method};
 use crate::roll::fleet::{Group, Instance, Lifecycle};
 use crate::roll::health::HealthChecker;
@@ -37,8 +38,11 @@ pub fn ensure_launched<'a>(
     run: &Run,
 ) -> Ensured<Option<&'a Instance>> {
     let new = ensure_current(cx, group, update)?;
-    if new.is_none() {
-        replacement::require_none_owed(cx, group, &update.instance, run)?;
+    if new.is_none()
+        && let Err(block) = replacement::require_none_owed(cx, group, &update.instance, run)
+    {
+        narrowing::ensure_noted(cx, group, update, run)?;
+        return Err(block.into());
     }
     Ok(new)
 }

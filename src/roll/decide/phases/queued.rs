@@ -4,7 +4,7 @@ use super::live::check_live;
 use crate::roll::decide::engine::{Context, Ensured, Gate, finish, record, wait_turn};
 use crate::roll::decide::facts::presence::{Presence, presence};
 use crate::roll::decide::facts::{baseline, desired, targets};
-use crate::roll::decide::gates::{approval, balancers, capacity, launch, leases, quorum, slots, workloads};
+use crate::roll::decide::gates::{approval, balancers, capacity, cordons, launch, leases, quorum, slots, workloads};
 use crate::roll::decide::marks::nodes;
 use crate::roll::decide::replan::{stale, warm_pool};
 use crate::roll::event::{Ending, Event, Method};
@@ -70,6 +70,9 @@ pub fn take_slot(cx: &Context<'_>, group: &Group, update: &Update) -> Ensured {
         check_live(cx, group, update, |health| {
             capacity::require_no_dead_member(cx, health, group, &old.id)?;
             capacity::require_spare(cx, health, group, update, old)?;
+            if method == Method::TerminateFirst {
+                cordons::require_turn(cx, health, &old.id)?;
+            }
             leases::require_renewed_since_turn(cx, health, group, &old.id)?;
             Ok(launch::require_possible(cx, group)?)
         })?;

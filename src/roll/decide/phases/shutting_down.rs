@@ -46,7 +46,7 @@ pub fn step(cx: &Context<'_>, group: &Group, update: &Update) -> Ensured {
     let on = match claim::ensure_current(cx, group, update) {
         Err(event @ Step::Record(_)) => return Err(event),
         _ if hook.is_some() => On::Aws,
-        _ if cx.roll.is_winding_down(update) && has_other_work(cx.roll, group) => On::OwnWork,
+        _ if cx.roll.is_winding_down(update) && !holds_others_up(cx.roll, group) => On::AwsOnceIdle,
         Ok(new) if !update.replaces_first() && cx.roll.rules(&group.name).hooks.is_empty() => {
             On::Boot(group.role, new.map(|new| new.id.clone()))
         }
@@ -72,10 +72,7 @@ fn kops_hook_to_complete<'a>(cx: &Context<'a>, group: &Group, update: &Update) -
     Ok(cx.detail(&group.name)?.hooks.of_kops.as_ref().filter(|_| is_due).map(|(name, _)| name.as_str()))
 }
 
-/// Whether the role goes on meanwhile, so that nobody is waiting for this shutdown to be noticed.
-fn has_other_work(roll: &Roll, group: &Group) -> bool {
-    roll.strategy.pause_after.is_empty()
-        && roll.requested.is_empty()
-        && (roll.groups_of(group.role).any(|(_, group)| group.open.len() > group.begun.len())
-            || roll.in_flight_of(group.role).any(|update| !roll.is_winding_down(update)))
+/// Whether others cannot begin or drain until this update is Done, although it has given its slot back.
+fn holds_others_up(roll: &Roll, group: &Group) -> bool {
+    !roll.strategy.pause_after.is_empty() || !roll.is_proven(&group.name) || roll.needs_canary(&group.name)
 }

@@ -1,15 +1,15 @@
 //! Surging: the group launches the replacement while the old node still runs its pods.
 //!
 //! The old node is drained only once the new one is healthy, so an image that does not boot costs no capacity.
-//! An update without surge passes straight through.
+//! Under `--max-draining` it then waits here for its turn. An update without surge passes straight through.
 
 use super::live::check_live;
 use super::{claim, undoing};
-use crate::roll::decide::engine::{Context, Ensured, finish, transition};
+use crate::roll::decide::engine::{Context, Ensured, finish, record, transition};
 use crate::roll::decide::facts::presence::{Presence, presence};
-use crate::roll::decide::gates::{balancers, canary, capacity, workloads};
+use crate::roll::decide::gates::{balancers, canary, capacity, cordons, workloads};
 use crate::roll::decide::surge::{grow, standby};
-use crate::roll::event::{Ending, State};
+use crate::roll::event::{Ending, Event, State};
 use crate::roll::fleet::Group;
 use crate::roll::state::{Run, Update};
 
@@ -28,13 +28,20 @@ pub fn step(cx: &Context<'_>, group: &Group, update: &Update, run: &Run) -> Ensu
     }
     undoing::ensure_not_taken_back(cx, group, update, old)?;
     let new = claim::ensure_launched(cx, group, update, run)?;
+    if run.ready.is_some() {
+        cordons::require_turn_left(cx, &cx.health()?, &old.id)?;
+    }
     check_live(cx, group, update, |health| {
         match new {
             Some(new) => claim::ensure_proved(cx, health, group, run, new)?,
             None => canary::require_proven_or_alone(cx.roll, group)?,
         }
+        if new.is_some() && run.ready.is_none() && cx.roll.strategy.max_draining.is_some() {
+            return record(Event::ReplacementReady { instance: update.instance.clone() });
+        }
         workloads::require_canary_done(cx.roll, &group.name)?;
         capacity::require_spare(cx, health, group, update, old)?;
+        cordons::require_turn(cx, health, &old.id)?;
         Ok(new.map_or(Ok(()), |new| balancers::require_serving_read_afresh(cx, group, run, &new.id))?)
     })?;
     transition(update, State::Terminating)

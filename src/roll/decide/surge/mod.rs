@@ -6,5 +6,6 @@
 //! | `grow` | Desired capacity is raised | A termination with a decrement | `surplus` |
 
 pub mod grow;
+pub mod narrowing;
 pub mod standby;
 pub mod surplus;

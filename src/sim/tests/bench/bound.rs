@@ -36,7 +36,12 @@ pub fn bound(world: &World, strategy: &Strategy) -> f64 {
         let times: Vec<f64> =
             (0..world.groups.len()).filter(|group| world.groups[*group].spec.role == role).map(of_group).collect();
         let at_once = if role.is_serial() { 1 } else { strategy.parallel_groups };
-        times.iter().copied().fold(times.iter().sum::<f64>() / f64::from(at_once), f64::max)
+        let by_slots = times.iter().copied().fold(times.iter().sum::<f64>() / f64::from(at_once), f64::max);
+        let machines = || world.machines.iter().filter(|machine| world.groups[machine.group].spec.role == role);
+        let first_boot = machines().filter(|it| it.doomed.is_none()).map(|it| it.boot).min().unwrap_or_default();
+        let drains: f64 = machines().map(|machine| machine.drain.as_secs_f64()).sum();
+        let by_turns = strategy.max_draining.map_or(0.0, |most| first_boot.as_secs_f64() + drains / f64::from(most));
+        if role.is_serial() { by_slots } else { by_slots.max(by_turns) }
     };
     Role::ALL.into_iter().map(of_role).sum()
 }

@@ -3,6 +3,7 @@
 //! It lives among the tests because the crate exports nothing. It judges no time, and prints JSON.
 
 mod bound;
+mod network;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -14,21 +15,24 @@ use tracing::span::Id;
 use tracing_subscriber::layer::{Context, SubscriberExt};
 use tracing_subscriber::{Layer, Registry};
 
+use self::network::{LONGEST_LAG, Lifelike};
 use crate::journal::{Folder, Store};
 use crate::ports::Ports;
 use crate::ports::{AppendError, Clock, Cloud, Cluster, Holder, Journal};
 use crate::roll::admit::Resumption;
+use crate::roll::estimate::extra_instance_hours;
 use crate::roll::event::{Access, Entry, Event};
 use crate::roll::fleet::Role;
 use crate::roll::plan::Planner;
 use crate::roll::selection::Selection;
 use crate::roll::state::Status;
 use crate::roll::strategy::Strategy;
+use crate::roll::time::Timestamp;
 use crate::roll::world::{CloudScope, OwnHost};
 use crate::runner::{Board, Runner};
+use crate::sim::Sim;
 use crate::sim::blueprint::{Blueprint, GroupSpec, Timings, Workload};
 use crate::sim::world::World;
-use crate::sim::{Meter, Sim};
 
 const GROUP_SIZE: u32 = 50;
 const PODS_PER_NODE: u32 = 30;
@@ -51,7 +55,7 @@ fn setting<T: std::str::FromStr<Err: std::fmt::Debug>>(name: &str) -> T {
 }
 
 /// Besides the workers, a bastion and three control-plane members. Each app has 100 pods and a budget of 25.
-fn cluster(nodes: u32) -> (Rc<Sim>, Rc<Meter>) {
+fn cluster(nodes: u32) -> (Rc<Sim>, Rc<Lifelike>) {
     let mut blueprint = Blueprint::kops(0);
     blueprint.groups.truncate(4);
     blueprint
@@ -62,14 +66,15 @@ fn cluster(nodes: u32) -> (Rc<Sim>, Rc<Meter>) {
     blueprint
         .workloads
         .extend((0..nodes * PODS_PER_NODE / 100).map(|nth| Workload::new(&format!("app-{nth}"), 100, Some(25))));
-    let (mut world, meter) =
-        (World::new(&blueprint, "2030-01-01T00:00:00Z".parse().unwrap()), Rc::new(Meter::default()));
-    world.feed.forgets = true;
-    (Rc::new(Sim::new(world, meter.clone())), meter)
+    let mut world = World::new(&blueprint, "2030-01-01T00:00:00Z".parse().unwrap());
+    world.feed.memory = Some(LONGEST_LAG);
+    let network = Rc::new(Lifelike::new(blueprint.groups.len()));
+    (Rc::new(Sim::new(world, network.clone())), network)
 }
 
 fn strategy() -> Strategy {
-    let mut strategy = Strategy { parallel_groups: setting("PARALLEL"), ..Strategy::default() };
+    let max_draining = Some(setting("DRAINING")).filter(|most| *most > 0);
+    let mut strategy = Strategy { parallel_groups: setting("PARALLEL"), max_draining, ..Strategy::default() };
     strategy.rules.max_surge = setting("SURGE");
     strategy
 }
@@ -152,7 +157,10 @@ fn peak_kilobytes() -> f64 {
 async fn whole_roll() {
     let (nodes, memory_before, times) = (setting::<u32>("NODES"), peak_kilobytes(), DecisionTimes::default());
     let _timing = tracing::subscriber::set_default(Registry::default().with(times.clone()));
-    let ((sim, meter), root, start) = (cluster(nodes), scratch(), Instant::now());
+    let (sim, network) = cluster(nodes);
+    // The first list is no part of an update's cost.
+    drop(sim.cache());
+    let (root, start) = (scratch(), Instant::now());
     let (board, journal) = run(&sim, &Folder::of(root.path(), &"bench".into()), usize::MAX).await;
     let (real, memory, roll) = (start.elapsed().as_secs_f64(), peak_kilobytes() - memory_before, board.roll.unwrap());
     assert_eq!((roll.status(), roll.halt()), (Status::Completed, None));
@@ -160,14 +168,12 @@ async fn whole_roll() {
         (roll.last_event.duration_since(roll.started).as_secs_f64(), bound::bound(&sim.world(), &strategy()));
     let mut times = times.0.lock().unwrap().1.clone();
     times.sort_by(f32::total_cmp);
-
-    let (baseline, _) = cluster(nodes);
-    let began = baseline.now();
-    bound::roll_in_batches(&baseline, &strategy()).await;
+    let calls_per_minute = |calls: usize| 60.0 * calls as f64 / took;
     let figures = json!({
         "seconds": took,
         "over_bound": took / bound,
-        "baseline_over_bound": baseline.now().duration_since(began).as_secs_f64() / bound,
+        "peak_extra_instances": network.meter.peak_extra.get(),
+        "extra_instance_hours": extra_instance_hours(&roll),
         "real_seconds": real,
         "journal_seconds": journal.seconds,
         "real_ms_per_update": 1000.0 * real / roll.updates.len() as f64,
@@ -176,10 +182,32 @@ async fn whole_roll() {
         "decision_ms_p99": times[times.len() * 99 / 100],
         "kb_per_node": memory / f64::from(nodes),
         "events": journal.events,
-        "evictions_per_pod": meter.evictions.get() as f64 / f64::from(nodes * PODS_PER_NODE + 2),
-        "aws_polls_per_minute": 60.0 * meter.cloud_reads.get() as f64 / took,
+        "evictions_per_pod": network.meter.evictions.get() as f64 / f64::from(nodes * PODS_PER_NODE + 2),
+        "aws_reads": network.aws_reads.get(),
+        "aws_writes": network.aws_writes.get(),
+        "aws_calls_per_minute": calls_per_minute(network.aws_reads.get() + network.aws_writes.get()),
+        "progress": progress(&sim.world(), roll.started),
     });
     println!("\n{figures}");
+}
+
+#[tokio::test(start_paused = true)]
+#[ignore = "a benchmark"]
+async fn roll_in_batches() {
+    let (sim, _) = cluster(setting("NODES"));
+    let began = sim.now();
+    bound::roll_in_batches(&sim, &strategy()).await;
+    let world = sim.world();
+    let took = world.now.duration_since(began).as_secs_f64();
+    let over_bound = took / bound::bound(&world, &strategy());
+    println!("\n{}", json!({"seconds": took, "over_bound": over_bound, "progress": progress(&world, began)}));
+}
+
+/// After how many seconds each hundredth of the old instances had been terminated.
+fn progress(world: &World, began: Timestamp) -> Vec<i64> {
+    let mut ends = Vec::from_iter(world.machines.iter().filter_map(|machine| machine.doomed));
+    ends.sort_unstable();
+    (1..=100).map(|percent| ends[percent * ends.len() / 100 - 1].duration_since(began).as_secs()).collect()
 }
 
 #[tokio::test(start_paused = true)]

@@ -9,6 +9,7 @@ use strum::IntoEnumIterator;
 
 use crate::roll::fleet::Role;
 use crate::roll::ids::Uid;
+use crate::roll::strategy::Amount;
 use crate::roll::time::Timestamp;
 use crate::sim::blueprint::{Blueprint, GroupSpec, Workload};
 use crate::sim::tests::referee::is_cordoned;
@@ -32,6 +33,8 @@ pub enum Extra {
     BusyApp,
     BadForAnApp,
     SurgePods,
+    BootAhead,
+    Quota,
 }
 
 impl Extra {
@@ -39,9 +42,10 @@ impl Extra {
     fn rarity(self) -> u32 {
         match self {
             Self::ConstantLag => 3,
+            Self::BootAhead => 4,
             Self::SilentWatch | Self::TwoJournals | Self::ToleratingPods => 6,
             Self::LongLag | Self::WarmPool | Self::FlappingPeer => 8,
-            Self::Weights | Self::DyingReplacements => 10,
+            Self::Weights | Self::DyingReplacements | Self::Quota => 10,
             Self::SlowApp | Self::BusyApp | Self::BadForAnApp | Self::SurgePods => 5,
             Self::StuckPod => 16,
             Self::LargeGroup => 40,
@@ -102,6 +106,18 @@ impl Extras {
                 is_stateful: true,
                 ..Workload::new("agent", rng.u32(1..=2), None)
             });
+        }
+    }
+
+    pub fn change_limits(&self, trial: &Trial) {
+        if let Some(mut rng) = self.rng(Extra::BootAhead) {
+            trial.strategy().max_draining = Some(rng.u32(1..=2));
+            if rng.u8(..4) > 0 {
+                trial.strategy().rules.max_surge = Amount::Count(rng.u32(2..=5));
+            }
+        }
+        if let Some(mut rng) = self.rng(Extra::Quota) {
+            trial.set_quota(rng.usize(1..=2));
         }
     }
 

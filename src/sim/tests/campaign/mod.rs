@@ -17,8 +17,10 @@ use strum::IntoEnumIterator;
 use self::draws::{draw_cluster, draw_settings};
 use self::extras::{Extra, Extras};
 use self::operator::endure;
-use super::referee::Score;
+use super::referee::{Referee, Score};
 use super::trial::{Trial, on_printing, sleep};
+use crate::roll::time::Duration;
+use crate::roll::wait::WaitKind;
 
 const DEFAULT_SEEDS: u64 = 1000;
 /// The campaign stops early after this many.
@@ -28,6 +30,7 @@ const MOST_FAILURES: usize = 200;
 struct Results {
     faults: BTreeMap<&'static str, u64>,
     score: Score,
+    slowest_reactions: BTreeMap<WaitKind, Duration>,
     /// A line for each seed that failed, by what it broke.
     failures: BTreeMap<String, BTreeMap<u64, String>>,
 }
@@ -40,11 +43,17 @@ impl Results {
     fn add(&mut self, other: Self) {
         other.faults.into_iter().for_each(|(fault, count)| *self.faults.entry(fault).or_default() += count);
         self.score.add(other.score);
+        for (kind, late) in other.slowest_reactions {
+            self.slowest_reactions.entry(kind).and_modify(|slowest| *slowest = late.max(*slowest)).or_insert(late);
+        }
     }
 
     fn print(&self) {
         self.faults.iter().for_each(|(fault, count)| println!("{count:>10}  {fault}"));
         println!("\n{}", self.score);
+        self.slowest_reactions
+            .iter()
+            .for_each(|(kind, late)| println!("{late:#} was the slowest reaction to {kind:?}"));
         for (rule, seeds) in &self.failures {
             println!("{} seeds broke: {rule}", seeds.len());
             seeds.iter().for_each(|(seed, line)| println!("{seed:>10}  {line}"));
@@ -122,6 +131,7 @@ fn seeds_that_are_rare() {
 /// The same with each seed's own extras.
 #[test]
 fn seeds_that_are_rare_with_their_extras() {
+    const LIMITS: [Extra; 2] = [Extra::BootAhead, Extra::Quota];
     let last_target_during_a_deregistration = 20526;
     let dead_surplus_that_is_still_listed = 64111;
     let adopted_cordon_that_takes_the_room = 84823;
@@ -151,9 +161,9 @@ fn seeds_that_are_rare_with_their_extras() {
         pod_that_recovers_with_many_restarts,
         broken_deploy_on_an_inherited_replacement,
     ] {
-        run_seed(seed, &Extras::draw(seed, &[], &[]), true);
+        run_seed(seed, &Extras::draw(seed, &[], &LIMITS), true);
     }
-    let without_apps = [Extra::SlowApp, Extra::BusyApp, Extra::BadForAnApp, Extra::SurgePods];
+    let without_apps = [&[Extra::SlowApp, Extra::BusyApp, Extra::BadForAnApp, Extra::SurgePods], &LIMITS[..]].concat();
     for seed in
         [last_target_during_a_deregistration, dead_surplus_that_is_still_listed, adopted_cordon_that_takes_the_room]
     {
@@ -169,13 +179,18 @@ fn run_seed(seed: u64, extras: &Extras, prints_journal: bool) -> Results {
     let test = async |trial: &Trial| {
         draw_settings(trial, &blueprint, &mut rng);
         extras.change_settings(trial);
+        extras.change_limits(trial);
         extras.change_network(trial);
         // What was set up has to show in every read.
         let lag = trial.network.weather.borrow().cloud_lag;
         sleep(lag.max(30.0)).await;
-        endure(trial, &blueprint, extras, rng).await;
-        let score = std::mem::take(&mut trial.network.referee.borrow_mut().score);
-        Results { faults: trial.network.tally.take(), score, ..Results::default() }
+        tokio::select! {
+            biased;
+            () = endure(trial, &blueprint, extras, rng) => {}
+            () = trial.watch_reactions() => {}
+        }
+        let Referee { score, slowest_reactions, .. } = trial.network.referee.take();
+        Results { faults: trial.network.tally.take(), score, slowest_reactions, ..Results::default() }
     };
     on_printing(prints_journal, &blueprint, test)
 }

@@ -2,7 +2,9 @@
 
 use super::case::{Case, UNSEEN};
 use super::checks::Check;
+use super::events::claims;
 use super::state::Deed;
+use super::truth::{has_joined, is_set_aside};
 use crate::roll::balancing::TargetState;
 use crate::sim::feed::Snapshot;
 
@@ -42,6 +44,26 @@ impl Case<'_> {
             || self.pages(group).any(seems_spare).then_some(UNSEEN),
             || format!("took {id}, the last healthy target"),
         );
+    }
+
+    /// For Standby, in a group that lists a load balancer.
+    pub fn check_standby_targets(&self, machine: usize) {
+        let Some(most) = self.referee.strategy.max_draining else { return };
+        let claims = claims(self.journal);
+        let is_replaced = |old: usize| {
+            let stands_in = |new: usize| claims.get(self.id(new)) == Some(&self.id(old)) && has_joined(self.world, new);
+            self.world.machines[old].doomed.is_some() || self.peers(old).any(stands_in)
+        };
+        let is_out = |peer: &usize| {
+            let entered = self.acts_of_this_try(*peer).any(|act| act.deed == Deed::EnterStandby);
+            let is_draining = self.acts_of_this_try(*peer).any(|act| act.deed == Deed::Cordon);
+            entered && is_set_aside(self.world, *peer) && !is_draining && !is_replaced(*peer)
+        };
+        let out = self.peers(machine).filter(is_out).count();
+        let waiver = self.referee.strategy.cloud_only.then_some("--cloudonly waits for no node");
+        self.score.check(Check::StandbyTargets, waiver, out < most as usize, || {
+            format!("put {} in Standby beside {out} others", self.id(machine))
+        });
     }
 
     /// For an eviction.

@@ -36,6 +36,10 @@ pub enum Check {
     Unavailable,
     #[strum(to_string = "rule 6: max-surge")]
     Surge,
+    #[strum(to_string = "rule 6: max-draining")]
+    Draining,
+    #[strum(to_string = "rule 6: Standby costs a load balancer no more than max-draining")]
+    StandbyTargets,
     #[strum(to_string = "rule 6: a surge's replacement has joined")]
     ReplacementJoined,
     #[strum(to_string = "rule 7: one canary")]
@@ -84,6 +88,8 @@ pub enum Check {
     Soaked,
     #[strum(to_string = "rule 15: no false halt")]
     TrueHalt,
+    #[strum(to_string = "nothing waits for an idle poll")]
+    Prompt,
 }
 
 /// Why a check does not apply.

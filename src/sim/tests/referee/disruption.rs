@@ -4,7 +4,7 @@ use super::case::{Case, UNSEEN};
 use super::checks::{Check, Waiver};
 use super::events::{claims, is_requested, is_stale_replacement, latest_try, surplus_of};
 use super::state::{Act, Deed};
-use super::truth::{has_joined, is_available, is_cordoned, is_set_aside, is_up};
+use super::truth::{has_joined, is_available, is_cordoned, is_ready, is_set_aside, is_up};
 use crate::roll::event::Method;
 use crate::roll::fleet::{Lifecycle, Role};
 use crate::roll::time::{Timestamp, after};
@@ -114,6 +114,20 @@ impl Case<'_> {
         let excuse = || (seen <= allowed).then_some(UNSEEN).or(self.may_seem_unavailable(machine));
         self.score.check_or(Check::Unavailable, short <= allowed, excuse, || {
             format!("{verb} {}, leaving {short} unavailable where {allowed} may be", self.id(machine))
+        });
+    }
+
+    /// For a cordon, a surplus's included.
+    pub fn check_max_draining(&self, machine: usize) {
+        let Some(most) = self.referee.strategy.max_draining else { return };
+        let is_draining =
+            |other: &usize| is_cordoned(self.world, *other) && self.world.machines[*other].doomed.is_none();
+        let draining = (0..self.world.machines.len()).filter(is_draining).count();
+        let ready_since = self.world.machines[machine].node.as_ref().and_then(|node| node.ready_changed);
+        let was_down = !is_ready(self.world, machine) || ready_since >= Some(self.cluster_horizon);
+        let excuse = || was_down.then_some("its node is down");
+        self.score.check_or(Check::Draining, draining < most as usize, excuse, || {
+            format!("cordoned {} beside {draining} others", self.id(machine))
         });
     }
 

@@ -151,6 +151,9 @@ impl Case<'_> {
                     self.check_disruption(machine, "cordoned");
                 }
                 let cordons = marks.contains(&Mark::Cordon) && !is_cordoned(world, machine);
+                if cordons {
+                    self.check_max_draining(machine);
+                }
                 self.on_machine(machine, [cordons.then_some(Deed::Cordon), excludes.then_some(Deed::LeaveBalancer)])
             }
             Effect::RemoveMarks(node, marks) => {

@@ -20,6 +20,6 @@ mod truth;
 mod workloads;
 
 pub use self::checks::{Check, Score};
-pub use self::events::has_unconfirmed_resize;
+pub use self::events::{claims, has_unconfirmed_resize};
 pub use self::state::{Deed, Knowledge, Referee};
-pub use self::truth::{is_cordoned, is_set_aside, is_up};
+pub use self::truth::{is_available, is_cordoned, is_set_aside, is_up};

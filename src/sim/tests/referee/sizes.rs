@@ -57,6 +57,7 @@ impl Case<'_> {
         );
         if !world.has_controller(machine) && world.machines[machine].target == Some(TargetState::Healthy) {
             self.check_keeps_a_target(machine);
+            self.check_standby_targets(machine);
             self.check_canary(machine, "surged");
         }
     }

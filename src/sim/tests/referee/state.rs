@@ -10,6 +10,7 @@ use crate::roll::event::Entry;
 use crate::roll::ids::GroupName;
 use crate::roll::strategy::Strategy;
 use crate::roll::time::{Duration, Timestamp, after};
+use crate::roll::wait::WaitKind;
 use crate::sim::world::World;
 
 /// How old a read may be when the call that rests on it arrives, if the runner was not held up.
@@ -42,6 +43,8 @@ pub struct Referee {
     pub cordoned: BTreeMap<usize, Timestamp>,
     /// The workloads that their owners have broken.
     pub own_faults: BTreeSet<usize>,
+    /// For each kind of wait, the longest that one has lasted after what it waited for could be seen.
+    pub slowest_reactions: BTreeMap<WaitKind, Duration>,
     pub score: Score,
 }
 

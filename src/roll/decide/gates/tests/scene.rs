@@ -143,6 +143,7 @@ impl Scene {
             slow_append: None,
             own_host: &OwnHost::default(),
             pause_wanted: None,
+            window_closes: None,
         };
         let live = Inspection { covers: BTreeSet::new(), view: ClusterView::default(), unready: None };
         let driver = Driver::new(&mut self.roll, &world, std::mem::take(&mut self.memory), now);
