@@ -11,7 +11,7 @@ use super::read::{ReadError, Timed};
 use super::time::{Duration, Timestamp, after};
 
 /// How often a kubelet renews its Lease by default.
-const USUAL_PERIOD: Duration = Duration::from_secs(10);
+pub const USUAL_PERIOD: Duration = Duration::from_secs(10);
 /// How late a renewal may be seen, beyond a quarter of its period.
 const MARGIN: Duration = Duration::from_secs(2);
 /// After a pause between reads that is longer than this, the watching starts afresh.

@@ -33,6 +33,8 @@ pub struct World<'a> {
     pub cache_sync: Option<&'a Timed<Result<(), ReadError>>>,
     /// The latest append to the journal that took too long for its decision to be acted on.
     pub slow_append: Option<&'a Timed<()>>,
+    /// When a read or the watch last brought something.
+    pub latest_news: Timestamp,
     /// The machine this process runs on.
     pub own_host: &'a OwnHost,
     /// Why no further update is to begin. The roll pauses once those in flight are done.
@@ -202,7 +204,7 @@ pub struct Inspection {
 }
 
 /// What the decider asks the runner to read next.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Needs {
     pub scope: CloudScope,
     /// A step waits for a new read of AWS.
@@ -214,4 +216,15 @@ pub struct Needs {
     pub inspections: BTreeMap<InstanceId, InspectionScope>,
     /// The nodes whose Leases are to be watched.
     pub node_leases: BTreeSet<NodeName>,
+}
+
+impl Needs {
+    pub fn add(&mut self, other: &Self) {
+        self.scope.add(other.scope.clone());
+        self.cloud_read |= other.cloud_read;
+        self.expects_cloud_change |= other.expects_cloud_change;
+        self.cache_sync |= other.cache_sync;
+        self.inspections.extend(other.inspections.clone());
+        self.node_leases.extend(other.node_leases.iter().cloned());
+    }
 }

@@ -83,6 +83,8 @@ pub struct Runner<'a> {
     outcomes: Vec<Event>,
     /// Operators who are told once the roll has stopped.
     replies: Vec<oneshot::Sender<Result<(), String>>>,
+    /// In a large roll, replies are gathered until this time.
+    gathers_until: Timestamp,
     interrupted: bool,
 }
 
@@ -112,6 +114,7 @@ impl<'a> Runner<'a> {
             scripts: FuturesUnordered::new(),
             outcomes: Vec::new(),
             replies: Vec::new(),
+            gathers_until: Timestamp::MIN,
             interrupted: false,
         }
     }
@@ -200,16 +203,20 @@ impl<'a> Runner<'a> {
                     }
                 }
                 Some(()) = OptionFuture::from(watching.map(|cluster| cluster.changed())) => {
+                    self.observer.latest_news = self.clock.now();
                     (watching, wake_at) = (None, wake_at.min(after(ticked, SHORTEST_SLEEP)));
                     continue;
                 }
-                () = self.clock.sleep_until(wake_at.min(beat_at)) => {
+                () = self.clock.sleep_until(wake_at.max(self.gathers_until).min(beat_at)) => {
                     if beat_at < wake_at {
                         continue;
                     }
                 }
             }
-            return Ok(None);
+            if self.clock.now() >= self.gathers_until {
+                return Ok(None);
+            }
+            wake_at = self.gathers_until;
         }
     }
 
@@ -227,6 +234,7 @@ impl<'a> Runner<'a> {
     /// Returns when to tick next, at the latest.
     async fn tick(&mut self, now: Timestamp) -> Result<Timestamp, RunError> {
         let (decision, last_event) = self.decide(now)?;
+        self.gathers_until = after(now, decision.pause);
         let wake_at = if decision.events.is_empty() {
             decision.wake_at.unwrap_or(Timestamp::MAX).min(after(now, LONGEST_SLEEP))
         } else {

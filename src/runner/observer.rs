@@ -20,7 +20,7 @@ use crate::roll::world::{ApiStatus, CloudScope, CloudView, Inspection, Needs, Ow
 
 const CLOUD_FASTEST: Duration = Duration::from_millis(200);
 /// While a change is due, polling slows from the first of these to the second.
-const CLOUD_EXPECTANT: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(8));
+const CLOUD_EXPECTANT: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(8));
 const CLOUD_IDLE: Duration = Duration::from_secs(30);
 /// However many updates are in flight, reads are this far apart once the burst is used up.
 const CLOUD_SUSTAINED: Duration = Duration::from_secs(3);
@@ -94,6 +94,7 @@ pub struct Observer {
     is_syncing: bool,
     cache_sync: Option<Timed<Result<(), ReadError>>>,
     pub slow_append: Option<Timed<()>>,
+    pub latest_news: Timestamp,
     inspecting: BTreeSet<InstanceId>,
     /// A read that was asked for before this may be older than it looks.
     awake_since: Timestamp,
@@ -121,6 +122,7 @@ impl Observer {
             is_syncing: false,
             cache_sync: None,
             slow_append: None,
+            latest_news: Timestamp::MIN,
             inspecting: BTreeSet::new(),
             awake_since: Timestamp::MIN,
             inspections: BTreeMap::new(),
@@ -149,6 +151,7 @@ impl Observer {
             inspections: &self.inspections,
             cache_sync: self.cache_sync.as_ref(),
             slow_append: self.slow_append.as_ref(),
+            latest_news: self.latest_news,
             own_host: &self.own_host,
             pause_wanted,
             window_closes,
@@ -282,6 +285,9 @@ impl Observer {
             }
         }
         self.drop_old_reads();
+        if !is_routine {
+            self.latest_news = self.clock.now();
+        }
         Ok(!is_routine)
     }
 
@@ -297,7 +303,7 @@ fn next_cloud_read(needs: &Needs, answered: Timestamp, failures: u32, last_event
     if failures > 0 {
         return after(answered, CLOUD_FASTEST * (1 << failures.min(6)));
     }
-    // What has not happened in a minute is unlikely to happen in the next half second.
+    // What has not happened in a minute is unlikely to happen in the next second.
     let expectant = (answered.duration_since(last_event) / 3).clamp(CLOUD_EXPECTANT.0, CLOUD_EXPECTANT.1);
     let routine = after(answered, if needs.expects_cloud_change { expectant } else { CLOUD_IDLE });
     if needs.cloud_read { after(answered, CLOUD_FASTEST) } else { routine }

@@ -7,7 +7,7 @@
 //! | Layer | Holds |
 //! |---|---|
 //! | `follow`, `retreat` | Whether the moved pods serve again, and what happens if they do not |
-//! | `queue`, `roles`, `group`, `stop`, `phases/` | Whose turn it is; a role's start; a group's end; what precedes a halt; what each phase requires |
+//! | `queue`, `order`, `roles`, `group`, `stop`, `phases/` | Whose turn it is; a role's start; a group's end; what precedes a halt; what each phase requires |
 //! | `replan/` | Keeping the plan true: the right cluster, moved targets, newly stale instances, zones, warm pools |
 //! | `surge/` | Standby and growing, each with its undo |
 //! | `drain/` | Cordon, leave load balancers, evict, terminate; the user's hooks |
@@ -42,6 +42,7 @@ mod follow;
 mod gates;
 mod group;
 mod marks;
+mod order;
 mod phases;
 mod queue;
 mod replan;
@@ -66,7 +67,7 @@ use crate::roll::world::World;
 pub fn decide(roll: &mut Roll, world: &World<'_>, memory: &mut Memory, now: Timestamp) -> Decided<Decision> {
     let mut driver = Driver::new(roll, world, std::mem::take(memory), now);
     if driver.run(&Subject::Roll, replan::identity::ensure_access)? && replan::check_overtaken_once(&mut driver)? {
-        driver.run(&Subject::Workloads, follow::step)?;
+        driver.run_or_rest(Subject::Workloads, follow::step)?;
         match driver.roll().status() {
             Status::Running if driver.roll().retreat.is_some() => retreat::advance(&mut driver)?,
             Status::Running => advance(&mut driver)?,
@@ -149,8 +150,12 @@ fn finish(driver: &mut Driver<'_>) -> Decided {
 fn advance_queue(driver: &mut Driver<'_>, groups: &[GroupName], role: Role) -> Decided {
     for name in groups {
         driver.run(&Subject::Group(name.clone()), |cx| group::ensure_proof_noted(cx, name))?;
-        let in_flight = queue::in_flight_in_order(driver.roll(), name);
-        in_flight.iter().try_for_each(|id| driver.run_update(id, step).map(drop))?;
+        let in_flight = order::of_those_in_flight(&driver.context(), name);
+        for id in in_flight {
+            driver.run_or_rest(Subject::Update(id.clone()), |cx| {
+                cx.roll.updates.get(&id).map_or(Ok(()), |it| step(cx, it))
+            })?;
+        }
     }
     // Looking at every queued instance is most of a tick's cost, so a full and healthy queue is idle for a while.
     let (now, Some(first)) = (driver.now(), groups.first()) else { return Ok(()) };
@@ -186,7 +191,7 @@ fn begin_queued(driver: &mut Driver<'_>, groups: &[GroupName], role: Role) -> De
         return Ok(false);
     }
     let are_all_ready = ready.len() == queued.len();
-    let candidates = queue::in_order(&driver.context(), ready, role);
+    let candidates = order::of_those_queued(&driver.context(), ready, role);
     for candidate in &candidates {
         driver.run_update(&candidate.instance, |cx, update| {
             // The driver asks again after each event, so an update that takes its slot goes on in the same tick.

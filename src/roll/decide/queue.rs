@@ -1,19 +1,14 @@
-//! Whose turn it is: which role, which of its groups, and which of their instances.
+//! Whose turn it is: which role, and which of its groups. `order.rs` picks among their instances.
 //!
 //! A queue is a set of groups whose updates share slots. All bastions are one queue, and so is the whole control
 //! plane. Each group of workers is a queue of its own.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
-
 use super::engine::{Context, Gate, halt};
-use super::replan::zones;
-use crate::roll::cluster::Pod;
-use crate::roll::event::State;
+use super::order::{lowest_rank, ready_since};
 use crate::roll::fleet::Role;
 use crate::roll::halt::Cause;
-use crate::roll::ids::{GroupName, InstanceId};
-use crate::roll::state::{GroupProgress, Phase, Roll, Run, Update};
+use crate::roll::ids::GroupName;
+use crate::roll::state::{GroupProgress, Roll, Update};
 use crate::roll::text::list;
 use crate::roll::time::Timestamp;
 
@@ -93,58 +88,6 @@ pub fn at_work(cx: &Context<'_>, role: Option<Role>) -> Vec<Vec<GroupName>> {
     ending.into_iter().chain(others).map(|(name, _)| vec![name.clone()]).collect()
 }
 
-/// The order in which a group's updates get a new instance or a turn to drain. Those that have got furthest come first,
-/// since the cluster is short of them, and then those that have waited longest.
-pub fn in_flight_in_order(roll: &Roll, group: &GroupName) -> Vec<InstanceId> {
-    let mut updates: Vec<&Update> = roll.active(group).collect();
-    updates.sort_by_key(|it| (it.state() == State::Pending, ready_since(it), it.run().map(|run| run.began)));
-    updates.into_iter().map(|update| update.instance.clone()).collect()
-}
-
-/// Since when it has been waiting for its turn to drain, or else the end of time.
-fn ready_since(update: &Update) -> Timestamp {
-    if let Phase::Surging { run: Run { ready: Some(since), .. } } = update.phase { since } else { Timestamp::MAX }
-}
-
-pub struct Candidate {
-    pub instance: InstanceId,
-    /// It is healthy and not cordoned.
-    pub is_available: bool,
-}
-
-/// The queued updates that may begin. While any is requested, those are the ones. Broken instances come first, then
-/// cordoned ones, then those on a rejected image, and then from the fullest zone. A canary is the node that carries the
-/// most workloads, since it proves the most.
-pub fn in_order(cx: &Context<'_>, queued: Vec<InstanceId>, role: Role) -> Vec<Candidate> {
-    let (roll, own) = (cx.roll, cx.own_instance());
-    let open = roll.groups_of(role).flat_map(|(name, _)| roll.open_updates(name));
-    let due = lowest_rank(open, own.as_ref()).filter(|rank| *rank != Rank::GivenUp);
-    let has_requests = roll.requested_updates().any(Update::is_queued);
-    let Ok(health) = cx.best_health() else { return Vec::new() };
-    let mut zones = BTreeMap::new();
-    let keyed = queued.into_iter().filter_map(|id| {
-        let update = roll.updates.get(&id).filter(|update| update.is_queued())?;
-        let group = health.fleet.group(&update.group)?;
-        let instance = group.instances.get(&id)?;
-        // How many its zone will have left once this instance and those before it in the list have gone.
-        let members = zones.entry(&update.group).or_insert_with(|| zones::members(roll, group));
-        let left_in_zone = members.get_mut(&*instance.zone).map_or(0, |zone| zone.pop().map_or(0, |_| zone.len()));
-        let is_available = health.why_unavailable(role, instance).is_none();
-        let is_healthy = is_available || health.why_unhealthy(role, instance).is_none();
-        let is_rejected = roll.groups.get(&update.group)?.rejected.iter().any(|target| target.is_run_by(instance));
-        let may_be_canary = !role.is_serial() && roll.needs_canary(&update.group);
-        let pods = health.host(&id).filter(|_| may_be_canary).into_iter().flat_map(|host| host.pods());
-        let workloads = pods.filter(|pod| pod.is_serving()).filter_map(Pod::workload).collect::<BTreeSet<_>>().len();
-        let is_due = if has_requests { roll.is_requested(update) } else { Some(rank(update, own.as_ref())) == due };
-        // A broken instance goes whatever its rank: the others are waiting for it.
-        (is_due || (!is_available && update.tries.skips == 0)).then(|| {
-            (is_healthy, is_available, !is_rejected, update.group.clone(), Reverse((workloads, left_in_zone)), id)
-        })
-    });
-    let sorted = keyed.collect::<BTreeSet<_>>().into_iter();
-    sorted.map(|(_, is_available, .., instance)| Candidate { instance, is_available }).collect()
-}
-
 /// Halts once all that is left of a role is nodes whose drains were skipped twice.
 pub fn require_more_than_skipped(roll: &Roll, role: Role) -> Gate {
     let open = || roll.groups_of(role).flat_map(|(name, _)| roll.open_updates(name));
@@ -153,38 +96,4 @@ pub fn require_more_than_skipped(roll: &Roll, role: Role) -> Gate {
     }
     let instances = list(open().map(|update| &update.instance));
     halt(Cause::NodesSkipped, format!("these instances did not drain in two tries and are still stale: {instances}"))
-}
-
-/// An update waits until its role has none left of a lower rank.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Rank {
-    Ordinary,
-    Skipped,
-    /// Replacing the instance that noderoll runs on ends this process.
-    OwnNode,
-    GivenUp,
-}
-
-fn rank(update: &Update, own: Option<&InstanceId>) -> Rank {
-    if update.is_given_up() {
-        Rank::GivenUp
-    } else if own == Some(&update.instance) {
-        Rank::OwnNode
-    } else if update.tries.skips > 0 {
-        Rank::Skipped
-    } else {
-        Rank::Ordinary
-    }
-}
-
-/// Stops at the first ordinary update, which in a role of thousands is nearly always the first.
-fn lowest_rank<'a>(updates: impl Iterator<Item = &'a Update>, own: Option<&InstanceId>) -> Option<Rank> {
-    let mut lowest = None;
-    for rank in updates.map(|update| rank(update, own)) {
-        lowest = Some(lowest.map_or(rank, |known: Rank| known.min(rank)));
-        if rank == Rank::Ordinary {
-            break;
-        }
-    }
-    lowest
 }

@@ -63,7 +63,7 @@ fn booting_ahead_is_more_than_twice_as_fast_with_as_few_nodes_draining() {
     let [narrow, ahead] = [2, 8].map(|surge| {
         on(&slow_boots(2), async |trial| {
             boot_ahead(trial, surge, 2);
-            assert_eq!(peak(trial, cordoned).await, 2);
+            assert!(peak(trial, cordoned).await <= 2);
             took(trial)
         })
     });
@@ -93,7 +93,7 @@ fn those_that_have_booted_are_shielded_and_say_what_they_wait_for() {
         boot_ahead(trial, 8, 1);
         completes_with(trial, async {
             trial.until(|world| alive(world) == 15).await;
-            sleep(10.0).await;
+            sleep(30.0).await;
             let is_shielded = |machine: usize| {
                 trial.world().machines[machine]
                     .node
@@ -175,7 +175,8 @@ fn an_abort_and_a_retreat_remove_what_has_booted_under_the_same_cap() {
                 trial.kill_when(|world| world.machines[..8].iter().filter(|it| it.doomed.is_some()).count() == 2).await;
                 trial.aborts().await;
             }
-            assert_eq!((trial.world().machines.len(), alive(&trial.world())), (16, 8));
+            let world = trial.world();
+            assert_eq!((world.machines.len(), alive(&world)), (16, 8));
         });
     }
 }

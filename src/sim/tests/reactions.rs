@@ -73,20 +73,23 @@ impl Trial {
                 && truth.lifecycle == Some(Lifecycle::InService)
                 && (!group.spec.has_balancer || truth.target == Some(TargetState::Healthy))
         };
+        let is_replaced = || update.replacement().and_then(|new| world.find_machine(new).ok()).is_some_and(serves);
+        let is_launched = || {
+            let (journal, first) = (self.network.journal.borrow(), self.network.referee.borrow().originals);
+            let claims = claims(&journal);
+            let is_free =
+                |id| !claims.contains_key(id) && !roll.released.contains(id) && !roll.updates.contains_key(id);
+            let mut launched =
+                world.members(old.group).filter(|(new, it)| *new >= first && it.wanted_at > roll.started);
+            launched.any(|(new, truth)| serves(new) && is_free(&truth.id))
+        };
         match wait.kind {
-            WaitKind::Shutdown => old.power == Power::Terminated,
-            WaitKind::Launch => {
-                let (journal, first) = (self.network.journal.borrow(), self.network.referee.borrow().originals);
-                let claims = claims(&journal);
-                let is_free =
-                    |id| !claims.contains_key(id) && !roll.released.contains(id) && !roll.updates.contains_key(id);
-                let mut launched =
-                    world.members(old.group).filter(|(new, it)| *new >= first && it.wanted_at > roll.started);
-                launched.any(|(new, truth)| serves(new) && is_free(&truth.id))
+            // Where the replacement comes second, the end of the old instance matters once the new one is up.
+            WaitKind::Shutdown => {
+                old.power == Power::Terminated && (update.replaces_first() || is_replaced() || is_launched())
             }
-            WaitKind::Health if !update.is_undoing() => {
-                update.replacement().and_then(|new| world.find_machine(new).ok()).is_some_and(serves)
-            }
+            WaitKind::Launch => is_launched(),
+            WaitKind::Health => !update.is_undoing() && is_replaced(),
             WaitKind::Drain if is_draining => {
                 world.pods_on(machine).all(|pod| pod.workload.is_none())
                     && world.attachments.values().all(|(host, _)| *host != machine)

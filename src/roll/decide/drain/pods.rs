@@ -98,6 +98,9 @@ pub(super) fn next_round(
     if !round.due.is_empty() {
         return Ok(Some(ClusterAction::Evict { instance: instance.clone(), pods: round.due, moves: pacer.moves }));
     }
+    if round.has_stopping_pods() && cx.roll.strategy.max_draining.is_some() && !group.role.is_serial() {
+        cx.sync_ahead(instance);
+    }
     round.require_none_left(cx)?;
     require_volumes_detached(health, host).map(|()| None)
 }

@@ -91,6 +91,10 @@ impl<'a> Round<'a> {
         false
     }
 
+    pub fn has_stopping_pods(&self) -> bool {
+        !self.stopping.is_empty()
+    }
+
     pub fn require_none_left(&self, cx: &Context<'_>) -> Gate {
         let drain = |reason| wait(WaitKind::Drain, On::Watch, reason);
         if !self.blocked.is_empty() {

@@ -4,16 +4,17 @@
 //! scratch pad, which the driver hands to the runner at the end of the tick.
 
 use std::cell::{Ref, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::memory::Memory;
+use super::notes::Notes;
 use super::stopwatch::Condition;
-use crate::roll::ids::{GroupName, InstanceId};
+use crate::roll::ids::InstanceId;
 use crate::roll::read::Timed;
 use crate::roll::state::Roll;
 use crate::roll::time::{Duration, Timestamp, after};
 use crate::roll::wait::{Subject, WaitKind};
-use crate::roll::world::{Needs, World};
+use crate::roll::world::World;
 
 /// How long a new process watches before it halts on a deadline that an earlier one set, besides `--settle`.
 const FIRST_LOOK: Duration = Duration::from_secs(10);
@@ -21,9 +22,7 @@ const FIRST_LOOK: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub struct Scratch {
     pub memory: Memory,
-    pub needs: Needs,
-    pub barriers: BTreeMap<GroupName, Timestamp>,
-    pub wake_at: Option<Timestamp>,
+    pub notes: Notes,
     pub turns_promised: BTreeSet<InstanceId>,
 }
 
@@ -38,8 +37,7 @@ impl Context<'_> {
     /// If the time has not come, there will be a tick when it does.
     pub fn has_come(&self, time: Timestamp) -> bool {
         if self.now < time {
-            let wake_at = &mut self.scratch.borrow_mut().wake_at;
-            *wake_at = Some(wake_at.map_or(time, |known| known.min(time)));
+            self.scratch.borrow_mut().notes.wake_by(time);
         }
         self.now >= time
     }

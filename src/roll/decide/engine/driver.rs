@@ -8,7 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::context::{Context, Scratch};
 use super::memory::Memory;
+use super::notes::Notes;
 use super::reads::USUAL_LAG;
+use super::rest::{self, Rest};
 use super::step::{Block, Ensured, On, Step, Wait};
 use super::stopwatch::Condition;
 use crate::roll::event::Event;
@@ -39,6 +41,8 @@ pub struct Decision {
     pub waits: BTreeMap<Subject, Waiting>,
     /// When a timer next runs out.
     pub wake_at: Option<Timestamp>,
+    /// The next tick comes no sooner than this.
+    pub pause: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -57,9 +61,8 @@ pub struct Driver<'a> {
     events: Vec<Event>,
     waits: BTreeMap<Subject, Waiting>,
     waited: BTreeSet<(Subject, WaitKind)>,
-    /// Some wait is `On::AwsOnceIdle`; and some update waits for something of its own, and not for that or its turn.
-    polls_once_idle: bool,
-    is_busy: bool,
+    rests: BTreeMap<Subject, Rest>,
+    rest_length: Duration,
 }
 
 impl<'a> Driver<'a> {
@@ -69,8 +72,8 @@ impl<'a> Driver<'a> {
         // An abort that has come in the meantime replaces the stop.
         memory.pending_stop.take_if(|_| roll.status() != Status::Running);
         let scratch = RefCell::new(Scratch { memory, ..Scratch::default() });
-        let (events, waits, waited) = Default::default();
-        Self { roll, world, now, scratch, events, waits, waited, polls_once_idle: false, is_busy: false }
+        let ((events, waits, waited, rests), rest_length) = (Default::default(), rest::length(roll));
+        Self { roll, world, now, scratch, events, waits, waited, rests, rest_length }
     }
 
     pub fn roll(&self) -> &Roll {
@@ -123,6 +126,46 @@ impl<'a> Driver<'a> {
         Ok(false)
     }
 
+    /// As `run`, for a subject that has no other step in this tick. In a large roll it may be resting: see `rest.rs`.
+    pub fn run_or_rest(&mut self, subject: Subject, step: impl Fn(&Context<'_>) -> Ensured) -> Decided {
+        let now = self.now;
+        if let Some(rest) = self.memory().rests.remove(&subject).filter(|rest| now < rest.until) {
+            self.go_on_resting(subject, rest);
+            return Ok(());
+        } else if self.rest_length.is_zero() {
+            return self.run(&subject, step).map(drop);
+        }
+        let others = std::mem::take(self.notes());
+        self.memory().stopwatches.recording = Some(Vec::new());
+        self.run(&subject, step)?;
+        let conditions = self.memory().stopwatches.recording.take().unwrap_or_default();
+        let notes = std::mem::replace(self.notes(), others);
+        self.notes().add(&notes);
+        if let Some(waiting) = self.waits.get(&subject).cloned()
+            && let Some(until) = rest::end(&waiting, &notes, now, rest::staggered(self.rest_length, self.rests.len()))
+        {
+            self.rests.insert(subject, Rest { began: now, until, waiting, notes, conditions });
+        }
+        Ok(())
+    }
+
+    fn go_on_resting(&mut self, subject: Subject, rest: Rest) {
+        let Scratch { memory, notes, .. } = self.scratch.get_mut();
+        rest.conditions.iter().for_each(|condition| _ = memory.stopwatches.since(condition.clone(), self.now));
+        notes.add(&rest.notes);
+        // Whatever has happened since may be what it waits for.
+        if self.roll.last_event.max(self.world.latest_news) >= rest.began {
+            notes.wake_by(rest.until);
+        }
+        self.waited.insert((subject.clone(), rest.waiting.kind));
+        self.waits.insert(subject.clone(), rest.waiting.clone());
+        self.rests.insert(subject, rest);
+    }
+
+    fn notes(&mut self) -> &mut Notes {
+        &mut self.scratch.get_mut().notes
+    }
+
     pub fn run_update(&mut self, id: &InstanceId, step: impl Fn(&Context<'_>, &Update) -> Ensured) -> Decided<bool> {
         self.run(&Subject::Update(id.clone()), |cx| cx.roll.updates.get(id).map_or(Ok(()), |update| step(cx, update)))
     }
@@ -159,9 +202,9 @@ impl<'a> Driver<'a> {
 
     fn wait(&mut self, subject: &Subject, wait: Wait) -> Decided {
         if wait.on == On::AwsOnceIdle {
-            self.polls_once_idle = true;
+            self.notes().polls_once_idle = true;
         } else if matches!(subject, Subject::Update(_)) && wait.kind != WaitKind::Turn {
-            self.is_busy = true;
+            self.notes().is_busy = true;
         }
         let (cx, kind) = (self.context(), wait.kind);
         cx.poll(&wait.on);
@@ -224,7 +267,7 @@ impl<'a> Driver<'a> {
 
     /// Ends the tick, and drops the deadlines of waits that have long been over.
     pub fn finish(mut self) -> Decided<(Decision, Memory)> {
-        if self.polls_once_idle && !self.is_busy {
+        if self.notes().polls_once_idle && !self.notes().is_busy {
             self.context().poll(&On::Aws);
         }
         let journaled =
@@ -236,7 +279,9 @@ impl<'a> Driver<'a> {
                 self.record(Event::WaitEnded { subject, kind })?;
             }
         }
-        let Scratch { memory, needs, wake_at, .. } = self.scratch.into_inner();
-        Ok((Decision { events: self.events, needs, waits: self.waits, wake_at }, memory))
+        let Scratch { mut memory, notes: Notes { needs, wake_at, .. }, .. } = self.scratch.into_inner();
+        memory.rests = self.rests;
+        let pause = rest::between_ticks(self.rest_length);
+        Ok((Decision { events: self.events, needs, waits: self.waits, wake_at, pause }, memory))
     }
 }

@@ -30,8 +30,7 @@ impl Context<'_> {
         }
         let is_due = self.has_come(time);
         if is_due {
-            let wanted = &mut self.scratch.borrow_mut().barriers;
-            wanted.entry(name.clone()).and_modify(|wanted| *wanted = time.max(*wanted)).or_insert(time);
+            self.scratch.borrow_mut().notes.want_barrier(name, time);
         }
         // Callers may go on without it, so the polling does not rest on this wait being returned.
         let on = if is_due { On::Aws } else { On::Time };
@@ -68,6 +67,6 @@ impl Context<'_> {
 
     /// For each group, the earliest time that a barrier must have to satisfy every step so far in this tick.
     pub fn wanted_barriers(&self) -> BTreeMap<GroupName, Timestamp> {
-        self.scratch.borrow().barriers.clone()
+        self.scratch.borrow().notes.barriers.clone()
     }
 }

@@ -6,6 +6,7 @@
 use super::context::Context;
 use super::reads::FRESH;
 use super::step::{Block, Ensured, Gate, On, Step, wait};
+use super::stopwatch::Condition;
 use crate::roll::action::Call;
 use crate::roll::fleet::Role;
 use crate::roll::health::{HealthChecker, KubeSnapshot};
@@ -17,6 +18,9 @@ use crate::roll::world::{Inspection, InspectionScope};
 
 /// Proving the cache current takes up to this long, and a read of AWS from just before still counts as fresh after it.
 const SYNC_TAKES: Duration = Duration::from_millis(1500);
+
+/// As long as most pods may take to stop.
+const SYNC_AHEAD: Duration = Duration::from_secs(30);
 
 /// The nodes that a check rests on.
 pub struct LiveScope<'a> {
@@ -45,7 +49,7 @@ impl<'a> Context<'a> {
             if latest.is_none_or(|read| self.has_come(after(read.answered, FRESH / 4)))
                 || step.is_wait_for(WaitKind::Call)
             {
-                self.scratch.borrow_mut().needs.inspections.insert(scope.instance.clone(), nodes.clone());
+                self.scratch.borrow_mut().notes.needs.inspections.insert(scope.instance.clone(), nodes.clone());
             }
             step
         };
@@ -73,16 +77,26 @@ impl<'a> Context<'a> {
             Some(Ok(())) => Ok(()),
             Some(Err(error)) => wait(WaitKind::Outage, On::OwnWork, format!("the Kubernetes API: {error}")),
             None => {
-                self.scratch.borrow_mut().needs.cache_sync = true;
+                self.scratch.borrow_mut().notes.needs.cache_sync = true;
                 wait(WaitKind::Call, On::OwnWork, "the watch of Kubernetes to show that it is current")
             }
         }
     }
 
+    /// For a wait after which a drain can begin at once. Keeping the cache proved meanwhile saves that drain a second.
+    /// A wait that drags on is not worth the requests.
+    pub fn sync_ahead(&self, instance: &InstanceId) {
+        let is_due = || self.world.cache_sync.is_none_or(|sync| self.has_come(after(sync.asked, FRESH)));
+        if !self.has_held(Condition::NearlyOver(instance.clone()), SYNC_AHEAD) && is_due() {
+            self.scratch.borrow_mut().notes.needs.cache_sync = true;
+        }
+    }
+
     /// It lasts long enough for the live read to be made again.
     fn fresh_sync(&self) -> Option<&'a Timed<Result<(), ReadError>>> {
-        let slack = self.world.inspections.values().map(Timed::took).max().unwrap_or_default();
-        self.world.cache_sync.filter(|sync| self.now.duration_since(sync.answered) <= FRESH + slack)
+        let slack = || self.world.inspections.values().map(Timed::took).max().unwrap_or_default();
+        let is_fresh = |age: Duration| age <= FRESH || age <= FRESH + slack();
+        self.world.cache_sync.filter(|sync| is_fresh(self.now.duration_since(sync.answered)))
     }
 
     fn nodes_to_read(&self, health: &HealthChecker<'_>, scope: &LiveScope<'_>) -> InspectionScope {

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 
 use super::dirty_groups::DirtyGroups;
+use super::rest::Rest;
 use super::stopwatch::Stopwatches;
 use crate::roll::event::Event;
 use crate::roll::fleet::Role;
 use crate::roll::ids::GroupName;
 use crate::roll::time::{Duration, Timestamp, after};
+use crate::roll::wait::Subject;
 
 /// How often a queue whose slots are all taken is looked at, for an instance that has broken or gone.
 const IDLE_QUEUE_INTERVAL: Duration = Duration::from_secs(10);
@@ -15,6 +17,8 @@ const IDLE_QUEUE_INTERVAL: Duration = Duration::from_secs(10);
 #[derive(Debug, Default)]
 pub struct Memory {
     pub(super) stopwatches: Stopwatches,
+    /// The rests that stood at the end of the last tick.
+    pub(super) rests: BTreeMap<Subject, Rest>,
     /// The groups whose plan is to be compared with the world.
     pub to_replan: DirtyGroups,
     /// When the read was asked for on which each group's plan was last found true.
@@ -52,6 +56,10 @@ impl Memory {
     /// Whether the last sweep of the group found all its stale nodes tainted.
     pub fn is_tainted(&self, group: &GroupName) -> bool {
         self.tainting && self.to_sweep.is_clean(group)
+    }
+
+    pub fn is_resting(&self, subject: &Subject, now: Timestamp) -> bool {
+        self.rests.get(subject).is_some_and(|rest| now < rest.until)
     }
 
     pub fn is_idle(&self, queue: &GroupName, now: Timestamp) -> bool {

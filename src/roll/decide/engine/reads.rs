@@ -23,6 +23,8 @@ pub const FRESH: Duration = Duration::from_secs(1);
 const USABLE: Duration = Duration::from_secs(45);
 /// AWS's reads usually catch up within this time. It sets the pace of waiting, and never proves anything.
 pub const USUAL_LAG: Duration = Duration::from_secs(10);
+/// How long AWS is polled for an instance whose node has joined, however far its reads lag.
+const TO_BE_LISTED: Duration = Duration::from_mins(3);
 
 impl<'a> Context<'a> {
     pub fn cloud(&self) -> Gate<&'a Timed<CloudView>> {
@@ -42,7 +44,7 @@ impl<'a> Context<'a> {
     }
 
     fn ask_for_detail(&self, group: &GroupName) {
-        let scope = &mut self.scratch.borrow_mut().needs.scope;
+        let scope = &mut self.scratch.borrow_mut().notes.needs.scope;
         if scope.details.insert(group.clone()) {
             scope.unlisted = Unlisted::of(&self.roll.strategy);
         }
@@ -53,25 +55,32 @@ impl<'a> Context<'a> {
     }
 
     pub fn warm_pool(&self, group: &GroupName) -> Gate<&'a Vec<Instance>> {
-        self.scratch.borrow_mut().needs.scope.warm_pools.insert(group.clone());
+        self.scratch.borrow_mut().notes.needs.scope.warm_pools.insert(group.clone());
         self.part(self.cloud()?.value.warm_pools.get(group))
     }
 
     pub fn launchability(&self, group: &GroupName) -> Gate<&'a Launchability> {
-        self.scratch.borrow_mut().needs.scope.launchability.insert(group.clone());
+        self.scratch.borrow_mut().notes.needs.scope.launchability.insert(group.clone());
         self.part(self.cloud()?.value.launchability.get(group))
     }
 
     /// The Lease is watched for as long as every tick asks for it.
     pub fn node_lease(&self, node: &NodeName) -> Option<&'a WatchedLease> {
-        self.scratch.borrow_mut().needs.node_leases.insert(node.clone());
+        self.scratch.borrow_mut().notes.needs.node_leases.insert(node.clone());
         self.world.node_leases.of(node)
     }
 
     /// What EC2, as opposed to the group, says of an instance.
     pub fn machine(&self, instance: &InstanceId) -> Gate<Machine> {
-        self.scratch.borrow_mut().needs.scope.machines.insert(instance.clone());
-        self.part(self.cloud()?.value.machines.get(instance)).copied()
+        let machine = self.machine_if_read(instance);
+        self.cloud()?;
+        self.part(machine)
+    }
+
+    /// The same without hurrying the next read.
+    pub fn machine_if_read(&self, instance: &InstanceId) -> Option<Machine> {
+        self.scratch.borrow_mut().notes.needs.scope.machines.insert(instance.clone());
+        self.world.cloud?.value.machines.get(instance).copied()
     }
 
     /// The AMI that the instance was launched from, if EC2 lists it.
@@ -85,14 +94,14 @@ impl<'a> Context<'a> {
         let (scope, cloud) = (changes::scope(group), &self.cloud()?.value);
         let is_read = scope.machines.iter().all(|id| cloud.machines.contains_key(id))
             && scope.launch_settings.iter().all(|source| cloud.launch_settings.contains_key(source));
-        self.scratch.borrow_mut().needs.scope.machines.extend(scope.machines);
-        self.scratch.borrow_mut().needs.scope.launch_settings.extend(scope.launch_settings);
+        self.scratch.borrow_mut().notes.needs.scope.machines.extend(scope.machines);
+        self.scratch.borrow_mut().notes.needs.scope.launch_settings.extend(scope.launch_settings);
         self.part(is_read.then(|| Comparison::of(group, cloud, &self.roll.spec.selection)))
     }
 
     /// What the group's newest failed launch says, if it came after `since`.
     pub fn launch_failure(&self, group: &GroupName, since: Timestamp) -> Gate<Option<&'a str>> {
-        self.scratch.borrow_mut().needs.scope.failures.insert(group.clone());
+        self.scratch.borrow_mut().notes.needs.scope.failures.insert(group.clone());
         let failure = self.part(self.cloud()?.value.failures.get(group))?;
         // The failure's time is by AWS's clock, and ours may be a little off.
         let recent = failure.as_ref().filter(|failure| after(failure.at, Duration::from_mins(1)) >= since);
@@ -143,7 +152,7 @@ impl<'a> Context<'a> {
     }
 
     fn wait_for_read<T>(&self) -> Gate<T> {
-        self.scratch.borrow_mut().needs.cloud_read = true;
+        self.scratch.borrow_mut().notes.needs.cloud_read = true;
         match self.world.cloud_error {
             Some(error) => wait(WaitKind::Outage, On::OwnWork, format!("AWS to answer: {error}")),
             None => wait(WaitKind::Call, On::OwnWork, "a fresh read of AWS"),
@@ -157,7 +166,7 @@ impl<'a> Context<'a> {
             On::Boot(role, instance) => !self.is_booting(*role, instance.as_ref()),
             On::AwsOnceIdle | On::Watch | On::Time | On::OwnWork => false,
         };
-        self.scratch.borrow_mut().needs.expects_cloud_change |= is_due;
+        self.scratch.borrow_mut().notes.needs.expects_cloud_change |= is_due;
     }
 
     /// Whether the watch shows that the new instance's node is not up yet.
@@ -170,11 +179,13 @@ impl<'a> Context<'a> {
         }
         // A node that no group lists yet may be the replacement. One that stays so, as Karpenter's do, is not.
         self.world.cloud.is_none_or(|cloud| {
-            let is_unlisted =
-                |id: &&InstanceId| cloud.value.fleet.groups().all(|group| group.instances.get(id).is_none());
+            let is_unlisted = |id: &&InstanceId| {
+                !self.roll.updates.contains_key(id)
+                    && cloud.value.fleet.groups().all(|group| group.instances.get(id).is_none())
+            };
             let joined =
                 kube.cache.newcomers().filter(is_unlisted).map(|id| self.first_seen(Condition::Joined(id.clone())));
-            joined.max().is_none_or(|at| cloud.asked >= after(at, USUAL_LAG))
+            joined.max().is_none_or(|at| cloud.asked >= after(at, TO_BE_LISTED))
         })
     }
 }

@@ -41,6 +41,8 @@ pub enum Condition {
     Joined(InstanceId),
     /// With the time at which its update entered Terminating.
     Drained(InstanceId, Timestamp),
+    /// Its replacement's node is Ready, or its last pods are stopping.
+    NearlyOver(InstanceId),
     LastTarget(InstanceId),
     /// It is waited for in this many load balancers.
     AwaitedInBalancers(InstanceId, usize),
@@ -64,8 +66,8 @@ pub enum Condition {
     InItsOwnWay(WorkloadId),
     /// The pod has a fault that may yet pass.
     Failing(Uid),
-    /// With the sum of its successors' restarts.
-    Serves(WorkloadId, u64),
+    /// With the sum of its successors' restarts, and when a pod of it last left.
+    Serves(WorkloadId, u64, Option<Timestamp>),
     /// It has fewer pods than it had, and its controller cannot be read.
     LacksPods(WorkloadId),
     /// A successor has no place until a draining node is gone.
@@ -91,6 +93,8 @@ pub struct Stopwatches {
     current: BTreeMap<Condition, Timestamp>,
     ever: BTreeMap<Condition, Timestamp>,
     last_tick: Option<Timestamp>,
+    /// While this is set, each condition that is noted is also added here.
+    pub(super) recording: Option<Vec<Condition>>,
 }
 
 impl Stopwatches {
@@ -114,6 +118,7 @@ impl Stopwatches {
 
     /// Notes that the condition holds now, and returns since when it has.
     pub(super) fn since(&mut self, condition: Condition, now: Timestamp) -> Timestamp {
+        self.recording.iter_mut().for_each(|noted| noted.push(condition.clone()));
         let since = self.previous.get(&condition).copied().unwrap_or(now);
         *self.current.entry(condition).or_insert(since)
     }

@@ -49,7 +49,7 @@ impl<'a> Context<'a> {
 
     fn ask_for_those_read_before(&self, balancers: &[&Balancer], time: Timestamp) {
         let is_old = |balancer: &&Balancer| self.world.targets.get(balancer).is_none_or(|read| read.asked < time);
-        self.scratch.borrow_mut().needs.scope.targets.extend(balancers.iter().copied().filter(is_old).cloned());
+        self.scratch.borrow_mut().notes.needs.scope.targets.extend(balancers.iter().copied().filter(is_old).cloned());
     }
 
     fn read_since(&self, balancers: &[&Balancer], time: Timestamp) -> Gate<Reads<'a>> {

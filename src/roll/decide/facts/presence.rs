@@ -4,6 +4,7 @@ use crate::roll::action::Call;
 use crate::roll::decide::engine::{Condition, Context, Gate, On, wait};
 use crate::roll::fleet::{Group, Instance, Lifecycle};
 use crate::roll::ids::InstanceId;
+use crate::roll::state::Attempt;
 use crate::roll::time::{Duration, after};
 use crate::roll::wait::WaitKind;
 use crate::roll::world::Machine;
@@ -27,6 +28,10 @@ pub fn presence<'a>(cx: &Context<'_>, group: &'a Group, id: &InstanceId) -> Gate
     let live = listed.filter(|instance| instance.lifecycle.is_live());
     if let (Some(instance), None) = (live, termination) {
         return Ok(Presence::Present(instance));
+    }
+    // Nothing more will show so soon after the termination, and EC2 is asked along with the next read.
+    if listed.is_some() && termination.is_some_and(Attempt::succeeded) && cx.machine_if_read(id).is_none() {
+        return Ok(Presence::Departing("accepted".to_owned()));
     }
     let group_may_not_know = termination.is_some_and(|attempt| !attempt.succeeded() && attempt.refusals == 0);
     let if_lasting =

@@ -4,7 +4,7 @@ use crate::roll::decide::engine::{Condition, Context, Gate, On, wait};
 use crate::roll::fleet::{Group, Role};
 use crate::roll::health::HealthChecker;
 use crate::roll::ids::InstanceId;
-use crate::roll::node_leases::WatchedLease;
+use crate::roll::node_leases::{USUAL_PERIOD, WatchedLease};
 use crate::roll::text::list;
 use crate::roll::time::{Duration, Timestamp, after, format_duration};
 use crate::roll::wait::WaitKind;
@@ -12,14 +12,25 @@ use crate::roll::wait::WaitKind;
 /// A kubelet that has missed two renewals is not merely late.
 const SILENCE: Duration = Duration::from_secs(25);
 
+/// For a bastion or a member that is only settling: the next member's turn is coming, so the Leases are watched.
+pub fn watch_for_next_member(cx: &Context<'_>, health: &HealthChecker<'_>) {
+    if cx.roll.groups_of(Role::ControlPlane).any(|(_, group)| group.open.len() > group.begun.len()) {
+        let members = health.fleet.with_role(Role::ControlPlane).flat_map(|group| group.instances.live());
+        members.filter_map(|member| health.host(&member.id)).for_each(|host| _ = cx.node_lease(&host.node.name));
+    }
+}
+
 /// The gate before a member's update begins: every peer has renewed its Lease since the member's turn came.
+///
+/// That turn comes while the instance before it settles, one renewal period before the end at most. Waiting for the
+/// last peer makes the first one's renewal that old in any case.
 pub fn require_renewed_since_turn(
     cx: &Context<'_>,
     health: &HealthChecker<'_>,
     group: &Group,
     id: &InstanceId,
 ) -> Gate {
-    require_renewed_after(cx, health, group, id, cx.since(Condition::Turn(id.clone())))
+    require_renewed_after(cx, health, group, id, after(cx.since(Condition::Turn(id.clone())), -USUAL_PERIOD))
 }
 
 /// The gate before each later act, up to the termination: no peer's next renewal is overdue.

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use super::nodes::CALLS_AT_ONCE;
 use super::{adopt, groups, nodes, pods};
+use crate::roll::action::Call;
 use crate::roll::decide::engine::{Context, Decided, Driver};
 use crate::roll::fleet::Role;
 use crate::roll::ids::{GroupName, InstanceId};
 use crate::roll::marks::Mark;
-use crate::roll::state::MarkedNode;
+use crate::roll::state::{Attempt, MarkedNode};
 use crate::roll::wait::Subject;
 
 /// True when no mark waits to be placed or removed. `role` is the one being rolled, or none when the roll is ending.
@@ -43,11 +44,17 @@ pub fn sweep(driver: &mut Driver<'_>, role: Option<Role>) -> Decided<bool> {
         // This includes the nodes of instances that no group lists any more.
         roll.ledger.nodes.keys().chain(roll.retreat.iter().flat_map(|retreat| &retreat.avoided)).cloned().collect()
     } else {
-        // Also in a clean group, a replacement is shielded the moment that it joins.
+        // Also in a clean group, a replacement is shielded the moment that it joins, or its update's rest ends.
         let busy =
             roll.groups.iter().filter(|(name, group)| !group.begun.is_empty() && due.binary_search(name).is_err());
         let updates = busy.flat_map(|(name, _)| roll.in_flight(name));
-        updates.flat_map(|update| [&update.instance].into_iter().chain(update.replacement())).cloned().collect()
+        let is_settled = |id: &InstanceId| roll.ledger.attempt(&Call::Marks(id.clone())).is_none_or(Attempt::succeeded);
+        let cx = driver.context();
+        let nodes = updates.flat_map(|update| {
+            let rests = cx.memory().is_resting(&Subject::Update(update.instance.clone()), now);
+            [&update.instance].into_iter().chain(update.replacement()).filter(move |id| !rests || !is_settled(id))
+        });
+        nodes.cloned().collect()
     };
     done &= sweep_nodes(driver, others, tainted)?;
     done &= driver.run(&Subject::PodMarks, |cx| pods::ensure_restored(cx, false))?;

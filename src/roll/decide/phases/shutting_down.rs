@@ -6,6 +6,7 @@ use super::claim;
 use crate::roll::action::{Call, CloudAction};
 use crate::roll::decide::drain::ensure_termination_observed;
 use crate::roll::decide::engine::{Context, Ensured, Gate, On, Step, finish, halt, transition, wait_longer};
+use crate::roll::decide::facts::desired;
 use crate::roll::decide::facts::presence::{Presence, presence};
 use crate::roll::event::{Ending, State};
 use crate::roll::fleet::{Group, Lifecycle};
@@ -47,6 +48,7 @@ pub fn step(cx: &Context<'_>, group: &Group, update: &Update) -> Ensured {
         Err(event @ Step::Record(_)) => return Err(event),
         _ if hook.is_some() => On::Aws,
         _ if cx.roll.is_winding_down(update) && !holds_others_up(cx.roll, group) => On::AwsOnceIdle,
+        Ok(None) if desired::is_full(cx, group, Some(&update.instance)) => On::Aws,
         Ok(new) if !update.replaces_first() && cx.roll.rules(&group.name).hooks.is_empty() => {
             On::Boot(group.role, new.map(|new| new.id.clone()))
         }

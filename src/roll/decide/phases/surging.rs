@@ -10,7 +10,7 @@ use crate::roll::decide::facts::presence::{Presence, presence};
 use crate::roll::decide::gates::{balancers, canary, capacity, cordons, workloads};
 use crate::roll::decide::surge::{grow, standby};
 use crate::roll::event::{Ending, Event, State};
-use crate::roll::fleet::Group;
+use crate::roll::fleet::{Group, Instance};
 use crate::roll::state::{Run, Update};
 
 pub fn step(cx: &Context<'_>, group: &Group, update: &Update, run: &Run) -> Ensured {
@@ -30,6 +30,10 @@ pub fn step(cx: &Context<'_>, group: &Group, update: &Update, run: &Run) -> Ensu
     let new = claim::ensure_launched(cx, group, update, run)?;
     if run.ready.is_some() {
         cordons::require_turn_left(cx, &cx.health()?, &old.id)?;
+    }
+    let is_up = |new: &Instance| cx.health().is_ok_and(|it| it.host(&new.id).is_some_and(|host| host.node.ready));
+    if run.ready.is_none() && new.is_some_and(is_up) {
+        cx.sync_ahead(&old.id);
     }
     check_live(cx, group, update, |health| {
         match new {

@@ -5,7 +5,7 @@
 
 use super::{claim, proof};
 use crate::roll::decide::engine::{Condition, Context, Ensured, Gate, LiveScope, On, finish, transition, wait_longer};
-use crate::roll::decide::gates::{quorum, workloads};
+use crate::roll::decide::gates::{leases, quorum, workloads};
 use crate::roll::event::{Ending, State};
 use crate::roll::fleet::{Group, Role};
 use crate::roll::health::HealthChecker;
@@ -38,6 +38,9 @@ fn require_stable_cluster(
 ) -> Gate {
     quorum::require_valid_cluster(cx, health, group.role, None)?;
     quorum::require_workers_back(health, &run.baseline)?;
+    if group.role.is_serial() {
+        leases::watch_for_next_member(cx, health);
+    }
     let strategy = &cx.roll.strategy;
     let span = strategy.stay_valid.max(if group.role == Role::ControlPlane { strategy.settle } else { Duration::ZERO });
     if cx.has_held(Condition::Validates(update.instance.clone()), span) {

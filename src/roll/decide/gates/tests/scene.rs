@@ -142,6 +142,7 @@ impl Scene {
             cache_sync: sync.as_ref(),
             slow_append: None,
             own_host: &OwnHost::default(),
+            latest_news: Timestamp::MIN,
             pause_wanted: None,
             window_closes: None,
         };
