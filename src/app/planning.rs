@@ -84,7 +84,7 @@ pub async fn make_plan(
     }
     let mut scope = plan::scope(&fleet, selection);
     if strategy.skip_identical {
-        fleet.with_role(Role::ControlPlane).for_each(|group| scope.add(changes::scope(group)));
+        fleet.with_role(Role::ControlPlane).for_each(|group| scope.add(&changes::scope(group)));
     }
     if in_detail {
         scope

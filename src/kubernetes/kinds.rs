@@ -69,7 +69,7 @@ impl Kind for PodDisruptionBudget {
 
 impl Cached for PodDisruptionBudget {
     fn clear(view: &mut ClusterView) {
-        view.budgets.clear();
+        view.clear_budgets();
     }
 
     fn put(self, view: &mut ClusterView) {

@@ -1,5 +1,6 @@
 //! Names, as types that cannot be mixed up.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::sync::Arc;
 
@@ -8,15 +9,30 @@ use serde::{Deserialize, Serialize};
 
 /// Ordered as its text is. Deciding is mostly looking names up, and the first bytes, kept as a
 /// number, decide nearly every comparison.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "String", into = "Arc<str>")]
-struct Text([u64; 2], Arc<str>);
+struct Text((u64, u64), Arc<str>);
+
+impl Ord for Text {
+    fn cmp(&self, other: &Self) -> Ordering {
+        // A name that is found is mostly a clone of the one that was looked up.
+        self.0
+            .cmp(&other.0)
+            .then_with(|| if Arc::ptr_eq(&self.1, &other.1) { Ordering::Equal } else { self.1.cmp(&other.1) })
+    }
+}
+
+impl PartialOrd for Text {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
 
 impl<T: Into<Arc<str>> + AsRef<str>> From<T> for Text {
     fn from(text: T) -> Self {
         let mut bytes = text.as_ref().bytes();
         let mut word = || u64::from_be_bytes(std::array::from_fn(|_| bytes.next().unwrap_or(0)));
-        Self([word(), word()], text.into())
+        Self((word(), word()), text.into())
     }
 }
 

@@ -100,17 +100,17 @@ impl CloudScope {
             && self.failures.is_superset(&other.failures)
     }
 
-    pub fn add(&mut self, other: Self) {
-        self.machines.extend(other.machines);
-        self.launch_settings.extend(other.launch_settings);
+    pub fn add(&mut self, other: &Self) {
+        self.machines.extend(other.machines.iter().cloned());
+        self.launch_settings.extend(other.launch_settings.iter().cloned());
         if self.details.is_empty() {
-            self.unlisted = other.unlisted;
+            self.unlisted = other.unlisted.clone();
         }
-        self.details.extend(other.details);
-        self.targets.extend(other.targets);
-        self.launchability.extend(other.launchability);
-        self.warm_pools.extend(other.warm_pools);
-        self.failures.extend(other.failures);
+        self.details.extend(other.details.iter().cloned());
+        self.targets.extend(other.targets.iter().cloned());
+        self.launchability.extend(other.launchability.iter().cloned());
+        self.warm_pools.extend(other.warm_pools.iter().cloned());
+        self.failures.extend(other.failures.iter().cloned());
     }
 }
 
@@ -220,7 +220,7 @@ pub struct Needs {
 
 impl Needs {
     pub fn add(&mut self, other: &Self) {
-        self.scope.add(other.scope.clone());
+        self.scope.add(&other.scope);
         self.cloud_read |= other.cloud_read;
         self.expects_cloud_change |= other.expects_cloud_change;
         self.cache_sync |= other.cache_sync;

@@ -186,14 +186,14 @@ impl Observer {
             Ok(()) => {
                 self.cloud_paid_at = after(self.cloud_paid_at.max(now), CLOUD_SUSTAINED);
                 let (cloud, mut scope) = (self.cloud.clone(), needs.scope);
-                scope.add(std::mem::take(&mut self.scope_owed));
+                scope.add(&std::mem::take(&mut self.scope_owed));
                 self.scope_read = scope.clone();
                 reads.push(self.timed(async move { cloud.read(&scope).await }).map(Reading::Cloud).boxed_local());
             }
             Err(due) => {
                 next = due;
                 if !self.scope_read.covers(&needs.scope) {
-                    self.scope_owed.add(needs.scope);
+                    self.scope_owed.add(&needs.scope);
                 }
             }
         }

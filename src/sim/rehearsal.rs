@@ -160,7 +160,7 @@ impl Original<'_> {
     fn workload(&self, view: &ClusterView, pod: &Pod, budgets: &[String], replicas: u32) -> Workload {
         let allowed = match budgets {
             [] => None,
-            [only] => view.budgets.get(only).map(|status| {
+            [only] => view.budgets().get(only).map(|status| {
                 // An operator makes room in its budget for the pod of a cordoned node.
                 let is_freed = status.is_immovable() && self.facts.operator_of(only, pod).is_some();
                 (status.healthy - status.required).max(is_freed.into()).unsigned_abs()

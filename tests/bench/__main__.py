@@ -1,6 +1,7 @@
 """Measures speed and memory, and prints the figures as JSON Lines. Run: tests/run bench [PART...]
 
-scale    whole rolls in the simulator, with the real runner and a real journal
+headline a large roll in the simulator, booting ahead and not; it draws docs/speed.svg
+scale    the cost of deciding, with up to 500 updates in flight and a real journal
 start    from opening a long journal to the first action
 plan     preflight's checks of 150,000 pods on nodes that are full
 rolls    `status` and a start after 1 roll and after 1,000, on a disk and from S3
@@ -15,6 +16,7 @@ import sys
 from bench import client, daemon, journal, simulated
 
 PARTS = {
+    "headline": simulated.headline,
     "scale": simulated.scale,
     "start": simulated.start,
     "plan": simulated.preflight,

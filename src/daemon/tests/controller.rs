@@ -271,3 +271,15 @@ fn off_loopback_nobody_reads_without_the_token() {
     assert!(!SharedState::new(false).allows_local_reads());
     assert!(!SharedState::new(true).is_token(""));
 }
+
+#[test]
+fn windows_that_overlap_close_with_the_last_of_them() {
+    let closing = |windows: &str| {
+        let settings = parse(&format!("clusters: [{{name: a{windows}}}]")).unwrap();
+        settings.clusters[0].next_closing("2030-01-01T22:30Z".parse().unwrap()).map(|at| at.strftime("%R").to_string())
+    };
+    let (late, early) = ("{cron: '0 22 * * *', duration: 3h}", "{cron: '0 0 * * *', duration: 2h}");
+    assert_eq!(closing(&format!(", windows: [{late}]")).as_deref(), Some("01:00"));
+    assert_eq!(closing(&format!(", windows: [{late}, {early}]")).as_deref(), Some("02:00"));
+    assert_eq!((closing(""), closing(", windows: [{cron: '* * * * *', duration: 1h}]")), (None, None));
+}

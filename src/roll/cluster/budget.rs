@@ -30,6 +30,15 @@ impl DisruptionBudget {
         }
     }
 
+    /// A label, as `key=value`, that every pod which it covers must have. It is empty if there is no such label.
+    pub(super) fn required_label(&self) -> String {
+        let exact = self.selector.iter().flatten().filter(|part| !part.is_negated).find_map(|part| {
+            let value = part.values.as_ref().filter(|values| values.len() == 1)?.first()?;
+            Some(format!("{}={value}", part.key))
+        });
+        exact.unwrap_or_default()
+    }
+
     pub(super) fn selects(&self, labels: &Labels) -> bool {
         self.selector.as_ref().is_some_and(|selector| selector.iter().all(|part| part.is_met_by(labels)))
     }
@@ -63,6 +72,11 @@ pub struct Labels(Box<str>);
 impl Labels {
     pub fn new<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
         Self(pairs.into_iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",").into())
+    }
+
+    /// Each as `key=value`.
+    pub(super) fn pairs(&self) -> impl Iterator<Item = &str> {
+        self.0.split(',').filter(|pair| !pair.is_empty())
     }
 
     fn get(&self, key: &str) -> Option<&str> {

@@ -1,5 +1,6 @@
 //! What the watches have shown of the cluster, indexed for the questions that a roll asks.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -72,7 +73,9 @@ pub struct ClusterView {
     /// The view has nothing of these, because RBAC forbids reading them.
     pub forbidden: BTreeSet<OptionalKind>,
     /// By `namespace/name`.
-    pub budgets: BTreeMap<String, DisruptionBudget>,
+    budgets: BTreeMap<String, DisruptionBudget>,
+    /// Their names, by namespace and required label. Trying every budget of a namespace on each pod is too slow.
+    budgets_by_label: BTreeMap<(String, String), BTreeSet<String>>,
     /// By the VolumeAttachment's name.
     pub attachments: BTreeMap<String, Attachment>,
     /// Counts the changes that may end a wait. Most changes to a pod end none.
@@ -200,6 +203,21 @@ impl ClusterView {
     }
 
     pub fn set_budget(&mut self, name: String, budget: Option<DisruptionBudget>) {
+        let namespace = name.split('/').next().unwrap_or_default();
+        let key = |budget: &DisruptionBudget| (namespace.to_owned(), budget.required_label());
+        if self.budgets.get(&name).map(|known| &known.selector) != budget.as_ref().map(|budget| &budget.selector) {
+            if let Some(Entry::Occupied(mut names)) =
+                self.budgets.get(&name).map(|it| self.budgets_by_label.entry(key(it)))
+            {
+                names.get_mut().remove(&name);
+                if names.get().is_empty() {
+                    names.remove();
+                }
+            }
+            budget
+                .iter()
+                .for_each(|budget| _ = self.budgets_by_label.entry(key(budget)).or_default().insert(name.clone()));
+        }
         let before = match budget {
             Some(budget) => self.budgets.insert(name, budget),
             None => self.budgets.remove(&name),
@@ -273,9 +291,22 @@ impl ClusterView {
 
     /// The disruption budgets that cover a pod of a workload, with their names.
     pub fn budgets_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = (&'a String, &'a DisruptionBudget)> {
-        let covers =
-            |budget: &DisruptionBudget| pod.member.as_ref().is_some_and(|member| budget.selects(&member.labels));
-        in_namespace(&self.budgets, &pod.id.namespace).filter(move |(_, budget)| covers(budget))
+        pod.member.iter().flat_map(move |member| {
+            let keys = member.labels.pairs().chain([""]).map(|label| (pod.id.namespace.to_string(), label.to_owned()));
+            let names: BTreeSet<&String> = keys.filter_map(|key| self.budgets_by_label.get(&key)).flatten().collect();
+            let budgets = names.into_iter().filter_map(|name| self.budgets.get_key_value(name));
+            budgets.filter(|(_, budget)| budget.selects(&member.labels))
+        })
+    }
+
+    /// By `namespace/name`.
+    pub fn budgets(&self) -> &BTreeMap<String, DisruptionBudget> {
+        &self.budgets
+    }
+
+    pub fn clear_budgets(&mut self) {
+        self.budgets.clear();
+        self.budgets_by_label.clear();
     }
 
     /// Whether a Service selects the pod by its revision.

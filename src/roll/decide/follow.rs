@@ -59,8 +59,7 @@ fn held_for<'a>(workload: Census<'a>) -> impl Iterator<Item = &'a InstanceId> {
         .map(|source| &source.instance)
 }
 
-/// For a workload that serves: it has done so for long enough. A restart begins the count again, and so does
-/// an eviction, which spare pods can hide.
+/// For a workload that serves: it has done so for long enough. A restart begins the count again.
 fn has_soaked(workload: Census<'_>) -> bool {
     let roll = workload.cx.roll;
     let soak = if held_for(workload).next().is_some() { roll.strategy.soak() } else { Duration::ZERO };
@@ -69,8 +68,7 @@ fn has_soaked(workload: Census<'_>) -> bool {
         workload.controller.filter(|_| workload.released().is_some()).map_or(Duration::ZERO, |it| it.min_ready);
     let is_moved = |pod: &&_| workload.follow.is_some_and(|follow| workload.is_successor(&follow.before, pod));
     let restarts = workload.pods.notable().filter(is_moved).map(|pod| u64::from(pod.restarts)).sum();
-    let last_left = workload.follow.filter(|_| !soak.is_zero()).and_then(|follow| follow.last_left);
-    workload.cx.has_held(Condition::Serves(workload.id.clone(), restarts, last_left), soak.max(min_ready))
+    workload.cx.has_held(Condition::Serves(workload.id.clone(), restarts), soak.max(min_ready))
 }
 
 /// A node's workloads are proved together, so that one which crashes while another is still starting is noticed.

@@ -21,7 +21,9 @@ const FEW_PODS: u32 = 8;
 /// first that have waited longest.
 pub fn of_those_in_flight(cx: &Context<'_>, group: &GroupName) -> Vec<InstanceId> {
     let roll = cx.roll;
-    let has_free_turn = roll.strategy.max_draining.is_some_and(|most| roll.draining.len() < most as usize);
+    // Nothing can run beside a canary.
+    let has_free_turn =
+        roll.strategy.max_draining.is_some_and(|most| roll.draining.len() < most as usize) && !roll.needs_canary(group);
     let health = has_free_turn.then(|| cx.health().ok()).flatten();
     let mut updates: Vec<&Update> = roll.active(group).collect();
     updates.sort_by_cached_key(|update| {

@@ -183,7 +183,7 @@ pub fn scope(fleet: &Fleet, selection: &Selection) -> CloudScope {
         targets: picked().flat_map(|group| &group.balancers).cloned().collect(),
         ..CloudScope::default()
     };
-    picked().for_each(|group| scope.add(changes::scope(group)));
+    picked().for_each(|group| scope.add(&changes::scope(group)));
     scope
 }
 

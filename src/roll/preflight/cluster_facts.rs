@@ -119,7 +119,10 @@ impl ClusterFacts {
         let Some(facts) = self.pods.get(&pod.id.uid) else { return false };
         let lets_unready_go = |name: &String| {
             self.budgets.get(name).is_some_and(|budget| budget.always_allows_unready)
-                || view.budgets.get(name).is_some_and(|budget| budget.required > 0 && budget.healthy >= budget.required)
+                || view
+                    .budgets()
+                    .get(name)
+                    .is_some_and(|budget| budget.required > 0 && budget.healthy >= budget.required)
         };
         facts.is_pending || (!pod.ready && matches!(&facts.budgets[..], [only] if lets_unready_go(only)))
     }

@@ -58,7 +58,7 @@ impl<'a> Drains<'a> {
     /// Absent also under several budgets, where Kubernetes evicts nothing.
     pub fn budget_of(&self, evicted: &Evicted<'a>) -> Option<(&'a String, &'a DisruptionBudget)> {
         let [name] = &evicted.facts.budgets[..] else { return None };
-        self.view.budgets.get_key_value(name)
+        self.view.budgets().get_key_value(name)
     }
 
     /// Why `--surge-pods` would not start the pod's successor first, if it were given.

@@ -366,7 +366,9 @@ fn a_budget_with_nothing_to_spare_blocks_unless_the_pod_can_go_anyway() {
     let lone = |ready, is_pending| {
         let mut scene = Scene::new(&[("old", 1, true)]);
         scene.add_budget("db", 1, 1);
-        scene.view.budgets.values_mut().for_each(|budget| budget.healthy = i32::from(ready));
+        for (name, budget) in scene.view.budgets().clone() {
+            scene.view.set_budget(name, Some(DisruptionBudget { healthy: i32::from(ready), ..budget }));
+        }
         let facts = PodFacts { is_pending, ..asking(0) };
         scene.add_pod("db", facts, |pod| (pod.node, pod.ready) = (Some("old-0".into()), ready));
         scene

@@ -25,8 +25,6 @@ pub struct Follow {
     pub since: Timestamp,
     /// The instances whose pods of it were asked to leave, with those pods. The watch may not show that yet.
     pub sources: BTreeMap<InstanceId, BTreeMap<Uid, Asked>>,
-    /// When one of its pods last left.
-    pub last_left: Option<Timestamp>,
     has_moved: bool,
 }
 
@@ -65,7 +63,6 @@ impl Following {
             group: group.clone(),
             since: at,
             sources: BTreeMap::new(),
-            last_left: None,
             has_moved: false,
         });
         (follow.before, follow.group) = (before.clone(), group.clone());
@@ -94,7 +91,7 @@ impl Following {
 
     pub(super) fn accept(&mut self, instance: &InstanceId, id: &WorkloadId, pod: &Uid, at: Timestamp) {
         let Some(follow) = self.awaited.get_mut(id) else { return };
-        (follow.has_moved, follow.since, follow.last_left) = (true, at, Some(at));
+        (follow.has_moved, follow.since) = (true, at);
         follow.sources.get_mut(instance).into_iter().for_each(|asked| _ = asked.insert(pod.clone(), Asked::Accepted));
     }
 
@@ -129,14 +126,7 @@ impl Following {
     pub(super) fn await_again(&mut self, id: &WorkloadId) {
         let Some(Served { before, group, at, .. }) = self.served.remove(id) else { return };
         // A later move took the pods that were already down for none of the roll's business.
-        let follow = Follow {
-            before: before.clone(),
-            group,
-            since: at,
-            sources: BTreeMap::new(),
-            last_left: None,
-            has_moved: true,
-        };
+        let follow = Follow { before: before.clone(), group, since: at, sources: BTreeMap::new(), has_moved: true };
         self.awaited.entry(id.clone()).and_modify(|follow| follow.before.down = before.down).or_insert(follow);
     }
 

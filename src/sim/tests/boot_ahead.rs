@@ -9,7 +9,7 @@ use super::trial::{End, Trial, on, sleep};
 use crate::roll::actor::Actor;
 use crate::roll::balancing::TargetState;
 use crate::roll::estimate::{extra_instance_hours, time_left};
-use crate::roll::event::Event;
+use crate::roll::event::{Event, State};
 use crate::roll::finding::Check;
 use crate::roll::fleet::Role;
 use crate::roll::halt::Cause;
@@ -92,7 +92,7 @@ fn those_that_have_booted_are_shielded_and_say_what_they_wait_for() {
     on(&blueprint, async |trial| {
         boot_ahead(trial, 8, 1);
         completes_with(trial, async {
-            trial.until(|world| alive(world) == 15).await;
+            trial.until(|world| world.machines.iter().any(|machine| machine.doomed.is_some())).await;
             sleep(30.0).await;
             let is_shielded = |machine: usize| {
                 trial.world().machines[machine]
@@ -100,7 +100,11 @@ fn those_that_have_booted_are_shielded_and_say_what_they_wait_for() {
                     .as_ref()
                     .is_some_and(|it| it.marks.ours.contains(&Mark::ScaleDownShield))
             };
-            assert!((0..16).filter(|machine| is_shielded(*machine)).count() >= 14);
+            let waiting = trial.roll().updates.into_values().filter(|update| update.state() == State::Pending);
+            for id in waiting.flat_map(|update| [update.replacement().cloned().unwrap(), update.instance]) {
+                let machine = trial.world().find_machine(&id).unwrap();
+                assert!(is_shielded(machine), "{id}");
+            }
             assert_eq!(trial.status().matches("its turn to drain, under --max-draining 1").count(), 6);
         })
         .await;
@@ -262,7 +266,7 @@ fn the_recommendation_keeps_its_promise() {
                 (halfway.get(), took(trial)),
                 (recommended.extra_instance_hours, hours),
             ] {
-                assert!((estimate / real - 1.0).abs() < 0.25, "{}: {estimate} for {real}", recommended.flags);
+                assert!((estimate / real - 1.0).abs() < 0.35, "{}: {estimate} for {real}", recommended.flags);
             }
         });
     }

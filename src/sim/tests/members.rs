@@ -1,9 +1,9 @@
 //! Rule 13: a control-plane member is up only while it can write.
 
+use super::referee::is_up;
 use super::rolling::completes_with;
 use super::trial::{Trial, on, sleep};
 use crate::roll::cluster::{Owner, Pod};
-use crate::roll::event::{Event, State};
 use crate::roll::fleet::Role;
 use crate::roll::halt::Cause;
 use crate::roll::ids::Uid;
@@ -51,17 +51,33 @@ fn a_member_that_looks_ready_and_cannot_write_halts_the_roll_untouched() {
 
 #[test]
 fn a_renewal_from_before_a_members_turn_does_not_count() {
+    // The turn comes when the member before it is up, and at most one renewal period before that has settled.
+    for (settle, turn) in [(0, 0.0), (3, 0.0), (10, 0.0), (60, 49.0)] {
+        on(&members(), async |trial| {
+            trial.strategy().settle = Duration::from_secs(settle);
+            completes_with(trial, async {
+                let new = trial.world().machines.len();
+                while !(trial.world().machines.len() > new && is_up(&trial.world(), new)) {
+                    sleep(0.01).await;
+                }
+                sleep(turn).await;
+                silence(trial, 2);
+                sleep(120.0).await;
+                assert!(!is_cordoned(&trial.world(), 1) && trial.lost_originals() == [0]);
+                trial.world().machines[2].silent_since = None;
+            })
+            .await;
+        });
+    }
+}
+
+#[test]
+fn the_leases_are_watched_while_the_member_before_settles() {
     on(&members(), async |trial| {
-        completes_with(trial, async {
-            while !trial.events().iter().any(|event| matches!(event, Event::Transition { to: State::Done, .. })) {
-                sleep(0.01).await;
-            }
-            silence(trial, 2);
-            sleep(120.0).await;
-            assert!(!is_cordoned(&trial.world(), 1) && trial.lost_originals() == [0]);
-            trial.world().machines[2].silent_since = None;
-        })
-        .await;
+        trial.completes().await;
+        let roll = trial.roll();
+        let [first, second] = [0, 1].map(|machine| &roll.updates[&trial.world().machines[machine].id]);
+        assert!(second.run().unwrap().began.duration_since(first.since) < Duration::from_secs(1));
     });
 }
 

@@ -71,7 +71,7 @@ impl<'a> Round<'a> {
             Some(Eviction::Retry { .. }) if rested(SOON * 2) => return true,
             Some(Eviction::Retry { cause }) => self.blocked.push(format!("pod {} ({cause})", pod.id)),
             Some(Eviction::Blocked { budget, cause }) => {
-                let known = budget.as_ref().and_then(|name| Some((name, view.budgets.get(name)?)));
+                let known = budget.as_ref().and_then(|name| Some((name, view.budgets().get(name)?)));
                 let (has_room, is_behind) = known.map_or((false, false), |(name, status)| {
                     let (left, ahead) = self
                         .budgets

@@ -61,7 +61,7 @@ pub struct Driver<'a> {
     events: Vec<Event>,
     waits: BTreeMap<Subject, Waiting>,
     waited: BTreeSet<(Subject, WaitKind)>,
-    rests: BTreeMap<Subject, Rest>,
+    rests: BTreeMap<Subject, Box<Rest>>,
     rest_length: Duration,
 }
 
@@ -144,14 +144,14 @@ impl<'a> Driver<'a> {
         if let Some(waiting) = self.waits.get(&subject).cloned()
             && let Some(until) = rest::end(&waiting, &notes, now, rest::staggered(self.rest_length, self.rests.len()))
         {
-            self.rests.insert(subject, Rest { began: now, until, waiting, notes, conditions });
+            conditions.iter().for_each(|condition| self.memory().stopwatches.let_stand(condition, until));
+            self.rests.insert(subject, Box::new(Rest { began: now, until, waiting, notes }));
         }
         Ok(())
     }
 
-    fn go_on_resting(&mut self, subject: Subject, rest: Rest) {
-        let Scratch { memory, notes, .. } = self.scratch.get_mut();
-        rest.conditions.iter().for_each(|condition| _ = memory.stopwatches.since(condition.clone(), self.now));
+    fn go_on_resting(&mut self, subject: Subject, rest: Box<Rest>) {
+        let notes = &mut self.scratch.get_mut().notes;
         notes.add(&rest.notes);
         // Whatever has happened since may be what it waits for.
         if self.roll.last_event.max(self.world.latest_news) >= rest.began {

@@ -18,7 +18,7 @@ const IDLE_QUEUE_INTERVAL: Duration = Duration::from_secs(10);
 pub struct Memory {
     pub(super) stopwatches: Stopwatches,
     /// The rests that stood at the end of the last tick.
-    pub(super) rests: BTreeMap<Subject, Rest>,
+    pub(super) rests: BTreeMap<Subject, Box<Rest>>,
     /// The groups whose plan is to be compared with the world.
     pub to_replan: DirtyGroups,
     /// When the read was asked for on which each group's plan was last found true.

@@ -1,11 +1,11 @@
 //! Keeps the cost of deciding in step with the work, however many updates are in flight.
 //!
 //! Most updates are waiting for a boot or a pod, and asking each of them on every tick would be nearly all that a large
-//! roll does. So one that has just said what it waits for rests for a moment, during which its answer stands.
+//! roll does. So one that has just said what it waits for rests for a moment, during which its answer stands
+//! and its stopwatches run on.
 
 use super::driver::Waiting;
 use super::notes::Notes;
-use super::stopwatch::Condition;
 use crate::roll::state::Roll;
 use crate::roll::time::{Duration, Timestamp, after};
 use crate::roll::wait::WaitKind;
@@ -13,7 +13,7 @@ use crate::roll::wait::WaitKind;
 /// With up to this many updates in flight, each is asked on every tick, and a tick follows each reply.
 const FEW: usize = 4;
 /// Each further one lengthens a rest by this much.
-const PER_UPDATE: Duration = Duration::from_millis(2);
+const PER_UPDATE: Duration = Duration::from_millis(10);
 const LONGEST: Duration = Duration::from_secs(1);
 const TICKS_PER_REST: i32 = 20;
 
@@ -24,8 +24,6 @@ pub struct Rest {
     pub until: Timestamp,
     pub waiting: Waiting,
     pub notes: Notes,
-    /// Their stopwatches run on.
-    pub conditions: Vec<Condition>,
 }
 
 pub fn length(roll: &Roll) -> Duration {

@@ -66,8 +66,8 @@ pub enum Condition {
     InItsOwnWay(WorkloadId),
     /// The pod has a fault that may yet pass.
     Failing(Uid),
-    /// With the sum of its successors' restarts, and when a pod of it last left.
-    Serves(WorkloadId, u64, Option<Timestamp>),
+    /// With the sum of its successors' restarts.
+    Serves(WorkloadId, u64),
     /// It has fewer pods than it had, and its controller cannot be read.
     LacksPods(WorkloadId),
     /// A successor has no place until a draining node is gone.
@@ -86,12 +86,21 @@ pub enum Condition {
     NewReason(Subject, String),
 }
 
+#[derive(Debug)]
+struct Stopwatch {
+    since: Timestamp,
+    /// The tick that last noted it.
+    tick: u64,
+    /// The step that noted it is resting until then.
+    stands_until: Timestamp,
+}
+
 /// These are not journaled: after a crash, nobody was watching in between.
 #[derive(Debug, Default)]
 pub struct Stopwatches {
-    previous: BTreeMap<Condition, Timestamp>,
-    current: BTreeMap<Condition, Timestamp>,
+    running: BTreeMap<Condition, Stopwatch>,
     ever: BTreeMap<Condition, Timestamp>,
+    ticks: u64,
     last_tick: Option<Timestamp>,
     /// While this is set, each condition that is noted is also added here.
     pub(super) recording: Option<Vec<Condition>>,
@@ -100,9 +109,11 @@ pub struct Stopwatches {
 impl Stopwatches {
     /// A condition that the last tick did not see starts from zero.
     pub(super) fn begin_tick(&mut self, now: Timestamp) {
-        self.previous = std::mem::take(&mut self.current);
-        if self.last_tick.replace(now).is_some_and(|last| now.duration_since(last) > LONGEST_GAP) {
-            self.previous.clear();
+        let last = self.last_tick.replace(now).unwrap_or(now);
+        self.running.retain(|_, watch| watch.tick == self.ticks || last < watch.stands_until);
+        self.ticks += 1;
+        if now.duration_since(last) > LONGEST_GAP {
+            self.running.clear();
             self.ever.clear();
         }
     }
@@ -119,7 +130,13 @@ impl Stopwatches {
     /// Notes that the condition holds now, and returns since when it has.
     pub(super) fn since(&mut self, condition: Condition, now: Timestamp) -> Timestamp {
         self.recording.iter_mut().for_each(|noted| noted.push(condition.clone()));
-        let since = self.previous.get(&condition).copied().unwrap_or(now);
-        *self.current.entry(condition).or_insert(since)
+        let watch = self.running.entry(condition).or_insert(Stopwatch { since: now, tick: 0, stands_until: now });
+        watch.tick = self.ticks;
+        watch.since
+    }
+
+    /// Keeps the stopwatch running through the ticks before `time`.
+    pub(super) fn let_stand(&mut self, condition: &Condition, time: Timestamp) {
+        self.running.get_mut(condition).into_iter().for_each(|watch| watch.stands_until = time.max(watch.stands_until));
     }
 }

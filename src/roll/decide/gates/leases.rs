@@ -13,10 +13,14 @@ use crate::roll::wait::WaitKind;
 const SILENCE: Duration = Duration::from_secs(25);
 
 /// For a bastion or a member that is only settling: the next member's turn is coming, so the Leases are watched.
-pub fn watch_for_next_member(cx: &Context<'_>, health: &HealthChecker<'_>) {
+pub fn watch_for_next_member(cx: &Context<'_>, health: &HealthChecker<'_>, settling: &InstanceId) {
     if cx.roll.groups_of(Role::ControlPlane).any(|(_, group)| group.open.len() > group.begun.len()) {
         let members = health.fleet.with_role(Role::ControlPlane).flat_map(|group| group.instances.live());
         members.filter_map(|member| health.host(&member.id)).for_each(|host| _ = cx.node_lease(&host.node.name));
+        // Only this limit has a member's turn rest on the watch.
+        if cx.roll.strategy.max_draining.is_some() {
+            cx.sync_ahead(settling);
+        }
     }
 }
 

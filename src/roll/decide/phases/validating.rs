@@ -39,7 +39,7 @@ fn require_stable_cluster(
     quorum::require_valid_cluster(cx, health, group.role, None)?;
     quorum::require_workers_back(health, &run.baseline)?;
     if group.role.is_serial() {
-        leases::watch_for_next_member(cx, health);
+        leases::watch_for_next_member(cx, health, &update.instance);
     }
     let strategy = &cx.roll.strategy;
     let span = strategy.stay_valid.max(if group.role == Role::ControlPlane { strategy.settle } else { Duration::ZERO });

@@ -23,7 +23,7 @@ use crate::roll::admit::Resumption;
 use crate::roll::estimate::extra_instance_hours;
 use crate::roll::event::{Access, Entry, Event};
 use crate::roll::fleet::Role;
-use crate::roll::plan::Planner;
+use crate::roll::plan::{Planner, scope};
 use crate::roll::selection::Selection;
 use crate::roll::state::Status;
 use crate::roll::strategy::Strategy;
@@ -160,6 +160,7 @@ async fn whole_roll() {
     let (sim, network) = cluster(nodes);
     // The first list is no part of an update's cost.
     drop(sim.cache());
+    let recommended = recommended_flags(&sim).await;
     let (root, start) = (scratch(), Instant::now());
     let (board, journal) = run(&sim, &Folder::of(root.path(), &"bench".into()), usize::MAX).await;
     let (real, memory, roll) = (start.elapsed().as_secs_f64(), peak_kilobytes() - memory_before, board.roll.unwrap());
@@ -177,8 +178,10 @@ async fn whole_roll() {
         "real_seconds": real,
         "journal_seconds": journal.seconds,
         "real_ms_per_update": 1000.0 * real / roll.updates.len() as f64,
+        "recommended": recommended,
         "decisions": times.len(),
         "decision_ms_p50": times[times.len() / 2],
+        "decision_ms_most": times[times.len() - 1],
         "decision_ms_p99": times[times.len() * 99 / 100],
         "kb_per_node": memory / f64::from(nodes),
         "events": journal.events,
@@ -201,6 +204,16 @@ async fn roll_in_batches() {
     let took = world.now.duration_since(began).as_secs_f64();
     let over_bound = took / bound::bound(&world, &strategy());
     println!("\n{}", json!({"seconds": took, "over_bound": over_bound, "progress": progress(&world, began)}));
+}
+
+/// What `plan` would recommend in place of these settings.
+async fn recommended_flags(sim: &Sim) -> Option<String> {
+    let (selection, view) = (&Selection::default(), sim.cache().unwrap());
+    let fleet = sim.read(&CloudScope::default()).await.unwrap().fleet;
+    let cloud = &sim.read(&scope(&fleet, selection)).await.unwrap();
+    let (cluster, strategy, paces) = (&"bench".into(), &strategy(), &Default::default());
+    let planner = Planner { cluster, cloud, view: Some(&view), selection, strategy, paces, now: sim.now() };
+    planner.recommend(&planner.plan()).map(|recommendation| recommendation.flags)
 }
 
 /// After how many seconds each hundredth of the old instances had been terminated.
