@@ -287,7 +287,7 @@ fn journaled_waits(roll: &Roll) -> BTreeMap<Subject, Waiting> {
         let (&kind, wait) = waits.iter().max_by_key(|(_, wait)| wait.since)?;
         Some((
             subject.clone(),
-            Waiting { kind, reason: wait.reason.clone(), since: wait.since, deadline: Some(wait.at) },
+            Waiting { kind, reason: wait.reason.as_str().into(), since: wait.since, deadline: Some(wait.at) },
         ))
     });
     latest.collect()
@@ -306,7 +306,7 @@ fn update_report(roll: &Roll, update: &Update, waits: &BTreeMap<Subject, Waiting
         in_flight,
         replacement: update.replacement().cloned(),
         ending: update.ending(),
-        waiting_for: open.then(|| wait.map_or(otherwise, |wait| &wait.reason).to_owned()),
+        waiting_for: open.then(|| wait.map_or(otherwise, |wait| &*wait.reason).to_owned()),
         waiting_since: wait.map(|wait| wait.since),
         deadline: wait.and_then(|wait| wait.deadline),
         node: roll.names.get(&update.instance).cloned(),

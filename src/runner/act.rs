@@ -12,6 +12,7 @@ use crate::roll::action::{Action, Call, ClusterAction, Eviction, Outcome};
 use crate::roll::cluster::PodRef;
 use crate::roll::event::Event;
 use crate::roll::ids::{RollId, Uid};
+use crate::roll::moves::Moves;
 
 /// An action that could not be sent within this time of its decision is decided again.
 pub const DECISION_LASTS: jiff::SignedDuration = jiff::SignedDuration::from_secs(4);
@@ -58,9 +59,8 @@ pub fn send(ports: &Ports, roll: RollId, action: Action) -> impl Future<Output =
                 ClusterAction::Unmark { node, marks, .. } => {
                     cluster.change_marks(&roll, node, MarkChange::Remove(marks)).await
                 }
-                ClusterAction::Evict { pods, .. } | ClusterAction::EvictStrays { pods, .. } => {
-                    evict(&*cluster, pods, &mut evictions).await
-                }
+                ClusterAction::Evict { pods, moves, .. } => evict(&*cluster, pods, moves, &mut evictions).await,
+                ClusterAction::EvictStrays { pods, .. } => evict(&*cluster, pods, &Moves::new(), &mut evictions).await,
                 ClusterAction::Release { pod, workload, revision, .. } => {
                     cluster.change_pod(&roll, pod, PodChange::Release { workload, revision }).await
                 }
@@ -78,9 +78,10 @@ pub fn send(ports: &Ports, roll: RollId, action: Action) -> impl Future<Output =
 }
 
 /// Each pod has its own answer. Only a refusal fails the round.
-async fn evict(
+async fn evict<'a>(
     cluster: &dyn Cluster,
-    pods: &[PodRef],
+    pods: &'a [PodRef],
+    moves: &Moves,
     answers: &mut BTreeMap<Uid, Eviction>,
 ) -> Result<(), EffectError> {
     // The rest wait for another record, which a runner that has lost the journal cannot make.
@@ -92,14 +93,24 @@ async fn evict(
             Err(EffectError::NotApplied("its turn had not come".to_owned()))
         }
     };
-    let evict = &evict;
-    let mut replies = stream::iter(pods).map(|pod| async move { (pod, evict(pod).await) }).buffered(EVICTIONS_AT_ONCE);
+    let evict_in_turn = async |pods: Vec<&'a PodRef>| {
+        stream::iter(pods).then(async |pod| (pod, evict(pod).await)).collect::<Vec<_>>().await
+    };
+    let replies = stream::iter(by_workload(pods, moves)).map(&evict_in_turn).buffered(EVICTIONS_AT_ONCE).concat().await;
     let mut result = Ok(());
-    while let Some((pod, reply)) = replies.next().await {
+    for (pod, reply) in replies {
         if let Err(refusal @ EffectError::Refused(_)) = &reply {
             result = Err(refusal.clone());
         }
         answers.insert(pod.uid.clone(), reply.unwrap_or_else(|error| Eviction::Retry { cause: error.to_string() }));
     }
     result
+}
+
+/// The pods of one workload are evicted one after another. Side by side, their updates of its PodDisruptionBudget would
+/// conflict, and the API server sleeps for half a second at each conflict.
+fn by_workload<'a>(pods: &'a [PodRef], moves: &Moves) -> Vec<Vec<&'a PodRef>> {
+    let is_alone = |pod: &&PodRef| moves.values().all(|moved| !moved.pods.contains(&pod.uid));
+    let workloads = moves.values().map(|moved| pods.iter().filter(|pod| moved.pods.contains(&pod.uid)).collect());
+    workloads.chain(pods.iter().filter(is_alone).map(|pod| vec![pod])).collect()
 }

@@ -329,7 +329,7 @@ impl<'a> Runner<'a> {
             // Nothing is decided meanwhile, so `status` would go on showing what the roll waited for before.
             let say_why = async {
                 self.clock.sleep(DECISION_LASTS / 2).await;
-                let reason = format!("{reason} to record its next step");
+                let reason = format!("{reason} to record its next step").into();
                 let waiting = Waiting { kind: WaitKind::Outage, reason, since: asked, deadline: None };
                 board.borrow_mut().waits = [(Subject::Roll, waiting)].into();
                 std::future::pending().await

@@ -15,15 +15,30 @@ use super::phases::proof;
 use crate::roll::cluster::ClusterView;
 use crate::roll::event::Event;
 use crate::roll::ids::{GroupName, InstanceId, WorkloadId};
-use crate::roll::state::Status;
+use crate::roll::state::{Follow, Status};
 use crate::roll::text::list_lazily;
 use crate::roll::time::{Duration, after};
 
 pub fn step(cx: &Context<'_>) -> Ensured {
     let roll = cx.roll;
     let Some(view) = cx.health().ok().and_then(|health| health.kube).map(|kube| kube.cache) else { return Ok(()) };
+    let followed = || roll.following.awaited.iter().filter(|(_, follow)| roll.follows_pods(&follow.group));
+    // Judging them is the costliest step of a large roll, and recording that some serve changes nothing for the rest.
+    if !cx.has_noted(&Condition::WorkloadsJudged) {
+        ensure_judged(cx, view, followed())?;
+    }
+    let awaited: Vec<_> = followed().map(|(id, _)| id).collect();
+    if awaited.is_empty() { Ok(()) } else { wait_turn(list_lazily(&awaited, |id| Census::of(cx, view, id).awaited())) }
+}
+
+fn ensure_judged<'a>(
+    cx: &'a Context<'a>,
+    view: &'a ClusterView,
+    followed: impl Iterator<Item = (&'a WorkloadId, &'a Follow)>,
+) -> Ensured {
+    let roll = cx.roll;
     let (mut serving, mut awaited, mut failed) = (Vec::new(), Vec::new(), None);
-    for (id, follow) in roll.following.awaited.iter().filter(|(_, follow)| roll.follows_pods(&follow.group)) {
+    for (id, follow) in followed {
         let workload = Census::of(cx, view, id);
         match workload.verdict(follow) {
             Verdict::Serves if has_soaked(workload) => serving.push(workload),
@@ -43,8 +58,8 @@ pub fn step(cx: &Context<'_>) -> Ensured {
     if let Some((workload, failure, group)) = failed.or_else(|| relapse(cx, view)) {
         return retreat(cx, workload, &failure, group);
     }
-    ensure_served_noted(cx, &serving, &awaited)?;
-    if awaited.is_empty() { Ok(()) } else { wait_turn(list_lazily(&awaited, Census::awaited)) }
+    cx.since(Condition::WorkloadsJudged);
+    ensure_served_noted(cx, &serving, &awaited)
 }
 
 fn let_go(id: &WorkloadId, why: String, fails_by_itself: bool) -> Ensured {

@@ -103,10 +103,11 @@ fn would_meet(
     is_ahead: impl Fn(&Update) -> bool,
 ) -> bool {
     let Some(view) = health.kube.map(|kube| kube.cache) else { return false };
-    let small = slow_workloads(health, id).map(|it| view.workload(it)).filter(|pods| pods.existing() <= FEW_PODS);
-    let mut hosts =
-        small.flat_map(|pods| pods.iter()).filter_map(|pod| view.node(pod.node.as_ref()?)?.instance.as_ref());
-    hosts.any(|host| cx.roll.updates.get(host).is_some_and(&is_ahead))
+    slow_workloads(health, id).filter(|it| view.workload(it).existing() <= FEW_PODS).any(|workload| {
+        let hosts = view.workload(workload).iter().filter_map(|pod| view.node(pod.node.as_ref()?)?.instance.as_ref());
+        let left = cx.roll.following.awaited.get(workload).into_iter().flat_map(|follow| follow.sources.keys());
+        hosts.chain(left).any(|host| cx.roll.updates.get(host).is_some_and(&is_ahead))
+    })
 }
 
 /// An update waits until its role has none left of a lower rank.

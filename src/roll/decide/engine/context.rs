@@ -57,6 +57,11 @@ impl Context<'_> {
         self.memory().stopwatches.has_seen(condition)
     }
 
+    /// Whether `since` has noted the condition in this tick.
+    pub fn has_noted(&self, condition: &Condition) -> bool {
+        self.memory().stopwatches.is_noted_in_this_tick(condition)
+    }
+
     /// Whether the condition, which holds now, has held for `span`.
     pub fn has_held(&self, condition: Condition, span: Duration) -> bool {
         self.has_come(after(self.since(condition), span))

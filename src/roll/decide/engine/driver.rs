@@ -5,6 +5,7 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::context::{Context, Scratch};
 use super::memory::Memory;
@@ -48,7 +49,7 @@ pub struct Decision {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Waiting {
     pub kind: WaitKind,
-    pub reason: String,
+    pub reason: Arc<str>,
     pub since: Timestamp,
     pub deadline: Option<Timestamp>,
 }
@@ -128,8 +129,8 @@ impl<'a> Driver<'a> {
 
     /// As `run`, for a subject that has no other step in this tick. In a large roll it may be resting: see `rest.rs`.
     pub fn run_or_rest(&mut self, subject: Subject, step: impl Fn(&Context<'_>) -> Ensured) -> Decided {
-        let now = self.now;
-        if let Some(rest) = self.memory().rests.remove(&subject).filter(|rest| now < rest.until) {
+        let (world, now) = (self.world, self.now);
+        if let Some(rest) = self.memory().rests.remove(&subject).filter(|rest| !rest.is_over(world, now)) {
             self.go_on_resting(subject, rest);
             return Ok(());
         } else if self.rest_length.is_zero() {
@@ -141,11 +142,10 @@ impl<'a> Driver<'a> {
         let conditions = self.memory().stopwatches.recording.take().unwrap_or_default();
         let notes = std::mem::replace(self.notes(), others);
         self.notes().add(&notes);
-        if let Some(waiting) = self.waits.get(&subject).cloned()
-            && let Some(until) = rest::end(&waiting, &notes, now, rest::staggered(self.rest_length, self.rests.len()))
-        {
-            conditions.iter().for_each(|condition| self.memory().stopwatches.let_stand(condition, until));
-            self.rests.insert(subject, Box::new(Rest { began: now, until, waiting, notes }));
+        if let Some(waiting) = self.waits.get(&subject).cloned() {
+            let rest = Rest::new(waiting, notes, now, self.rest_length, self.rests.len());
+            conditions.iter().for_each(|condition| self.memory().stopwatches.let_stand(condition, rest.until));
+            self.rests.insert(subject, Box::new(rest));
         }
         Ok(())
     }
@@ -157,7 +157,6 @@ impl<'a> Driver<'a> {
         if self.roll.last_event.max(self.world.latest_news) >= rest.began {
             notes.wake_by(rest.until);
         }
-        self.waited.insert((subject.clone(), rest.waiting.kind));
         self.waits.insert(subject.clone(), rest.waiting.clone());
         self.rests.insert(subject, rest);
     }
@@ -250,7 +249,7 @@ impl<'a> Driver<'a> {
             }
         };
         self.waited.insert((subject.clone(), kind));
-        self.waits.insert(subject.clone(), Waiting { kind, reason: wait.reason, since, deadline });
+        self.waits.insert(subject.clone(), Waiting { kind, reason: wait.reason.into(), since, deadline });
         Ok(())
     }
 
@@ -270,8 +269,10 @@ impl<'a> Driver<'a> {
         if self.notes().polls_once_idle && !self.notes().is_busy {
             self.context().poll(&On::Aws);
         }
-        let journaled =
-            self.roll.deadlines.iter().flat_map(|(subject, waits)| waits.keys().map(|kind| (subject.clone(), *kind)));
+        let journaled = self.roll.deadlines.iter().flat_map(|(subject, waits)| {
+            let resting = self.rests.get(subject).map(|rest| rest.waiting.kind);
+            waits.keys().filter(move |kind| resting != Some(**kind)).map(|kind| (subject.clone(), *kind))
+        });
         let over: Vec<_> = journaled.filter(|wait| !self.waited.contains(wait)).collect();
         for (subject, kind) in over {
             let is_forgotten = self.context().has_held(Condition::NotWaiting(subject.clone(), kind), FORGOTTEN);

@@ -7,7 +7,7 @@ use super::rest::Rest;
 use super::stopwatch::Stopwatches;
 use crate::roll::event::Event;
 use crate::roll::fleet::Role;
-use crate::roll::ids::GroupName;
+use crate::roll::ids::{GroupName, InstanceId};
 use crate::roll::time::{Duration, Timestamp, after};
 use crate::roll::wait::Subject;
 
@@ -27,6 +27,8 @@ pub struct Memory {
     pub targets_read: Option<Timestamp>,
     /// The groups whose nodes are to be checked for missing or unwanted marks.
     pub to_sweep: DirtyGroups,
+    /// The nodes of clean groups whose marks the last sweep left unfinished.
+    pub untidy_nodes: Vec<InstanceId>,
     /// When each queue was last found to be only waiting for a slot.
     pub idle_queues: BTreeMap<GroupName, Timestamp>,
     /// The roll has been compared with the world for signs that another roll has finished it.

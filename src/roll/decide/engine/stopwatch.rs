@@ -56,6 +56,8 @@ pub enum Condition {
     StaleNewcomer(InstanceId),
     TargetMoved(GroupName, Vec<LaunchSource>),
     StoppingOnDeadNode(Uid),
+    /// Every followed workload has been judged.
+    WorkloadsJudged,
     /// It has a pod that is starting, or a StatefulSet's that is stopping.
     Unsettled(WorkloadId),
     /// The pod had restarted this often while another workload had no pod.
@@ -125,6 +127,10 @@ impl Stopwatches {
 
     pub(super) fn has_seen(&self, condition: &Condition) -> bool {
         self.ever.contains_key(condition)
+    }
+
+    pub(super) fn is_noted_in_this_tick(&self, condition: &Condition) -> bool {
+        self.running.get(condition).is_some_and(|watch| watch.tick == self.ticks)
     }
 
     /// Notes that the condition holds now, and returns since when it has.

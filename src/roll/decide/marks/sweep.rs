@@ -4,12 +4,11 @@ use std::collections::BTreeSet;
 
 use super::nodes::CALLS_AT_ONCE;
 use super::{adopt, groups, nodes, pods};
-use crate::roll::action::Call;
 use crate::roll::decide::engine::{Context, Decided, Driver};
 use crate::roll::fleet::Role;
 use crate::roll::ids::{GroupName, InstanceId};
 use crate::roll::marks::Mark;
-use crate::roll::state::{Attempt, MarkedNode};
+use crate::roll::state::MarkedNode;
 use crate::roll::wait::Subject;
 
 /// True when no mark waits to be placed or removed. `role` is the one being rolled, or none when the roll is ending.
@@ -33,7 +32,7 @@ pub fn sweep(driver: &mut Driver<'_>, role: Option<Role>) -> Decided<bool> {
                 driver.record(event)?;
             }
         }
-        let is_tidy = sweep_nodes(driver, worth_a_look(&driver.context(), name, tainted), tainted)?;
+        let is_tidy = sweep_nodes(driver, worth_a_look(&driver.context(), name, tainted), tainted)?.is_empty();
         if is_tidy && driver.context().health().is_ok() {
             driver.memory().to_sweep.mark_clean(name);
         }
@@ -47,16 +46,17 @@ pub fn sweep(driver: &mut Driver<'_>, role: Option<Role>) -> Decided<bool> {
         // Also in a clean group, a replacement is shielded the moment that it joins, or its update's rest ends.
         let busy =
             roll.groups.iter().filter(|(name, group)| !group.begun.is_empty() && due.binary_search(name).is_err());
-        let updates = busy.flat_map(|(name, _)| roll.in_flight(name));
-        let is_settled = |id: &InstanceId| roll.ledger.attempt(&Call::Marks(id.clone())).is_none_or(Attempt::succeeded);
         let cx = driver.context();
-        let nodes = updates.flat_map(|update| {
-            let rests = cx.memory().is_resting(&Subject::Update(update.instance.clone()), now);
-            [&update.instance].into_iter().chain(update.replacement()).filter(move |id| !rests || !is_settled(id))
-        });
-        nodes.cloned().collect()
+        let memory = cx.memory();
+        let begun = busy.flat_map(|(_, group)| &group.begun);
+        let awake = begun.filter(|id| !memory.is_resting(&Subject::Update((*id).clone()), now));
+        let updates = awake.filter_map(|id| roll.updates.get(id));
+        let nodes = updates.flat_map(|update| [&update.instance].into_iter().chain(update.replacement()));
+        nodes.chain(&memory.untidy_nodes).cloned().collect()
     };
-    done &= sweep_nodes(driver, others, tainted)?;
+    let untidy = sweep_nodes(driver, others, tainted)?;
+    done &= untidy.is_empty();
+    driver.memory().untidy_nodes = untidy;
     done &= driver.run(&Subject::PodMarks, |cx| pods::ensure_restored(cx, false))?;
     let roll = driver.roll();
     // An update that an abort has given up on may have left an instance out of its load balancers.
@@ -71,12 +71,19 @@ pub fn sweep(driver: &mut Driver<'_>, role: Option<Role>) -> Decided<bool> {
     Ok(done)
 }
 
-fn sweep_nodes(driver: &mut Driver<'_>, instances: BTreeSet<InstanceId>, tainted: Option<Role>) -> Decided<bool> {
-    let mut done = true;
+/// Returns those whose marks are not yet as they should be.
+fn sweep_nodes(
+    driver: &mut Driver<'_>,
+    instances: BTreeSet<InstanceId>,
+    tainted: Option<Role>,
+) -> Decided<Vec<InstanceId>> {
+    let mut untidy = Vec::new();
     for id in instances {
-        done &= driver.run(&Subject::NodeMarks(id.clone()), |cx| nodes::ensure_marks(cx, &id, tainted))?;
+        if !driver.run(&Subject::NodeMarks(id.clone()), |cx| nodes::ensure_marks(cx, &id, tainted))? {
+            untidy.push(id);
+        }
     }
-    Ok(done)
+    Ok(untidy)
 }
 
 /// The group's instances whose nodes have a mark or may need one.

@@ -29,8 +29,11 @@ pub fn ensure_entered(cx: &Context<'_>, group: &Group, update: &Update, old: &In
 
 /// For an instance that has entered Standby: whether someone else has put it back into service.
 pub fn is_taken_back(cx: &Context<'_>, group: &Group, update: &Update, old: &Instance) -> bool {
+    // A read from before the call is no reason to look more closely.
+    let entered = cx.roll.ledger.attempt(&Call::EnterStandby(old.id.clone()));
     update.sets_aside()
         && old.lifecycle.fills_desired()
+        && entered.zip(cx.world.cloud).is_none_or(|(entered, read)| read.asked >= entered.at)
         && cx.require_lasting(&group.name, Condition::SurgeUndone(old.id.clone())).is_ok()
 }
 
