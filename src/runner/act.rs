@@ -114,3 +114,25 @@ fn by_workload<'a>(pods: &'a [PodRef], moves: &Moves) -> Vec<Vec<&'a PodRef>> {
     let workloads = moves.values().map(|moved| pods.iter().filter(|pod| moved.pods.contains(&pod.uid)).collect());
     workloads.chain(pods.iter().filter(is_alone).map(|pod| vec![pod])).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::roll::moves::Move;
+
+    #[test]
+    fn every_pod_is_evicted_once_and_only_those_of_one_workload_wait_for_each_other() {
+        let pods = ["web-1", "job", "web-2", "db", "bare"].map(|name| PodRef {
+            namespace: "shop".into(),
+            name: name.into(),
+            uid: name.into(),
+        });
+        let moved =
+            |uids: &[&str]| Move { pods: uids.iter().map(|uid| (*uid).into()).collect(), before: Default::default() };
+        let moves = [("db".into(), moved(&["db"])), ("web".into(), moved(&["web-1", "web-2"]))].into();
+        let names = by_workload(&pods, &moves)
+            .into_iter()
+            .map(|pods| Vec::from_iter(pods.iter().map(|pod| &*pod.name)).join(" "));
+        assert_eq!(Vec::from_iter(names), ["db", "web-1 web-2", "job", "bare"]);
+    }
+}

@@ -40,5 +40,7 @@ def progress(title: str, curves: dict[str, list[int]]) -> str:
         parts.append(line(points, colour, 2.5))
         label = f"{name}: {curve[-1] / 3600:.1f} h"
         parts.append(text(RIGHT - 8, BOTTOM - 46 + 18 * row, label, "end", colour))
-    frame = f'viewBox="0 0 {WIDTH} {HEIGHT}" width="{WIDTH}" font-family="sans-serif" font-size="13"'
+    frame = (
+        f'viewBox="0 0 {WIDTH} {HEIGHT}" width="{WIDTH}" font-family="sans-serif" font-size="13"'
+    )
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {frame}>', *parts, "</svg>\n"])

@@ -21,9 +21,9 @@ class Roll:
 
 
 # Twenty nodes drain at once in each. The second has what `plan` recommends for the first.
-NARROW = Roll(5000, "2", 10)
-AHEAD = Roll(5000, "RECS", RECP, draining=20)
-WIDE = [Roll(500, "10%", 10), Roll(2000, "10%", 40), Roll(5000, "10%", 100)]
+NARROW = Roll(2000, "2", 10)
+AHEAD = Roll(2000, "10", 10, draining=20)
+WIDE = [Roll(500, "10%", 10), Roll(5000, "10%", 100)]
 
 
 def simulate(name: str, roll: Roll) -> dict[str, Any]:

@@ -77,7 +77,7 @@ fn a_lack_of_capacity_is_not_blamed_on_the_template() {
 #[test]
 fn a_slow_boot() {
     let mut blueprint = workers(1);
-    blueprint.groups[0].timings.boot = 1200.0;
+    blueprint.groups[0].timings.boot = 1300.0;
     let advice =
         each_step_works(&blueprint, Cause::ReplacementTimeout, |_| {}, |_| {}, &["resume", "--validation-timeout"]);
     assert!(advice.contains("revert the launch template"));

@@ -323,3 +323,46 @@ fn in_namespace<'a, T>(
 ) -> impl Iterator<Item = (&'a String, &'a T)> + use<'a, T> {
     map.range(format!("{namespace}/")..format!("{namespace}0"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::roll::cluster::{Labels, Member, PodRef, Requirement};
+
+    #[test]
+    fn a_budget_is_found_whatever_its_selector_and_only_while_it_selects() {
+        let member = Member {
+            workload: WorkloadId::new("Deployment", "shop", "web"),
+            revision: None,
+            labels: Labels::new([("app", "web"), ("tier", "front")]),
+            is_released: false,
+        };
+        let id = PodRef { namespace: "shop".into(), name: "web-1".into(), uid: "1".into() };
+        let (pod, mut view) = (Pod { member: Some(Arc::new(member)), ..Pod::named(id) }, ClusterView::default());
+        let mut set = |name: &str, selector: Option<&[(&str, &[&str], bool)]>| {
+            let part = |(key, values, is_negated): &(&str, &[&str], bool)| Requirement {
+                key: key.to_string(),
+                values: (!values.is_empty()).then(|| values.iter().map(ToString::to_string).collect()),
+                is_negated: *is_negated,
+            };
+            let budget = selector.map(|parts| DisruptionBudget {
+                allowed: 1,
+                healthy: 2,
+                required: 1,
+                expected: 2,
+                is_fixed_minimum: false,
+                selector: Some(parts.iter().map(part).collect()),
+            });
+            view.set_budget(name.to_owned(), budget);
+            view.budgets_of(&pod).count() == 1
+        };
+        assert!(set("shop/b", Some(&[("app", &["web"], false)])));
+        assert!(!set("shop/b", Some(&[("app", &["db"], false)])));
+        assert!(set("shop/b", Some(&[("app", &["db", "web"], false)])));
+        assert!(set("shop/b", Some(&[("app", &["db"], true), ("tier", &[], false)])));
+        assert!(!set("shop/b", Some(&[("app", &["web"], false), ("tier", &["back"], false)])));
+        assert!(set("shop/b", Some(&[])));
+        assert!(!set("shop/b", None) && !set("other/b", Some(&[])));
+        assert_eq!(view.budgets_by_label.len(), 1);
+    }
+}

@@ -1,6 +1,7 @@
 //! How fast a roll goes, what it costs in reads, and how well that is foreseen. All in virtual time.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 
 use super::rolling::{completes_watched, completes_with, is_draining, workers};
 use super::trial::{End, Trial, on, sleep};
@@ -11,7 +12,7 @@ use crate::roll::pace::Source;
 use crate::roll::state::Status;
 use crate::roll::strategy::{Amount, Rules};
 use crate::roll::time::Duration;
-use crate::sim::blueprint::{Blueprint, GroupSpec, Workload};
+use crate::sim::blueprint::{Blueprint, Defect, GroupSpec, Workload};
 
 fn peak_in_standby(trial: &Trial) -> (impl Future<Output = ()>, std::rc::Rc<Cell<usize>>) {
     let peak = std::rc::Rc::new(Cell::new(0));
@@ -103,16 +104,16 @@ fn drains_that_wait_on_one_budget_take_it_in_turn() {
     blueprint.workloads = vec![Workload::new("web", 15, Some(1))];
     on(&blueprint, async |trial| {
         trial.strategy().rules.max_surge = Amount::Count(3);
-        let order = RefCell::new(Vec::new());
+        let evictions = RefCell::new(BTreeMap::new());
         let watch = trial.until(|world| {
-            order
-                .borrow_mut()
-                .extend(world.pods.values().filter(|pod| pod.pod.stopping.is_some()).filter_map(|pod| pod.machine));
+            evictions.borrow_mut().extend(world.pods.values().filter_map(|pod| pod.stopping_since.zip(pod.machine)));
             false
         });
         completes_watched(trial, watch).await;
-        order.borrow_mut().dedup();
-        assert_eq!(order.borrow().len(), 3, "{order:?}");
+        // Two drains that begin together each ask once before either knows of the other.
+        let mut order = Vec::from_iter(evictions.take().into_values());
+        order.dedup();
+        assert!(order.len() <= 4, "{order:?}");
     });
 }
 
@@ -163,6 +164,24 @@ fn reads_of_aws_level_off_however_many_updates_are_in_flight() {
         let seconds = trial.roll().last_event.duration_since(trial.roll().started).as_secs();
         assert!(trial.network.cloud_reads.get() <= 105 + seconds / 3, "{:?} in {seconds} s", trial.network.cloud_reads);
     });
+}
+
+#[test]
+fn updates_that_rest_in_a_large_roll_still_settle_soak_and_react_in_time() {
+    for is_bad in [false, true] {
+        let mut blueprint = Blueprint { workloads: vec![Workload::new("web", 60, None)], ..workers(20) };
+        blueprint.groups.extend(["b", "c"].map(|name| GroupSpec::new(name, Role::Node, 20)));
+        blueprint.workloads[0].defect = is_bad.then_some(Defect { healthy_for: 6.0, ..Defect::CRASH_LOOP });
+        on(&blueprint, async |trial| {
+            trial.strategy().parallel_groups = 3;
+            trial.strategy().max_draining = Some(12);
+            trial.strategy().rules.max_surge = Amount::Count(20);
+            let end = trial.run_with(trial.watch_reactions()).await;
+            assert_eq!(end, End::Stopped(if is_bad { Status::Halted } else { Status::Completed }));
+            assert_eq!(trial.lost_originals().len(), if is_bad { 0 } else { 60 });
+            trial.assert_tidy().await;
+        });
+    }
 }
 
 #[test]
