@@ -22,7 +22,7 @@ class Roll:
 
 # Twenty nodes drain at once in each. The second has what `plan` recommends for the first.
 NARROW = Roll(2000, "2", 10)
-AHEAD = Roll(2000, "10", 10, draining=20)
+AHEAD = Roll(2000, "3", 40, draining=20)
 WIDE = [Roll(500, "10%", 10), Roll(5000, "10%", 100)]
 
 

@@ -202,6 +202,22 @@ fn a_pause_stops_the_drains_and_a_resume_may_lower_the_cap() {
 }
 
 #[test]
+fn drains_that_a_person_has_uncordoned_do_not_wait_for_each_other() {
+    on(&slow_boots(1), async |trial| {
+        boot_ahead(trial, 8, 2);
+        trial.kill_when(|world| cordoned(world) == 2 && is_draining(world)).await;
+        let draining = Vec::from_iter(
+            (0..8).filter(|machine| trial.roll().draining.contains(&trial.world().machines[*machine].id)),
+        );
+        for machine in draining {
+            trial.world().change_node(machine, |node| _ = node.marks.present.remove(&Mark::Cordon));
+        }
+        trial.strategy().max_draining = Some(1);
+        assert_eq!(peak(trial, cordoned).await, 1);
+    });
+}
+
+#[test]
 fn no_more_boot_ahead_than_can_drain_before_the_window_closes() {
     let mut blueprint = slow_boots(1);
     (blueprint.groups[0].size, blueprint.groups[0].timings.pod_stop) = (30, 30.0);

@@ -1,10 +1,11 @@
 //! Launches that fail for quota, addresses or capacity.
 
-use super::rolling::{completes_with, workers};
-use super::trial::{Trial, on, sleep};
+use super::rolling::{completes_with, is_draining, workers};
+use super::trial::{End, Trial, on, sleep};
 use crate::roll::event::Event;
 use crate::roll::fleet::Role;
 use crate::roll::halt::Cause;
+use crate::roll::state::Status;
 use crate::roll::strategy::{Amount, SurgeBy};
 use crate::roll::time::Duration;
 use crate::sim::blueprint::{Blueprint, GroupSpec};
@@ -69,6 +70,30 @@ fn a_group_that_can_launch_nothing_halts_the_roll_only_once_no_other_can() {
         assert_eq!(trial.lost_originals(), Vec::from_iter(2..10));
         trial.heal();
         trial.completes().await;
+    });
+}
+
+#[test]
+fn a_drain_that_loses_its_replacement_in_a_shortage_still_has_a_deadline() {
+    let mut blueprint = workers(4);
+    blueprint.groups[0].timings.pod_stop = 60.0;
+    impatient(&mut blueprint, async |trial| {
+        trial.strategy().rules.surge_by = SurgeBy::Grow;
+        trial.strategy().max_draining = Some(1);
+        trial.set_quota(2);
+        let losing = async {
+            trial.until(is_draining).await;
+            while !trial.roll().is_narrowed(&"nodes".into()) {
+                sleep(0.5).await;
+            }
+            let lost = trial.roll().active_drains().next().unwrap().replacement().cloned().unwrap();
+            let mut world = trial.world();
+            let machine = world.find_machine(&lost).unwrap();
+            world.groups[0].out_of_capacity = true;
+            world.power_off(machine);
+        };
+        assert_eq!(trial.run_with(losing).await, End::Stopped(Status::Halted));
+        assert_eq!(trial.roll().halt().unwrap().cause, Cause::ReplacementTimeout);
     });
 }
 

@@ -150,7 +150,9 @@ fn pods_ahead(cx: &Context<'_>, view: &ClusterView, instance: &InstanceId, budge
     let earlier = roll.ledger.evictions.iter().filter(|(id, _)| place(id).is_some_and(|place| place < own));
     let waiting = earlier.flat_map(|(id, answers)| {
         let is_blocked = |pod: &&Pod| matches!(answers.get(&pod.id.uid), Some(Eviction::Blocked { budget: Some(name), .. }) if name == budget);
-        view.host(id).into_iter().flat_map(|host| host.pods()).filter(|pod| pod.stopping.is_none()).filter(is_blocked)
+        // One that someone has uncordoned may be waiting for this drain to end.
+        let host = view.host(id).filter(|host| host.node.is_cordoned());
+        host.into_iter().flat_map(|host| host.pods()).filter(|pod| pod.stopping.is_none()).filter(is_blocked)
     });
     waiting.count().try_into().unwrap_or(i32::MAX)
 }

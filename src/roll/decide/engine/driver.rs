@@ -130,10 +130,15 @@ impl<'a> Driver<'a> {
     /// As `run`, for a subject that has no other step in this tick. In a large roll it may be resting: see `rest.rs`.
     pub fn run_or_rest(&mut self, subject: Subject, step: impl Fn(&Context<'_>) -> Ensured) -> Decided {
         let (world, now) = (self.world, self.now);
-        if let Some(rest) = self.memory().rests.remove(&subject).filter(|rest| !rest.is_over(world, now)) {
-            self.go_on_resting(subject, rest);
-            return Ok(());
-        } else if self.rest_length.is_zero() {
+        match self.memory().rests.remove(&subject) {
+            Some(rest) if !rest.is_over(world, now) => {
+                self.go_on_resting(subject, rest);
+                return Ok(());
+            }
+            Some(rest) => self.memory().stopwatches.end_stand(&rest.conditions, rest.until),
+            None => {}
+        }
+        if self.rest_length.is_zero() {
             return self.run(&subject, step).map(drop);
         }
         let others = std::mem::take(self.notes());
@@ -143,8 +148,8 @@ impl<'a> Driver<'a> {
         let notes = std::mem::replace(self.notes(), others);
         self.notes().add(&notes);
         if let Some(waiting) = self.waits.get(&subject).cloned() {
-            let rest = Rest::new(waiting, notes, now, self.rest_length, self.rests.len());
-            conditions.iter().for_each(|condition| self.memory().stopwatches.let_stand(condition, rest.until));
+            let rest = Rest::new(waiting, notes, conditions, now, self.rest_length, self.rests.len());
+            self.memory().stopwatches.let_stand(&rest.conditions, rest.until);
             self.rests.insert(subject, Box::new(rest));
         }
         Ok(())

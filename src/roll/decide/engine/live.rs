@@ -12,7 +12,7 @@ use crate::roll::fleet::Role;
 use crate::roll::health::{HealthChecker, KubeSnapshot};
 use crate::roll::ids::InstanceId;
 use crate::roll::read::{ReadError, Timed};
-use crate::roll::time::{Duration, after};
+use crate::roll::time::{Duration, Timestamp, after};
 use crate::roll::wait::WaitKind;
 use crate::roll::world::{Inspection, InspectionScope};
 
@@ -81,6 +81,11 @@ impl<'a> Context<'a> {
                 wait(WaitKind::Call, On::OwnWork, "the watch of Kubernetes to show that it is current")
             }
         }
+    }
+
+    /// Whether the cache has been proved to hold every change up to `time`.
+    pub fn is_cache_as_of(&self, time: Timestamp) -> bool {
+        self.world.cache_sync.is_some_and(|sync| sync.value.is_ok() && sync.asked >= time)
     }
 
     /// For a wait after which a drain can begin at once. Keeping the cache proved meanwhile saves that drain a second.

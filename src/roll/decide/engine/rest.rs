@@ -6,6 +6,7 @@
 
 use super::driver::Waiting;
 use super::notes::Notes;
+use super::stopwatch::Condition;
 use crate::roll::state::Roll;
 use crate::roll::time::{Duration, Timestamp, after};
 use crate::roll::wait::WaitKind;
@@ -27,17 +28,32 @@ pub struct Rest {
     pub until: Timestamp,
     pub waiting: Waiting,
     pub notes: Notes,
+    /// Those whose stopwatches run on.
+    pub conditions: Vec<Condition>,
 }
 
 impl Rest {
     /// `nth` counts the rests of this tick. Those that begin together must not all end together.
-    pub fn new(waiting: Waiting, notes: Notes, now: Timestamp, length: Duration, nth: usize) -> Self {
+    pub fn new(
+        waiting: Waiting,
+        notes: Notes,
+        conditions: Vec<Condition>,
+        now: Timestamp,
+        length: Duration,
+        nth: usize,
+    ) -> Self {
         let length = if waiting.kind == WaitKind::Call {
             length / SHORTER_FOR_A_REPLY
         } else {
             length - between_ticks(length) * i32::try_from(nth % usize::from(TICKS_PER_REST / 2)).unwrap_or(0)
         };
-        Self { began: now, until: after(now, length).min(notes.wake_at.unwrap_or(Timestamp::MAX)), waiting, notes }
+        Self {
+            began: now,
+            until: after(now, length).min(notes.wake_at.unwrap_or(Timestamp::MAX)),
+            waiting,
+            notes,
+            conditions,
+        }
     }
 
     /// It ends early when a read that it has asked for is answered.

@@ -141,8 +141,40 @@ impl Stopwatches {
         watch.since
     }
 
-    /// Keeps the stopwatch running through the ticks before `time`.
-    pub(super) fn let_stand(&mut self, condition: &Condition, time: Timestamp) {
-        self.running.get_mut(condition).into_iter().for_each(|watch| watch.stands_until = time.max(watch.stands_until));
+    /// Keeps the stopwatches running through the ticks before `time`.
+    pub(super) fn let_stand(&mut self, conditions: &[Condition], time: Timestamp) {
+        for condition in conditions {
+            self.running.get_mut(condition).into_iter().for_each(|it| it.stands_until = time.max(it.stands_until));
+        }
+    }
+
+    /// Takes that back, where no other step has since asked for longer.
+    pub(super) fn end_stand(&mut self, conditions: &[Condition], time: Timestamp) {
+        for condition in conditions {
+            let watch = self.running.get_mut(condition).filter(|watch| watch.stands_until == time);
+            watch.into_iter().for_each(|watch| watch.stands_until = Timestamp::MIN);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stopwatch_runs_through_a_rest_but_not_through_a_break_that_was_seen() {
+        let at = |millis| Timestamp::from_millisecond(millis).unwrap();
+        for (ends_early, since) in [(false, 0), (true, 9000)] {
+            let (mut watches, held) = (Stopwatches::default(), [Condition::CloudDenied]);
+            watches.begin_tick(at(0));
+            watches.since(held[0].clone(), at(0));
+            watches.let_stand(&held, at(1000));
+            watches.begin_tick(at(100));
+            if ends_early {
+                watches.end_stand(&held, at(1000));
+            }
+            watches.begin_tick(at(9000));
+            assert_eq!(watches.since(held[0].clone(), at(9000)), at(since));
+        }
     }
 }

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::roll::action::Call;
 use crate::roll::cluster::Node;
 use crate::roll::decide::engine::{Context, Gate, On, wait, wait_turn};
 use crate::roll::health::{HealthChecker, cordoned_nodes};
@@ -62,8 +63,15 @@ fn require_room_beside(
     turns: &BTreeSet<InstanceId>,
 ) -> Gate {
     let (roll, Some(most), Some(kube)) = (cx.roll, cap_for(cx, health, id), health.kube) else { return Ok(()) };
+    let is_shown = |other: &InstanceId| health.host(other).is_some_and(|host| host.node.is_cordoned());
+    let last_change = |other: &InstanceId| roll.ledger.attempt(&Call::Marks(other.clone()));
+    // A person may have uncordoned a node that the ledger has as cordoned.
+    let is_lifted = |other: &InstanceId| {
+        !is_shown(other) && last_change(other).is_none_or(|last| last.succeeded() && cx.is_cache_as_of(last.at))
+    };
     let marked = roll.ledger.nodes.iter().filter(|(_, marked)| marked.intended.contains(&Mark::Cordon));
-    let mut own: BTreeSet<&InstanceId> = marked.map(|(other, _)| other).chain(turns).collect();
+    let mut own: BTreeSet<&InstanceId> =
+        marked.map(|(other, _)| other).filter(|it| !is_lifted(it)).chain(turns).collect();
     own.remove(id);
     let is_others = |node: &&Node| {
         node.instance.as_ref().is_none_or(|other| other != id && !own.contains(other) && !roll.is_terminated(other))
@@ -71,8 +79,12 @@ fn require_room_beside(
     let others: Vec<&Node> = cordoned_nodes(health.fleet, kube.cache).filter(is_others).collect();
     if own.len() + others.len() < most {
         return cx.require_current_cache(health);
-    } else if own.iter().any(|other| turns.contains(other) || is_being_worked_on(roll, other)) {
+    }
+    let is_under_way = |other| is_shown(other) || last_change(other).is_some_and(|last| last.outcome.is_none());
+    if own.iter().any(|other| turns.contains(other) || (is_under_way(other) && is_being_worked_on(roll, other))) {
         return wait_for_turn(most);
+    } else if !own.iter().all(|other| is_shown(other)) {
+        cx.require_synced_cache()?;
     }
     let nodes = list(own.iter().map(|other| &***other).chain(others.iter().map(|node| &*node.name)));
     wait(WaitKind::Cordons, On::Watch, format!("room under --max-draining {most}; cordoned already: {nodes}"))

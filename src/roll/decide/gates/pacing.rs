@@ -166,6 +166,9 @@ impl<'a> Pacer<'a> {
         let (cx, Some(update)) = (self.cx, self.update()) else { return false };
         // Only the oldest drain goes ahead, since its end may be all that the others need.
         let draining = cx.roll.active_of(self.group.role).filter(|other| matches!(other.phase, Phase::Draining { .. }));
+        // Under `--max-draining`, one that has not cordoned its node may be waiting for this one to end.
+        let is_cordoned = |other: &Update| self.view.host(&other.instance).is_some_and(|host| host.node.is_cordoned());
+        let draining = draining.filter(|other| cx.roll.strategy.max_draining.is_none() || is_cordoned(other));
         let is_oldest =
             || draining.min_by_key(|other| other.since).is_some_and(|oldest| oldest.instance == update.instance);
         if !workload.is_stranded() || !is_oldest() || is_node_coming(cx.roll) {

@@ -101,7 +101,9 @@ fn wait_for_launch(cx: &Context<'_>, group: &Group, old: &InstanceId, run: &Run)
         Phase::ShuttingDown { .. } => true,
         _ => false,
     };
-    if has_surged && cx.roll.active(&group.name).any(|other| other.grows() && is_resizing(other)) {
+    // In a shortage they may be waiting for this one instead.
+    let may_yield = has_surged && !cx.roll.is_narrowed(&group.name);
+    if may_yield && cx.roll.active(&group.name).any(|other| other.grows() && is_resizing(other)) {
         return wait(WaitKind::Turn, On::Boot(group.role, None), reason);
     }
     wait(WaitKind::Launch, On::Boot(group.role, None), reason)

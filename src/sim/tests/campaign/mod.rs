@@ -186,7 +186,7 @@ fn run_seed(seed: u64, extras: &Extras, prints_journal: bool) -> Results {
         sleep(lag.max(30.0)).await;
         tokio::select! {
             biased;
-            () = endure(trial, &blueprint, extras, rng) => {}
+            () = Box::pin(endure(trial, &blueprint, extras, rng)) => {}
             () = trial.watch_reactions() => {}
         }
         let Referee { score, slowest_reactions, .. } = trial.network.referee.take();
