@@ -95,16 +95,29 @@ fn ensure_served_noted(cx: &Context<'_>, serving: &[Census<'_>], awaited: &[Cens
             proofs.insert(workload.id.clone(), BTreeSet::new());
             continue;
         }
-        let unfinished = unfinished.get_or_insert_with(|| {
-            let held = awaited.iter().filter(|other| held_for(**other).next().is_some());
-            held.filter(|other| !other.is_stranded()).flat_map(|other| held_for(*other)).collect()
-        });
+        let unfinished = unfinished.get_or_insert_with(|| held_for_any(awaited));
         // A watch that has fallen silent would make any pod seem to stay healthy.
         if !held_for(*workload).any(|instance| unfinished.contains(instance)) && cx.require_synced_cache().is_ok() {
             proofs.insert(workload.id.clone(), groups_that_run(*workload));
         }
     }
     if proofs.is_empty() { Ok(()) } else { record(Event::WorkloadsServe { proofs }) }
+}
+
+/// The instances that stay for any of these workloads. None stays for a stranded one.
+fn held_for_any<'a>(workloads: &[Census<'a>]) -> BTreeSet<&'a InstanceId> {
+    let mut held = BTreeSet::new();
+    for workload in workloads {
+        // A node has many workloads, so most add nothing.
+        let mut sources = workload.follow.into_iter().flat_map(|follow| follow.sources.keys());
+        if sources.any(|source| !held.contains(source))
+            && held_for(*workload).next().is_some()
+            && !workload.is_stranded()
+        {
+            held.extend(held_for(*workload));
+        }
+    }
+    held
 }
 
 /// The groups on whose new nodes the workload serves.

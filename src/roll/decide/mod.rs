@@ -159,7 +159,9 @@ fn advance_queue(driver: &mut Driver<'_>, groups: &[GroupName], role: Role) -> D
     }
     // Looking at every queued instance is most of a tick's cost, so a full and healthy queue is idle for a while.
     let (now, Some(first)) = (driver.now(), groups.first()) else { return Ok(()) };
-    if role.is_serial() || !slots::are_all_taken(driver.roll(), first) || !driver.memory().is_idle(first, now) {
+    let is_idle =
+        !role.is_serial() && slots::are_all_taken(driver.roll(), first) && driver.memory().is_idle(first, now);
+    if !is_idle && !rests_with_its_head(driver, first) {
         driver.memory().idle_queues.remove(first);
         if begin_queued(driver, groups, role)? {
             driver.memory().idle_queues.insert(first.clone(), now);
@@ -171,6 +173,16 @@ fn advance_queue(driver: &mut Driver<'_>, groups: &[GroupName], role: Role) -> D
         }
     }
     Ok(())
+}
+
+/// Nothing can begin before the head of the queue does.
+fn rests_with_its_head(driver: &mut Driver<'_>, queue: &GroupName) -> bool {
+    let head = driver.memory().waiting_heads.get(queue).cloned();
+    let rests = head.is_some_and(|id| driver.goes_on_resting(&Subject::Update(id)));
+    if !rests {
+        driver.memory().waiting_heads.remove(queue);
+    }
+    rests
 }
 
 /// Begins updates from the head of the queue until one has to wait. True if all the rest only wait for a slot.
@@ -193,12 +205,16 @@ fn begin_queued(driver: &mut Driver<'_>, groups: &[GroupName], role: Role) -> De
     let are_all_ready = ready.len() == queued.len();
     let candidates = order::of_those_queued(&driver.context(), ready, role);
     for candidate in &candidates {
-        driver.run_update(&candidate.instance, |cx, update| {
+        let id = &candidate.instance;
+        driver.run_or_rest(Subject::Update(id.clone()), |cx| {
+            let Some(update) = cx.roll.updates.get(id) else { return Ok(()) };
             // The driver asks again after each event, so an update that takes its slot goes on in the same tick.
             step(cx, update)?;
             if update.is_queued() { queued::take_slot(cx, cx.group(&update.group)?, update) } else { Ok(()) }
         })?;
-        if driver.roll().updates.get(&candidate.instance).is_none_or(|update| update.run().is_none()) {
+        if driver.roll().updates.get(id).is_none_or(|update| update.run().is_none()) {
+            let queue = groups.first().filter(|_| are_all_ready);
+            driver.memory().waiting_heads.extend(queue.map(|queue| (queue.clone(), id.clone())));
             break;
         }
     }

@@ -129,16 +129,9 @@ impl<'a> Driver<'a> {
 
     /// As `run`, for a subject that has no other step in this tick. In a large roll it may be resting: see `rest.rs`.
     pub fn run_or_rest(&mut self, subject: Subject, step: impl Fn(&Context<'_>) -> Ensured) -> Decided {
-        let (world, now) = (self.world, self.now);
-        match self.memory().rests.remove(&subject) {
-            Some(rest) if !rest.is_over(world, now) => {
-                self.go_on_resting(subject, rest);
-                return Ok(());
-            }
-            Some(rest) => self.memory().stopwatches.end_stand(&rest.conditions, rest.until),
-            None => {}
-        }
-        if self.rest_length.is_zero() {
+        if self.goes_on_resting(&subject) {
+            return Ok(());
+        } else if self.rest_length.is_zero() {
             return self.run(&subject, step).map(drop);
         }
         let others = std::mem::take(self.notes());
@@ -148,14 +141,20 @@ impl<'a> Driver<'a> {
         let notes = std::mem::replace(self.notes(), others);
         self.notes().add(&notes);
         if let Some(waiting) = self.waits.get(&subject).cloned() {
-            let rest = Rest::new(waiting, notes, conditions, now, self.rest_length, self.rests.len());
+            let rest = Rest::new(waiting, notes, conditions, self.now, self.rest_length, self.rests.len());
             self.memory().stopwatches.let_stand(&rest.conditions, rest.until);
             self.rests.insert(subject, Box::new(rest));
         }
         Ok(())
     }
 
-    fn go_on_resting(&mut self, subject: Subject, rest: Box<Rest>) {
+    /// Lets the subject's last answer stand for this tick, unless it has no rest or its rest is over.
+    pub fn goes_on_resting(&mut self, subject: &Subject) -> bool {
+        let Some((subject, rest)) = self.memory().rests.remove_entry(subject) else { return false };
+        if rest.is_over(self.world, self.now) {
+            self.memory().stopwatches.end_stand(&rest.conditions, rest.until);
+            return false;
+        }
         let notes = &mut self.scratch.get_mut().notes;
         notes.add(&rest.notes);
         // Whatever has happened since may be what it waits for.
@@ -164,6 +163,7 @@ impl<'a> Driver<'a> {
         }
         self.waits.insert(subject.clone(), rest.waiting.clone());
         self.rests.insert(subject, rest);
+        true
     }
 
     fn notes(&mut self) -> &mut Notes {

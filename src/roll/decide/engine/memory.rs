@@ -31,6 +31,8 @@ pub struct Memory {
     pub untidy_nodes: Vec<InstanceId>,
     /// When each queue was last found to be only waiting for a slot.
     pub idle_queues: BTreeMap<GroupName, Timestamp>,
+    /// For each queue in which only the first update has anything to wait for, that update.
+    pub waiting_heads: BTreeMap<GroupName, InstanceId>,
     /// The roll has been compared with the world for signs that another roll has finished it.
     pub is_compared_with_world: bool,
     /// A halt or a pause that is held back until `stop.rs` has done its work, and since when.

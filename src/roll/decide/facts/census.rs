@@ -97,14 +97,14 @@ impl<'a> Census<'a> {
         let owed = before.serving + count(before.down.iter().filter(|uid| self.is_serving(uid)));
         // A pod that a scale-down has deleted stays for as long as its node is down.
         let is_stuck = |pod: &&Pod| pod.stopping.is_some() && self.is_on_dead_node(pod);
-        let existing = self.pods.existing().saturating_sub(count(self.pods.notable().filter(is_stuck)));
+        let existing = || self.pods.existing().saturating_sub(count(self.pods.notable().filter(is_stuck)));
         match self.controller {
             Some(controller) => owed.min(controller.wanted),
             None if before.had_controller && self.view.forbidden.is_empty() => 0,
-            None if existing < owed
+            None if existing() < owed
                 && self.cx.has_held(Condition::LacksPods(self.id.clone()), self.patience(TO_CREATE)) =>
             {
-                existing
+                existing()
             }
             None => owed,
         }

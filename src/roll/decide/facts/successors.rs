@@ -34,7 +34,6 @@ impl<'a> Census<'a> {
         if self.is_whole(before) {
             return down().find(|pod| self.is_first_on_its_image(pod)).map_or(Progress::Serving, Progress::Starting);
         }
-        let is_unplaced = |pod: &&Pod| pod.fault_kind() == Some(FaultKind::Unschedulable);
         let starting = down().filter(|pod| !is_unplaced(pod)).max_by_key(|pod| pod.fault_kind());
         (starting.map(Progress::Starting))
             .or_else(|| self.leaving().next().map(|(_, pod)| Progress::Leaving(pod)))
@@ -59,19 +58,20 @@ impl<'a> Census<'a> {
     }
 
     pub fn has_unplaced_successor(&self) -> bool {
-        let is_unplaced = |pod: &Pod| pod.fault_kind() == Some(FaultKind::Unschedulable);
         self.follow.is_some_and(|follow| {
-            self.pods.down().any(|pod| is_unplaced(pod) && self.is_successor(&follow.before, pod))
+            self.pods.down().any(|pod| is_unplaced(&pod) && self.is_successor(&follow.before, pod))
         }) && !matches!(self.progress(), Progress::Serving)
     }
 
     /// Whether a successor has no place until a node that is still draining has gone.
     pub fn is_stranded(&self) -> bool {
-        let mut draining = self.sources().filter(|source| matches!(source.phase, Phase::Draining { .. })).peekable();
-        draining.peek().is_some()
+        let draining = || self.sources().filter(|source| matches!(source.phase, Phase::Draining { .. }));
+        // Few workloads have such a pod, and finding that out costs much less than their progress.
+        self.pods.notable().any(|pod| pod.tolerates_cordon || is_unplaced(&pod))
+            && draining().next().is_some()
             && match self.progress() {
                 Progress::Returned(_) => true,
-                Progress::Unplaced(pod) => is_held_by_spread(pod) || draining.any(|source| !source.replaces_first()),
+                Progress::Unplaced(pod) => is_held_by_spread(pod) || draining().any(|source| !source.replaces_first()),
                 _ => false,
             }
     }
@@ -143,6 +143,10 @@ impl fmt::Display for Progress<'_> {
             }
         }
     }
+}
+
+fn is_unplaced(pod: &&Pod) -> bool {
+    pod.fault_kind() == Some(FaultKind::Unschedulable)
 }
 
 /// A hard topology spread counts a cordoned node as a domain for as long as its Node exists. A node that lacks the

@@ -21,16 +21,18 @@ pub fn sweep(driver: &mut Driver<'_>, role: Option<Role>) -> Decided<bool> {
     let (tainted, due) = (nodes::tainted_role(roll, role), memory.to_sweep.due(roll, now));
     let mut done = true;
     for name in &due {
-        // A group with updates in flight may have a replacement to shield, so only the others give way.
-        let can_wait = role.is_some() && driver.roll().in_flight(name).next().is_none();
-        if can_wait && driver.roll().ledger.calls_in_flight() >= CALLS_AT_ONCE {
+        // No mark can be changed until a call has finished. Updates in flight must still know of others' marks.
+        let must_wait = role.is_some() && driver.roll().ledger.calls_in_flight() >= CALLS_AT_ONCE;
+        if !must_wait || driver.roll().in_flight(name).next().is_some() {
+            for event in adopt::foreign_marks(&driver.context(), name) {
+                if driver.roll().status().is_active() {
+                    driver.record(event)?;
+                }
+            }
+        }
+        if must_wait {
             done = false;
             continue;
-        }
-        for event in adopt::foreign_marks(&driver.context(), name) {
-            if driver.roll().status().is_active() {
-                driver.record(event)?;
-            }
         }
         let is_tidy = sweep_nodes(driver, worth_a_look(&driver.context(), name, tainted), tainted)?.is_empty();
         if is_tidy && driver.context().health().is_ok() {

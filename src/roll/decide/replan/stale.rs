@@ -75,9 +75,9 @@ fn why_newly_stale(
     let drift = progress.target.drift_of(instance).filter(|_| !roll.spares_as_identical(&group.name, id));
     if !roll.is_original(&group.name, id) && drift.is_none() {
         // It is new and up to date, but a forced roll from another journal may have left it in Standby meanwhile.
-        let is_ours = roll.updates.contains_key(id) || roll.open_claim(id).is_some() || roll.released.contains(id);
-        let reason = standing_reason(None, instance, health.host(id));
-        return Ok(reason.filter(|reason| *reason == Reason::LeftInStandby && !is_ours));
+        let is_ours = || roll.updates.contains_key(id) || roll.open_claim(id).is_some() || roll.released.contains(id);
+        let is_left = || standing_reason(None, instance, health.host(id)) == Some(Reason::LeftInStandby);
+        return Ok((instance.lifecycle.is_set_aside() && is_left() && !is_ours()).then_some(Reason::LeftInStandby));
     }
     let has_update = roll.updates.get(id).is_some_and(|update| update.ending() != Some(Ending::NoLongerStale));
     if has_update || roll.open_claim(id).is_some() || roll.is_leaving(id) {
