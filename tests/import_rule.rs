@@ -21,9 +21,9 @@ const MAY_IMPORT: &[(&str, &[&str])] = &[
 ];
 
 /// The layers of the decider, from the top. Each may import only those after it.
-const LAYERS: [&str; 15] = [
-    "mod", "roles", "retreat", "follow", "group", "queue", "stop", "phases", "replan", "surge", "drain", "marks",
-    "gates", "facts", "engine",
+const LAYERS: [&str; 16] = [
+    "mod", "roles", "retreat", "follow", "group", "queue", "order", "stop", "phases", "replan", "surge", "drain",
+    "marks", "gates", "facts", "engine",
 ];
 
 /// What the engine offers for acting. The layers that only look must not name any of it.

@@ -1,6 +1,6 @@
 //! What a plan costs under some settings, in time and in extra instances.
 
-use super::GroupSummary;
+use super::document::GroupSummary;
 use crate::roll::fleet::Role;
 use crate::roll::forecast::{Work, forecast};
 use crate::roll::strategy::{Budget, Rules, Strategy, SurgeBy};

@@ -1,7 +1,8 @@
 //! What a plan remarks on the cluster as a whole.
 
 use super::cost::Cost;
-use super::{Plan, Planner};
+use super::document::Plan;
+use super::planner::Planner;
 use crate::roll::names::label;
 use crate::roll::strategy::Strategy;
 use crate::roll::text::{counted, list};

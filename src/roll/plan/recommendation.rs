@@ -2,27 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use schemars::JsonSchema;
-use serde::Serialize;
-
 use super::cost::{Cost, peak_draining};
-use super::{GroupSummary, Plan, Planner};
+use super::document::{GroupSummary, Plan, Recommendation};
+use super::planner::Planner;
 use crate::roll::health::cordoned_nodes;
 use crate::roll::strategy::{Amount, Strategy, SurgeBy};
 
 /// Settings count as the fastest if they take at most one part in this many longer. Of those, the cheapest wins.
 const AS_FAST: i64 = 50;
-
-#[derive(Debug, Serialize, JsonSchema)]
-pub struct Recommendation {
-    /// To add to the settings in force.
-    pub flags: String,
-    pub estimated_seconds: i64,
-    pub peak_surge: u64,
-    pub extra_instance_hours: f64,
-    #[serde(skip)]
-    pub strategy: Strategy,
-}
 
 #[derive(Clone, Copy)]
 struct Choice {

@@ -5,14 +5,13 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use super::context::{Context, Scratch};
 use super::memory::Memory;
 use super::notes::Notes;
 use super::reads::USUAL_LAG;
 use super::rest::{self, Rest};
-use super::step::{Block, Ensured, On, Step, Wait};
+use super::step::{Block, Ensured, On, Step, Wait, Waiting};
 use super::stopwatch::Condition;
 use crate::roll::event::Event;
 use crate::roll::halt::{Cause, Halt};
@@ -44,14 +43,6 @@ pub struct Decision {
     pub wake_at: Option<Timestamp>,
     /// The next tick comes no sooner than this.
     pub pause: Duration,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Waiting {
-    pub kind: WaitKind,
-    pub reason: Arc<str>,
-    pub since: Timestamp,
-    pub deadline: Option<Timestamp>,
 }
 
 pub struct Driver<'a> {

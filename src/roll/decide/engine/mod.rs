@@ -17,11 +17,12 @@ mod stopwatch;
 mod targets;
 
 pub use self::context::Context;
-pub use self::driver::{Decided, Decision, Driver, Waiting};
+pub use self::driver::{Decided, Decision, Driver};
 pub use self::live::LiveScope;
 pub use self::memory::Memory;
 pub use self::reads::USUAL_LAG;
 pub use self::step::{
-    Block, Ensured, Gate, On, Step, Wait, attempt, finish, halt, record, transition, wait, wait_longer, wait_turn,
+    Block, Ensured, Gate, On, Step, Wait, Waiting, attempt, finish, halt, record, transition, wait, wait_longer,
+    wait_turn,
 };
 pub use self::stopwatch::Condition;

@@ -4,8 +4,8 @@
 //! roll does. So one that has just said what it waits for rests for a moment, during which its answer stands and its
 //! stopwatches run on. A rest can only delay an act, since every act comes from a step that is asked afresh.
 
-use super::driver::Waiting;
 use super::notes::Notes;
+use super::step::Waiting;
 use super::stopwatch::Condition;
 use crate::roll::state::Roll;
 use crate::roll::time::{Duration, Timestamp, after};

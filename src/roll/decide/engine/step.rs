@@ -9,13 +9,15 @@
 //! In both, `Ok` means "this holds already, go on" and `Err` means "not yet, and here is what happens instead". So a
 //! phase is a list of requirements joined by `?`, and the first that does not hold decides the tick.
 
+use std::sync::Arc;
+
 use crate::roll::action::Action;
 use crate::roll::event::{Ending, Event, State};
 use crate::roll::fleet::Role;
 use crate::roll::halt::Cause;
 use crate::roll::ids::InstanceId;
 use crate::roll::state::Update;
-use crate::roll::time::Duration;
+use crate::roll::time::{Duration, Timestamp};
 use crate::roll::wait::WaitKind;
 
 /// The answer of something that cannot act: its error has no way to hold an event.
@@ -46,6 +48,15 @@ pub struct Wait {
     pub reason: String,
     /// Time that the world may rightly take, on top of the timeout for the kind.
     pub allowance: Duration,
+}
+
+/// A wait as a report shows it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Waiting {
+    pub kind: WaitKind,
+    pub reason: Arc<str>,
+    pub since: Timestamp,
+    pub deadline: Option<Timestamp>,
 }
 
 /// Where the end of a wait will show. The driver polls AWS accordingly, so the policy never sets a pace.
