@@ -20,10 +20,13 @@ pub fn why_no_further(cx: &Context<'_>, group: &Group, id: &InstanceId, surge: M
 }
 
 /// Standby takes an instance out of its load balancers, which for their traffic is no different from a drain. Once its
-/// drain has begun, its replacement serves there instead.
+/// drain has begun, its replacement serves there instead, unless the group has shrunk and launched none.
 fn has_none_to_spare(cx: &Context<'_>, balancer: &Balancer, most: u32) -> bool {
     let behind_it = cx.roll.groups.keys().filter(|name| cx.group(name).is_ok_and(|it| it.balancers.contains(balancer)));
-    let is_out = |update: &&Update| update.sets_aside() && update.state() == State::Pending;
+    let drains_unreplaced =
+        |update: &Update| cx.roll.draining.contains(&update.instance) && update.replacement().is_none();
+    let is_out =
+        |update: &&Update| update.sets_aside() && (update.state() == State::Pending || drains_unreplaced(update));
     behind_it.flat_map(|name| cx.roll.active(name)).filter(is_out).count() >= most as usize
 }
 

@@ -65,9 +65,10 @@ fn require_room_beside(
     let (roll, Some(most), Some(kube)) = (cx.roll, cap_for(cx, health, id), health.kube) else { return Ok(()) };
     let is_shown = |other: &InstanceId| health.host(other).is_some_and(|host| host.node.is_cordoned());
     let last_change = |other: &InstanceId| roll.ledger.attempt(&Call::Marks(other.clone()));
-    // A person may have uncordoned a node that the ledger has as cordoned.
+    // A node that the ledger has as cordoned may be gone, or a person may have uncordoned it.
     let is_lifted = |other: &InstanceId| {
-        !is_shown(other) && last_change(other).is_none_or(|last| last.succeeded() && cx.is_cache_as_of(last.at))
+        let is_seen = || last_change(other).is_none_or(|last| last.succeeded() && cx.is_cache_as_of(last.at));
+        health.host(other).is_none_or(|host| !host.node.is_cordoned() && is_seen())
     };
     let marked = roll.ledger.nodes.iter().filter(|(_, marked)| marked.intended.contains(&Mark::Cordon));
     let mut own: BTreeSet<&InstanceId> =

@@ -29,7 +29,9 @@ pub fn ensure_noticed(cx: &Context<'_>) -> Ensured {
         return Ok(());
     }
     // One instance can die by itself. It does not take a tag with it, though, and in Standby it stays listed.
-    if unfinished.len() == 1 && !unfinished[0].sets_aside() && !roll.ledger.groups.values().any(has_tags) {
+    let is_in_standby =
+        |update: &Update| update.sets_aside() && !roll.ledger.succeeded(&Call::ExitStandby(update.instance.clone()));
+    if unfinished.len() == 1 && !is_in_standby(unfinished[0]) && !roll.ledger.groups.values().any(has_tags) {
         return Ok(());
     }
     let names: std::collections::BTreeSet<_> = unfinished.iter().map(|update| &update.group).collect();

@@ -171,6 +171,21 @@ fn seeds_that_are_rare_with_their_extras() {
     }
 }
 
+/// The same with the limits on drains and launches too.
+#[test]
+fn seeds_that_are_rare_with_their_limits() {
+    let standby_that_drains_in_a_shrunken_group = 55042;
+    let unanswered_cordon_of_a_node_that_is_gone = 79245;
+    let scale_in_that_takes_an_instance_just_put_back = 73646;
+    for seed in [
+        standby_that_drains_in_a_shrunken_group,
+        unanswered_cordon_of_a_node_that_is_gone,
+        scale_in_that_takes_an_instance_just_put_back,
+    ] {
+        run_seed(seed, &Extras::draw(seed, &[], &[]), true);
+    }
+}
+
 fn run_seed(seed: u64, extras: &Extras, prints_journal: bool) -> Results {
     let mut rng = Rng::with_seed(seed);
     let mut blueprint = draw_cluster(seed, &mut rng);
