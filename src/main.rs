@@ -12,6 +12,7 @@ mod daemon;
 mod journal;
 mod kubernetes;
 mod ports;
+mod prometheus;
 mod roll;
 mod runner;
 mod shell;

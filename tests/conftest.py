@@ -1,3 +1,4 @@
+import contextlib
 import os
 import signal
 from pathlib import Path
@@ -6,10 +7,12 @@ import pytest
 
 pytest.register_assert_rewrite("testbed.checks")
 
+from testbed.aws.cloudwatch import CloudWatch  # noqa: E402
 from testbed.aws.s3 import S3  # noqa: E402
-from testbed.bed import DOCS, Bed  # noqa: E402
+from testbed.bed import DOCS, OTHER_REGION, Bed  # noqa: E402
 from testbed.daemon import Receiver  # noqa: E402
 from testbed.kube.servers import ControlPlane  # noqa: E402
+from testbed.prometheus import Prometheus  # noqa: E402
 
 
 def pytest_configure():
@@ -50,6 +53,30 @@ def s3(bed):
     bed.noderoll.env["AWS_ENDPOINT_URL_S3"] = s3.url
     yield s3
     s3.close()
+
+
+@pytest.fixture
+def staging(bed, tmp_path):
+    """A second cluster, which a daemon in `bed` reaches in another region."""
+    with contextlib.closing(ControlPlane(path_from("NODEROLL_TEST_SERVERS"), tmp_path)) as own:
+        token = own.grant(DOCS / "rbac.yaml")
+        with contextlib.closing(Bed(own, token, path_from("NODEROLL"), "staging.example.com")) as staging:
+            bed.aws.other_regions[OTHER_REGION] = staging.aws
+            yield staging
+    assert staging.aws.denied == [], "docs/iam-policy.json lacks an action"
+
+
+@pytest.fixture
+def prometheus(tmp_path):
+    with contextlib.closing(Prometheus(path_from("NODEROLL_TEST_PROMETHEUS"), tmp_path)) as started:
+        yield started
+
+
+@pytest.fixture
+def cloudwatch(bed):
+    with contextlib.closing(CloudWatch()) as started:
+        bed.noderoll.env["AWS_ENDPOINT_URL_CLOUDWATCH"] = started.url
+        yield started
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 OPTIMISED = ("--config", "profile.dev.package.mutants.opt-level=2")
 # A golden trace changes with almost any edit, harmful or not, so those do not count.
-TESTS = ("sim::", "roll::", "--skip", "golden")
+TESTS = ("sim::", "roll::", "daemon::", "--skip", "golden")
 SLOW = ("campaign", "crash_at_any_point", "wherever_the_process_dies")
 
 
@@ -110,6 +110,17 @@ GUARDS = [
     guard("6: a surplus is cordoned under maxDraining too", Returns("roll/decide/gates/cordons", "require_room")),
     guard("6: Standby leaves a load balancer its targets", Returns("roll/decide/gates/boot_ahead", "has_none_to_spare", "false")),
     guard("6: nothing boots ahead of a closing window", Returns("roll/decide/gates/boot_ahead", "would_outlast_window", "false")),
+    guard("alerts: one that fires stops the roll", Returns("roll/decide/alerts", "step")),
+    guard("alerts: nothing begins while they are unread", Returns("roll/decide/gates/alerts", "require_quiet_for")),
+    guard("alerts: the roll does not end while they are unread", Swaps("roll/decide/mod", "gates::alerts::require_quiet(cx)?", "()")),
+    guard("alerts: they stay quiet through the soak", Returns("roll/decide/gates/alerts", "require_quiet_through_soak")),
+    guard("alerts: a failed look starts the soak again", Swaps("roll/decide/gates/alerts", "since.max(start)", "start")),
+    guard("promotion: each upstream vouches", Returns("daemon/promotion", "evidence", "Ok(Vec::new())")),
+    guard("promotion: an upstream's roll has ended", Swaps("daemon/promotion", "!report.status.is_final()", "false")),
+    guard("promotion: the delay passes", Swaps("roll/promotion", "now < after(latest.since, delay)", "false")),
+    guard("freezes: nothing starts", Returns("app/freezes", "override_for", "Ok(None)")),
+    guard("freezes: a running roll pauses", Returns("app/freezes", "pause_for", "None")),
+    guard("an order is for the roll that was seen", Returns("daemon/context", "require_meant_for")),
     guard("a shortage narrows the surge", Returns("roll/decide/surge/narrowing", "ensure_noted")),
     guard("nothing waits for an idle poll", Swaps("roll/decide/engine/driver", "self.notes().polls_once_idle && !self.notes().is_busy", "false")),
     guard("6: a node has its DaemonSets", Returns("roll/decide/gates/replacement", "missing_daemon", "None")),

@@ -11,19 +11,20 @@ const MAY_IMPORT: &[(&str, &[&str])] = &[
     ("journal", &["roll", "ports"]),
     ("aws", &["roll", "ports"]),
     ("kubernetes", &["roll", "ports"]),
+    ("prometheus", &["roll", "ports"]),
     ("shell", &["roll", "ports"]),
     ("sim", &["roll", "ports"]),
     ("contract", &["roll", "ports"]),
     ("config", &["roll"]),
-    ("app", &["roll", "ports", "runner", "journal", "aws", "kubernetes", "shell", "sim", "config"]),
+    ("app", &["roll", "ports", "runner", "journal", "aws", "kubernetes", "prometheus", "shell", "sim", "config"]),
     ("daemon", &["roll", "ports", "runner", "journal", "aws", "kubernetes", "config", "app"]),
     ("cli", &["roll", "ports", "runner", "journal", "aws", "sim", "contract", "config", "app", "daemon"]),
 ];
 
 /// The layers of the decider, from the top. Each may import only those after it.
-const LAYERS: [&str; 16] = [
-    "mod", "roles", "retreat", "follow", "group", "queue", "order", "stop", "phases", "replan", "surge", "drain",
-    "marks", "gates", "facts", "engine",
+const LAYERS: [&str; 17] = [
+    "mod", "alerts", "roles", "retreat", "follow", "group", "queue", "order", "stop", "phases", "replan", "surge",
+    "drain", "marks", "gates", "facts", "engine",
 ];
 
 /// What the engine offers for acting. The layers that only look must not name any of it.

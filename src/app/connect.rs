@@ -9,6 +9,7 @@ use std::time::Duration;
 use futures::future::OptionFuture;
 use tokio::time::Instant;
 
+use super::alerts::RealAlerts;
 use super::failure::{Exit, Failure};
 use crate::aws::{Aws, AwsSource, CallCounts, ca_bundle_advice};
 use crate::config::AccessFlags;
@@ -82,6 +83,7 @@ impl Connections {
         let ports = Ports {
             cloud: aws.clone(),
             cluster: kubernetes.clone().map(|kubernetes| kubernetes as Rc<dyn Cluster>),
+            alerts: Rc::new(RealAlerts::new(aws.clone())),
             shell: Rc::new(NoShell),
             clock: Rc::new(SystemClock),
         };
@@ -220,7 +222,13 @@ pub fn kube_source(flags: &AccessFlags, remembered: &Access) -> KubeSource {
 }
 
 pub fn simulated_ports(sim: &Rc<Sim>) -> Ports {
-    Ports { cloud: sim.clone(), cluster: Some(sim.clone()), shell: sim.clone(), clock: sim.clone() }
+    Ports {
+        cloud: sim.clone(),
+        cluster: Some(sim.clone()),
+        alerts: sim.clone(),
+        shell: sim.clone(),
+        clock: sim.clone(),
+    }
 }
 
 pub async fn retrying<T>(read: impl AsyncFn() -> Result<T, ReadError>) -> Result<T, ReadError> {

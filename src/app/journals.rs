@@ -132,7 +132,7 @@ fn unshared(url: &str, cause: impl ToString) -> JournalError {
     JournalError::Shared { url: url.to_owned(), cause: cause.to_string() }
 }
 
-async fn shared_copy(folder: &Folder) -> Result<Option<SharedCopy>, JournalError> {
+pub async fn shared_copy(folder: &Folder) -> Result<Option<SharedCopy>, JournalError> {
     let Some(url) = folder.url.clone().or(folder.shared_url()) else { return Ok(None) };
     let objects =
         JournalObjects::open(&source(), &url, &folder.cluster).await.map_err(|error| unshared(&url, error))?;

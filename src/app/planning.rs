@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
+use super::alerts::require_credentials;
 use super::connect::{ClusterRead, Connections};
 use super::failure::{Exit, Failure};
 use crate::config::Settings;
@@ -22,7 +23,7 @@ use crate::roll::instructions::Exceptions;
 use crate::roll::names::NodeNames;
 use crate::roll::pace::Pace;
 use crate::roll::plan::{self, Plan, Planner};
-use crate::roll::preflight::{ClusterFacts, Preflight};
+use crate::roll::preflight::{self, ClusterFacts, Preflight};
 use crate::roll::read::ReadError;
 use crate::roll::selection::Selection;
 use crate::roll::state::{Roll, Status};
@@ -137,6 +138,9 @@ pub async fn make_plan(
     }
     .check(checked);
     widest.into_iter().for_each(|widest| plan.allow_for(widest));
+    if let Some(sources) = strategy.alert_sources().filter(|_| plan.has_work()) {
+        preflight::alerts::check(connections.ports.alerts.read_alerts(&sources).await, ignored, &mut plan);
+    }
     plan.recommendation = planner.recommend(&plan);
     let opening = planner.opening(&plan, by, settings.reason(), connections.access.clone());
     Ok(Draft { plan, opening, cloud, cluster_read: cluster_read.and_then(Result::ok), facts })
@@ -208,6 +212,9 @@ pub async fn check_and_resume(
     resumption: Resumption,
     strategy: Strategy,
 ) -> Result<Vec<Event>, Failure> {
+    if roll.status() != Status::Aborting {
+        require_credentials(&strategy)?;
+    }
     let (spec, fleet) = (&roll.spec, connections.read_cloud(&CloudScope::default()).await?.fleet);
     // A cluster of the same name in another account has none of the instances, so the roll would seem finished.
     let planned: BTreeSet<_> = spec.groups.values().map(|group| region_and_account(&group.arn)).collect();

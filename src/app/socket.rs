@@ -13,6 +13,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 
 use super::failure::Failure;
+use super::freezes::Frozen;
 use super::planning::Paces;
 use crate::roll::admit::Command;
 use crate::roll::ids::RollId;
@@ -50,6 +51,20 @@ pub enum Request {
         /// JSON, with the keys of a settings file.
         settings: String,
     },
+    /// Only a daemon takes these two.
+    Freeze(FreezeCommand),
+    Plan {
+        settings: String,
+    },
+}
+
+/// A `body` is JSON, as over HTTP.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FreezeCommand {
+    Freeze { by: String, body: String },
+    Unfreeze { by: String, body: String },
+    Show,
 }
 
 /// A daemon's answer to a command.
@@ -71,6 +86,9 @@ pub enum Response {
     #[serde(rename = "errand")]
     Command(Result<Accepted, Failure>),
     Paces(Paces),
+    Frozen(Frozen),
+    /// As JSON.
+    Plan(String),
     Obeyed,
     Refused(String),
 }

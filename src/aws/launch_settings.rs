@@ -1,4 +1,4 @@
-//! Reads every setting of a launch template version or a launch configuration, and the names of images.
+//! Reads every setting of a launch template version or a launch configuration, and the details of images.
 //!
 //! The settings are taken from the reply's XML and not from the SDK's types. So one that AWS has added since this was
 //! built still counts, and two versions are never called identical for a difference that the SDK does not know.
@@ -6,6 +6,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use aws_sdk_ec2::config::interceptors::FinalizerInterceptorContextRef;
 use aws_sdk_ec2::config::{ConfigBag, Intercept, RuntimeComponents};
@@ -18,6 +19,7 @@ use super::clients::{CALLS_AT_ONCE, Clients};
 use super::errors::{Failure, Named};
 use crate::roll::changes::{IMAGE, INSTANCE_TYPE, USER_DATA};
 use crate::roll::drift::LaunchSource;
+use crate::roll::image::ImageDetails;
 use crate::roll::read::ReadError;
 use crate::roll::world::CloudView;
 use crate::roll::world::LaunchSettings;
@@ -27,11 +29,14 @@ const ITEM_KEYS: [&str; 4] = ["deviceName", "key", "resourceType", "deviceIndex"
 /// What a launch configuration says of itself, and not of its instances.
 const NOT_SETTINGS: [&str; 3] = ["launchConfigurationName", "launchConfigurationARN", "createdTime"];
 
-/// Neither a version nor an image's name ever changes, so each is read once.
+/// An image that could not be described is asked for again after this long.
+const UNKNOWN_KEPT: Duration = Duration::from_mins(5);
+
+/// Neither a version nor an image ever changes, so each is read once.
 #[derive(Default)]
 pub struct KnownLaunches {
     settings: RefCell<BTreeMap<LaunchSource, LaunchSettings>>,
-    image_names: RefCell<BTreeMap<String, Option<String>>>,
+    images: RefCell<BTreeMap<String, (Instant, Option<ImageDetails>)>>,
 }
 
 impl KnownLaunches {
@@ -56,7 +61,7 @@ impl KnownLaunches {
         });
         let images: BTreeSet<&str> = written.chain(resolved).chain(view.images.values().map(|id| &**id)).collect();
         for id in images.into_iter().filter(|id| id.starts_with("ami-")) {
-            view.image_names.extend(self.image_name(clients, id).await.map(|name| (id.to_owned(), name)));
+            view.image_details.extend(self.image(clients, id).await.map(|details| (id.to_owned(), details)));
         }
         Ok(())
     }
@@ -88,17 +93,26 @@ impl KnownLaunches {
         Ok(settings)
     }
 
-    async fn image_name(&self, clients: &Clients, id: &str) -> Option<String> {
-        if let Some(known) = self.image_names.borrow().get(id) {
+    async fn image(&self, clients: &Clients, id: &str) -> Option<ImageDetails> {
+        if let Some((read, known)) = self.images.borrow().get(id)
+            && (known.is_some() || read.elapsed() < UNKNOWN_KEPT)
+        {
             return known.clone();
         }
         let reply = clients.retrying.ec2.describe_images().image_ids(id).send().await.named("ec2:DescribeImages");
-        let name = match reply {
+        let image = match reply {
             Err(failure) if failure.is_passing() => return None,
-            reply => reply.ok().and_then(|reply| reply.images().first()?.name.clone()),
+            reply => reply.ok().and_then(|reply| reply.images?.pop()),
         };
-        self.image_names.borrow_mut().insert(id.to_owned(), name.clone());
-        name
+        let details = image.map(|image| ImageDetails {
+            region: clients.region.clone(),
+            name: image.name,
+            owner: image.image_owner_alias.filter(|alias| alias == "amazon").or(image.owner_id),
+            // Within a region, the source may as well be the base that the image was built on.
+            copy_of: image.source_image_id.filter(|_| image.source_image_region.is_some_and(|it| it != clients.region)),
+        });
+        self.images.borrow_mut().insert(id.to_owned(), (Instant::now(), details.clone()));
+        details
     }
 }
 

@@ -4,6 +4,7 @@
 //! once and never retried here: the decider chooses what follows a failure.
 
 mod actions;
+mod alarms;
 mod balancer_settings;
 mod balancers;
 mod bucket;
@@ -47,6 +48,7 @@ pub use self::state_store::read_state_store;
 pub use self::unsupported::ca_bundle_advice;
 use crate::ports::{Cloud, EffectError, ScratchGroup};
 use crate::roll::action::CloudAction;
+use crate::roll::alerts::AlertRead;
 use crate::roll::balancing::Unlisted;
 use crate::roll::fleet::{Fleet, Group};
 use crate::roll::ids::{ClusterName, RollId};
@@ -90,6 +92,11 @@ impl Aws {
 
     pub async fn fleet_of(&self, cluster: &ClusterName) -> Result<Fleet, ReadError> {
         Discovery::new(cluster).fleet(&*self.clients().await).await
+    }
+
+    pub async fn alarms(&self, names: &BTreeSet<String>) -> AlertRead {
+        let read = alarms::read(&*self.clients().await, names).await;
+        read.unwrap_or_else(|failure| AlertRead { errors: vec![failure.message().to_owned()], ..AlertRead::default() })
     }
 
     /// `groups` are those with something to replace.

@@ -104,6 +104,10 @@ pub enum CliCommand {
     },
     /// End the roll, and put back whatever it has not terminated
     Abort(TakeUpArgs),
+    /// Let no roll start or go on, until `unfreeze` or the given time. Instances in progress are finished
+    Freeze(FreezeArgs),
+    /// End the freeze that `freeze` has set
+    Unfreeze(ReadArgs),
     /// Check, copy or mend a journal
     #[command(subcommand)]
     Journal(JournalCommand),
@@ -155,6 +159,21 @@ pub struct DaemonArgs {
     /// Only check the settings
     #[arg(long)]
     pub check: bool,
+}
+
+#[derive(Args)]
+pub struct FreezeArgs {
+    /// The cluster's name, as in its groups' tags
+    #[arg(value_parser = cluster_name)]
+    pub cluster: ClusterName,
+    /// Why, for whoever runs into it
+    #[arg(long, value_name = "TEXT")]
+    pub reason: String,
+    /// Its last day, its end or its length, such as 2027-01-05, 2027-01-05T08:00+01:00 or 48h. UTC unless it says
+    #[arg(long, value_name = "TIME")]
+    pub until: Option<String>,
+    #[command(flatten)]
+    pub output: OutputFlag,
 }
 
 #[derive(Args)]

@@ -11,6 +11,7 @@ mod client;
 mod clusters;
 mod control;
 mod file_flags;
+mod freeze;
 mod history;
 mod journal;
 mod kops;
@@ -151,9 +152,14 @@ async fn run(cli: Cli, mut given: Map<String, Value>) -> Result<Exit, Failure> {
             Err(failure) if server.is_some() => return Err(failure),
             _ => {}
         }
-    } else if server.is_some() && !matches!(cli.command, CliCommand::Status(_) | CliCommand::History(_)) {
+    } else if server.is_some()
+        && !matches!(
+            cli.command,
+            CliCommand::Status(_) | CliCommand::History(_) | CliCommand::Freeze(_) | CliCommand::Unfreeze(_)
+        )
+    {
         return Err(Failure::usage(
-            "--server goes with status, history, pause, resume, abort, roll --yes and replace --yes",
+            "--server goes with status, history, pause, resume, abort, freeze, unfreeze, roll --yes and replace --yes",
         ));
     }
     match cli.command {
@@ -183,6 +189,8 @@ async fn run(cli: Cli, mut given: Map<String, Value>) -> Result<Exit, Failure> {
         CliCommand::Validate(args) => validate::run(&args).await,
         CliCommand::Pause { which, why } => control::pause(&journals, &which, why.alone().reason).await,
         CliCommand::Abort(args) => control::abort(&journals, &args).await,
+        CliCommand::Freeze(args) => freeze::freeze(&journals, server, &args).await,
+        CliCommand::Unfreeze(args) => freeze::unfreeze(&journals, server, &args).await,
         CliCommand::Journal(command) => journal::run(&journals, command).await,
         CliCommand::Demo { bad_image } => rolling::demo(&journals, bad_image).await,
         CliCommand::CheckAws(args) => check_aws::run(args).await,

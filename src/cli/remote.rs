@@ -47,7 +47,7 @@ pub struct Delegation<'a> {
     pub nodes: &'a [String],
 }
 
-fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Failure> {
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Failure> {
     serde_json::from_slice(bytes).map_err(|_| journals::unexpected())
 }
 
@@ -65,6 +65,12 @@ impl Place {
         match &names[..] {
             [only] => Ok(Self::Server { client, cluster: only.clone() }),
             _ => Err(Failure::usage(format!("several clusters fit; name one of: {}", list(names)))),
+        }
+    }
+
+    pub fn cluster(&self) -> &ClusterName {
+        match self {
+            Self::Folder(Folder { cluster, .. }) | Self::Server { cluster, .. } => cluster,
         }
     }
 

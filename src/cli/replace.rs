@@ -27,7 +27,7 @@ use crate::roll::state::Roll;
 use crate::roll::strategy::Strategy;
 
 /// What a runner needs of the flags. The rest it has from its roll.
-const PASSED_ON: [&str; 3] = ["instance", "reason", "ignorePreflight"];
+const PASSED_ON: [&str; 4] = ["instance", "reason", "overrideFreeze", "ignorePreflight"];
 
 /// `given` holds the flags as a request, with the nodes.
 pub async fn run(journals: &Journals, args: &ReplaceArgs, mut given: Map<String, Value>) -> Result<Exit, Failure> {

@@ -2,8 +2,10 @@
 //! so that what it was admitted to cannot change before its runner starts.
 
 use super::args::Format;
+use super::freeze;
 use super::outcome::{Outcome, conclude, print_json};
 use super::output::{print, print_queued, tell};
+use super::remote::Place;
 use super::render::{self, Detail};
 use super::request::Request;
 use super::session::Session;
@@ -52,6 +54,7 @@ pub async fn dry_run(journals: &Journals, request: &Request) -> Result<Exit, Fai
         None if outcome == Outcome::Planned => tell(&format!("Nothing was changed. Add --yes to {}.", request.command)),
         None => {}
     }
+    freeze::mention(&Place::Folder(folder)).await;
     Ok(outcome.exit())
 }
 
@@ -113,8 +116,7 @@ pub async fn roll(journals: &Journals, request: &Request) -> Result<Exit, Failur
             format!("roll {} began while this one was planned; see `noderoll status {}`", other.id, cluster),
         ));
     }
-    let session =
-        Session { store, roll, id: new_roll_id(Timestamp::now()), signals, webhooks: settings.webhooks.clone() };
+    let session = Session::new(store, roll, new_roll_id(Timestamp::now()), signals, settings);
     conclude_run(format, &folder, session.run(async { Ok((connections, opening)) }).await?)
 }
 
@@ -222,7 +224,7 @@ pub async fn demo(journals: &Journals, has_bad_image: bool) -> Result<Exit, Fail
         print_queued(format, &draft.plan, render::plan).map(|()| (connections, draft.opening))
     };
     let (store, id) = (Store::open(lock)?.0, new_roll_id(Timestamp::now()));
-    let report = Session { store, roll: None, id, signals, webhooks: Vec::new() }.run(prepare).await?;
+    let report = Session::new(store, None, id, signals, &Settings::default()).run(prepare).await?;
     conclude_run(format, &folder, report)
 }
 

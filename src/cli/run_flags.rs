@@ -4,12 +4,14 @@ use clap::Args;
 
 use crate::app::failure::Failure;
 use crate::config::{Layer, Settings, Webhook};
-use crate::roll::instructions::Why;
+use crate::roll::instructions::{Override, Why};
 
 #[derive(Args, Clone, Default)]
 pub struct RunFlags {
     #[command(flatten)]
     why: Layer<Why>,
+    #[command(flatten)]
+    overriding: Layer<Override>,
     /// Send notices to this URL, as JSON [default: $NODEROLL_WEBHOOK]
     #[arg(long, value_name = "URL", help_heading = "Notices")]
     webhook: Vec<String>,
@@ -24,7 +26,7 @@ impl RunFlags {
     }
 
     pub fn add_to(&self, mut settings: Settings) -> Result<Settings, Failure> {
-        settings.flags.why = self.why.clone();
+        (settings.flags.why, settings.flags.overriding) = (self.why.clone(), self.overriding.clone());
         let kinds = [
             (&self.webhook, "--webhook", "NODEROLL_WEBHOOK", false),
             (&self.slack_webhook, "--slack-webhook", "NODEROLL_SLACK_WEBHOOK", true),

@@ -1,7 +1,8 @@
-//! A runner on the command line, with what goes on beside it: the socket, the live view, notices and signals.
+//! A runner on the command line, with what goes on beside it: the socket, the live view, freezes, notices and signals.
 //! They share one thread with the runner, so none of them may block.
 
 use std::cell::{Cell, OnceCell, RefCell};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::sync::{mpsc, oneshot};
@@ -9,9 +10,10 @@ use tokio::sync::{mpsc, oneshot};
 use super::live;
 use crate::app::connect::Connections;
 use crate::app::failure::{Exit, Failure};
+use crate::app::freezes::{DuringFreezes, StoredFreeze, pause_for};
 use crate::app::node_events::{self, NodeEventQueue};
 use crate::app::notices::Webhooks;
-use crate::app::process::{listen, runner_name, shell};
+use crate::app::process::{listen, operator, runner_name, shell};
 use crate::app::replacing;
 use crate::app::signals::{STOP_PATIENCE, Signals, interrupted};
 use crate::app::socket::{Accepted, Request, Response};
@@ -24,22 +26,29 @@ use crate::roll::estimate::paces;
 use crate::roll::event::{Entry, Event};
 use crate::roll::ids::RollId;
 use crate::roll::report::Report;
-use crate::roll::state::Roll;
+use crate::roll::state::{Roll, Status};
 use crate::roll::time::Timestamp;
 use crate::runner::{Board, Runner, RunnerCommand};
 
 pub struct Session {
     pub store: Store,
-    pub roll: Option<Roll>,
-    pub id: RollId,
-    pub signals: Signals,
-    pub webhooks: Vec<Webhook>,
+    roll: Option<Roll>,
+    id: RollId,
+    signals: Signals,
+    webhooks: Vec<Webhook>,
+    overrides_freeze: bool,
 }
 
 impl Session {
+    /// `roll` is the latest in the journal, and `id` that of the one to run.
+    pub fn new(store: Store, roll: Option<Roll>, id: RollId, signals: Signals, settings: &Settings) -> Self {
+        let (webhooks, overrides_freeze) = (settings.webhooks.clone(), settings.overrides_freeze());
+        Self { store, roll, id, signals, webhooks, overrides_freeze }
+    }
+
     /// For a roll that has begun.
     pub fn of(store: Store, roll: &Roll, signals: Signals, settings: &Settings) -> Self {
-        Self { store, roll: Some(roll.clone()), id: roll.id.clone(), signals, webhooks: settings.webhooks.clone() }
+        Self::new(store, Some(roll.clone()), roll.id.clone(), signals, settings)
     }
 
     /// `prepare` reaches the cluster and gives the first events. `status` is answered meanwhile.
@@ -47,16 +56,26 @@ impl Session {
         self,
         prepare: impl Future<Output = Result<(Connections, Vec<Event>), Failure>>,
     ) -> Result<Report, Failure> {
-        let Self { store, roll, id, mut signals, webhooks } = self;
+        let Self { store, roll, id, mut signals, webhooks, overrides_freeze } = self;
         let (server, name, webhooks) = (listen(store.folder())?, runner_name(), Webhooks::start(webhooks)?);
         let board = RefCell::new(Board { roll, ..Board::default() });
         let (connected, rolling) = (OnceCell::<Connections>::new(), Cell::new(false));
         let now = || connected.get().map_or_else(Timestamp::now, |connections| connections.ports.clock.now());
         let report = || board.borrow().report(&name, now());
-        let (to_runner, mut inbox) = mpsc::unbounded_channel();
+        let ((to_runner, mut inbox), freeze) = (mpsc::unbounded_channel(), StoredFreeze::of(store.folder()));
 
         let work = async {
-            let (mut connections, opening) = prepare.await?;
+            let (mut connections, mut opening) = prepare.await?;
+            // Nothing may keep a roll from being undone.
+            if board.borrow().roll.as_ref().is_none_or(|roll| roll.status() != Status::Aborting) {
+                freeze.read().await?;
+                DuringFreezes {
+                    freezes: freeze.in_force(Timestamp::now()),
+                    by: &operator(),
+                    overrides: overrides_freeze,
+                }
+                .admit(board.borrow().roll.as_ref(), &mut opening)?;
+            }
             connections.ports.shell = shell(store.folder(), opening.iter().filter_map(Event::strategy))?;
             let connections = connected.get_or_init(|| connections);
             let (node_events, sender) = node_events::channel(connections.direct());
@@ -83,6 +102,8 @@ impl Session {
                 biased;
                 () = signalled => Err(interrupted()),
                 result = work => result,
+                () = freeze.watch() => Ok(()),
+                () = obey_freezes(&board, &freeze) => Ok(()),
                 () = live::show(|| report().filter(|_| rolling.get())) => Ok(()),
             }
         };
@@ -99,9 +120,11 @@ impl Session {
             Request::Paces => Some(Response::Paces(board.borrow().roll.as_ref().map(paces).unwrap_or_default())),
             Request::Command { command: Command::Replace, by, settings } => {
                 let running = connected.get().zip(board.borrow().roll.clone()).filter(|_| rolling.get());
-                Some(Response::Command(add_request(running, Actor::Person(by), &settings, &to_runner).await))
+                Some(Response::Command(add_request(running, Actor::Person(by), &settings, &freeze, &to_runner).await))
             }
-            Request::Command { .. } => Some(Response::Refused("this runner is not a daemon".to_owned())),
+            Request::Command { .. } | Request::Freeze(_) | Request::Plan { .. } => {
+                Some(Response::Refused("this runner is not a daemon".to_owned()))
+            }
             Request::Pause { by, reason } => relay(&to_runner, Event::Paused { by: Actor::Person(by), reason }).await,
             Request::Abort { by, reason, strategy } => {
                 relay(&to_runner, Event::AbortRequested { by: Actor::Person(by), reason, strategy: *strategy }).await
@@ -131,6 +154,15 @@ impl Session {
             () = signals.next() => {}
         }
         result.and_then(|()| last.ok_or_else(interrupted))
+    }
+}
+
+/// Never returns.
+async fn obey_freezes(board: &RefCell<Board>, freeze: &StoredFreeze) {
+    loop {
+        let pause = pause_for(&freeze.in_force(Timestamp::now()), board.borrow().roll.as_ref());
+        board.borrow_mut().pause_wanted = pause;
+        tokio::time::sleep(Duration::from_millis(250)).await;
     }
 }
 
@@ -165,15 +197,22 @@ async fn add_request(
     running: Option<(&Connections, Roll)>,
     by: Actor,
     given: &str,
+    freeze: &StoredFreeze,
     to_runner: &mpsc::UnboundedSender<RunnerCommand>,
 ) -> Result<Accepted, Failure> {
     let again = || Failure::new(Exit::Busy, "a runner is just starting or stopping; run the command again");
     let ((connections, roll), settings) = (running.ok_or_else(again)?, Settings::new(from_request(given.as_bytes())?));
-    let event = replacing::request(connections, &roll, &settings.for_replace()?, by).await?;
-    match relay(to_runner, event).await.ok_or_else(again)? {
-        Response::Refused(why) => Err(Failure::new(Exit::Busy, why)),
-        _ => Ok(Accepted { roll: Some(roll.id) }),
+    freeze.read().await?;
+    let during =
+        DuringFreezes { freezes: freeze.in_force(Timestamp::now()), by: &by, overrides: settings.overrides_freeze() };
+    let overriding = during.override_for(Some(&roll), true)?;
+    let request = replacing::request(connections, &roll, &settings.for_replace()?, by).await?;
+    for event in overriding.into_iter().chain([request]) {
+        if let Response::Refused(why) = relay(to_runner, event).await.ok_or_else(again)? {
+            return Err(Failure::new(Exit::Busy, why));
+        }
     }
+    Ok(Accepted { roll: Some(roll.id) })
 }
 
 /// Passes an operator's event to the runner. `None` if the runner exits first: the process that asked then

@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use super::args::{StatusArgs, WhichCluster};
-use super::history;
+use super::freeze;
 use super::outcome::for_json;
 use super::output::{print, tell};
 use super::remote::Place;
@@ -14,6 +14,7 @@ use crate::app::connect::Connections;
 use crate::app::failure::{Exit, Failure};
 use crate::app::journals::{self, Journals};
 use crate::app::liveness::{self, Liveness};
+use crate::app::rolls::one_roll;
 use crate::config::AccessFlags;
 use crate::journal::Folder;
 use crate::roll::event::Access;
@@ -35,6 +36,9 @@ enum Found {
 }
 
 pub async fn run(journals: &Journals, server: Option<&str>, args: &StatusArgs) -> Result<Exit, Failure> {
+    if let Ok(place) = freeze::find(journals, server, &args.read.which).await {
+        freeze::mention(&place).await;
+    }
     let (place, latest) = match find_latest(journals, server, &args.read.which).await? {
         Found::Roll(place, report) => (place, *report),
         Found::NoRoll(cluster, missing) => {
@@ -47,7 +51,7 @@ pub async fn run(journals: &Journals, server: Option<&str>, args: &StatusArgs) -
         }
     };
     let mut report = match args.roll.as_deref().filter(|id| *id != &*latest.roll) {
-        Some(id) => Report::new(&history::one_roll(&place, Some(id)).await?.0, None, Timestamp::now()),
+        Some(id) => Report::new(&one_roll(&place.history().await?, Some(id))?.0, None, Timestamp::now()),
         None => latest,
     };
     // An idle daemon's report is as of the roll's last event.

@@ -11,11 +11,12 @@ use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
 use super::flags::{AccessFlags, Flags, Preflight, StrategyFlags};
 use super::layer::{Given, Layer};
-use crate::roll::instructions::{Exceptions, Why};
+use crate::roll::instructions::{Exceptions, Override, Why};
 use crate::roll::selection::Selection;
 use crate::roll::settings::syntax::Form;
 use crate::roll::settings::{Declared, Flag, Setting};
 use crate::roll::strategy::{Rules, Strategy};
+use crate::roll::text::may_hold_a_secret;
 
 /// Implements clap's traits for a type whose flags are those of these structs, under these headings.
 macro_rules! arguments {
@@ -53,6 +54,7 @@ arguments!(StrategyFlags: Strategy => STRATEGY, Rules => RULES);
 arguments!(AccessFlags: AccessFlags => ACCESS);
 arguments!(Layer<Preflight>: Preflight => None);
 arguments!(Layer<Why>: Why => None);
+arguments!(Layer<Override>: Override => None);
 arguments!(Layer<Exceptions>: Exceptions => None);
 
 fn arguments<T: Declared>(heading: Option<&'static str>) -> impl Iterator<Item = Arg> {
@@ -67,7 +69,7 @@ fn argument<T: Declared>(Setting { flag, .. }: Setting<T>) -> Arg {
         .help(help(&flag))
         .value_name(flag.form.placeholder())
         .action(if flag.is_list { ArgAction::Append } else { ArgAction::Set })
-        .value_delimiter(flag.is_list.then_some(','))
+        .value_delimiter(flag.splits_at_commas().then_some(','))
         .value_parser(Redacted(check));
     match flag.form {
         Form::Switch => argument.num_args(0..=1).require_equals(true).default_missing_value("true"),
@@ -99,7 +101,7 @@ impl<P: TypedValueParser> TypedValueParser for Redacted<P> {
 
     fn parse_ref(&self, command: &Command, argument: Option<&Arg>, value: &OsStr) -> Result<P::Value, clap::Error> {
         self.0.parse_ref(command, argument, value).map_err(|mut error| {
-            if value.as_encoded_bytes().contains(&b'@') {
+            if may_hold_a_secret(&value.to_string_lossy()) {
                 error.insert(ContextKind::InvalidValue, ContextValue::String("***".to_owned()));
             }
             error

@@ -9,17 +9,18 @@ use jiff::tz::TimeZone;
 
 use super::document::{self, Entry};
 use super::error::SettingsError;
-use super::file;
 use super::settings::Settings;
-use super::values::{cluster_name, journal_url};
+use super::values::{cluster_name, journal_url, time_zone};
 use super::webhook::Webhook;
 use super::window::Window;
+use super::{file, freeze, order};
+use crate::roll::freeze::Freeze;
 use crate::roll::ids::ClusterName;
-use crate::roll::settings::syntax::parse_timeout;
+use crate::roll::settings::syntax::{parse_duration, parse_timeout};
 use crate::roll::strategy::Strategy;
 use crate::roll::time::{Duration, Timestamp};
 
-const KEYS: [&str; 9] = [
+const KEYS: [&str; 10] = [
     "listen",
     "tokenFile",
     "requireToken",
@@ -28,9 +29,10 @@ const KEYS: [&str; 9] = [
     "driftInterval",
     "leaderElection",
     "webhooks",
+    "freezes",
     "clusters",
 ];
-const CLUSTER_KEYS: [&str; 4] = ["name", "auto", "windows", "rollingUpgrades"];
+const CLUSTER_KEYS: [&str; 7] = ["name", "auto", "windows", "freezes", "after", "afterDelay", "rollingUpgrades"];
 
 pub struct DaemonSettings {
     pub listen: SocketAddr,
@@ -49,6 +51,15 @@ pub struct ClusterSettings {
     pub auto: bool,
     /// When the daemon may roll by itself. With no window, it may at any time.
     pub windows: Vec<Window>,
+    /// Its own, and those for every cluster.
+    pub freezes: Vec<Freeze>,
+    /// Its upstreams, which must have run an image for `after_delay` before the daemon rolls to it.
+    pub after: Vec<ClusterName>,
+    pub after_delay: Duration,
+    /// The length of the longest chain of upstreams before it.
+    pub stage: u32,
+    /// Another cluster comes after it.
+    pub is_upstream: bool,
     pub drift_interval: Duration,
     pub upgrades: Option<Upgrades>,
     pub settings: Settings,
@@ -65,6 +76,11 @@ impl ClusterSettings {
     pub fn next_opening(&self, now: Timestamp) -> Timestamp {
         let openings = self.windows.iter().map(|window| window.opening(now).unwrap_or(Timestamp::MAX));
         openings.min().unwrap_or(now)
+    }
+
+    /// When the next of the dated freezes begins.
+    pub fn next_freeze(&self, now: Timestamp) -> Option<Timestamp> {
+        self.freezes.iter().map(|freeze| freeze.since).filter(|since| *since > now).min()
     }
 
     /// When no window is open any more. None if there are none, or if one runs into the next for as far as this looks.
@@ -101,7 +117,8 @@ pub fn parse(
     let address = |text: &str| {
         text.replace("localhost", "127.0.0.1").parse().map_err(|_| "give an address and a port, such as 127.0.0.1:8480")
     };
-    let settings = DaemonSettings {
+    let freezes = each(&root, "freezes", freeze::dated)?;
+    let mut settings = DaemonSettings {
         listen: root.parse("listen", address)?.unwrap_or(SocketAddr::from(([127, 0, 0, 1], 8480))),
         token_file: root.string("tokenFile")?.map(|path| folder.join(path)),
         require_token: root.boolean("requireToken")?.unwrap_or(false),
@@ -109,31 +126,55 @@ pub fn parse(
         journal_url: root.parse("journalUrl", journal_url)?,
         leader_election: root.boolean("leaderElection")?.unwrap_or(false),
         webhooks: each(&root, "webhooks", |entry| Webhook::read(entry, variable))?,
-        clusters: each(&root, "clusters", |entry| cluster(entry, folder, drift_interval))?,
+        clusters: each(&root, "clusters", |entry| cluster(entry, folder, drift_interval, &freezes))?,
     };
     let names: Vec<_> = settings.clusters.iter().map(|cluster| &cluster.name).collect();
     if let Some((_, name)) = names.iter().enumerate().find(|(index, name)| names[..*index].contains(name)) {
         return Err(root.error(format!("the cluster {name} is listed twice; a journal is named after its cluster, so each needs a daemon of its own")));
     }
-    if names.is_empty() { Err(root.error("`clusters` lists no cluster")) } else { Ok(settings) }
+    if names.is_empty() {
+        return Err(root.error("`clusters` lists no cluster"));
+    }
+    order::assign(&mut settings.clusters).map_err(|why| SettingsError(format!("{name}: {why}")))?;
+    Ok(settings)
 }
 
-fn cluster(entry: &Entry<'_>, folder: &Path, drift_interval: Duration) -> Result<ClusterSettings, SettingsError> {
+fn cluster(
+    entry: &Entry<'_>,
+    folder: &Path,
+    drift_interval: Duration,
+    common_freezes: &[Freeze],
+) -> Result<ClusterSettings, SettingsError> {
     let mut settings = Settings::default();
     file::add(&mut settings, entry, Some(folder), &CLUSTER_KEYS)?;
-    settings.strategy(&Strategy::default()).map_err(|error| entry.error(error))?;
+    let strategy = settings.strategy(&Strategy::default()).map_err(|error| entry.error(error))?;
     let auto = entry.boolean("auto")?.unwrap_or(false);
     if auto && settings.selection().force {
         return Err(entry.error("`auto` with `force` would roll for ever; use maxAge"));
     }
     // An empty list might be a template's mistake, and would mean "at any time".
-    if entry.pairs()?.iter().any(|pair| pair.key == "windows" && pair.items().is_empty()) {
-        return Err(entry.error("`windows` lists none; remove it to roll at any time"));
+    let is_empty = |pair: &&Entry<'_>| ["windows", "after"].contains(&pair.key) && pair.items().is_empty();
+    if let Some(pair) = entry.pairs()?.iter().find(is_empty) {
+        return Err(entry.error(format!("`{}` lists none; remove it to roll at any time", pair.key)));
+    }
+    let after = each(entry, "after", |item| cluster_name(item.text()?.trim()).map_err(|why| item.error(why)))?;
+    let after_delay = entry.parse("afterDelay", parse_duration)?;
+    if after.is_empty() && after_delay.is_some() {
+        return Err(entry.error("`afterDelay` needs `after`, with the clusters that go first"));
+    } else if !after.is_empty() && strategy.before_role.is_some() {
+        return Err(
+            entry.error("`beforeRole` may bring an image that no cluster in `after` has run; remove one of them")
+        );
     }
     Ok(ClusterSettings {
         name: entry.parse("name", cluster_name)?.ok_or_else(|| entry.error("a cluster needs a `name`"))?,
         auto,
         windows: each(entry, "windows", window)?,
+        freezes: [common_freezes, &each(entry, "freezes", freeze::dated)?].concat(),
+        after,
+        after_delay: after_delay.unwrap_or_default(),
+        stage: 0,
+        is_upstream: false,
         drift_interval,
         upgrades: entry.get("rollingUpgrades")?.as_ref().map(upgrades).transpose()?,
         settings,
@@ -142,13 +183,12 @@ fn cluster(entry: &Entry<'_>, folder: &Path, drift_interval: Duration) -> Result
 
 fn window(entry: &Entry<'_>) -> Result<Window, SettingsError> {
     entry.only(&["cron", "duration", "timeZone"])?;
-    let zone = |name: &str| TimeZone::get(name).map_err(|_| "give an IANA name, such as Europe/Berlin");
     let length = |text: &str| {
         parse_timeout(text).and_then(|span| {
             if span <= Duration::from_hours(24 * 31) { Ok(span) } else { Err("give 744h at most".to_owned()) }
         })
     };
-    match (entry.parse("cron", Window::cron)?, entry.parse("duration", length)?, entry.parse("timeZone", zone)?) {
+    match (entry.parse("cron", Window::cron)?, entry.parse("duration", length)?, entry.parse("timeZone", time_zone)?) {
         (Some(cron), Some(duration), zone) => {
             let window = Window { cron, duration, zone: zone.unwrap_or(TimeZone::UTC) };
             window.opening(Timestamp::UNIX_EPOCH).map(|_| window).ok_or_else(|| entry.error("this window never opens"))

@@ -13,6 +13,7 @@ use serde_saphyr::Spanned;
 
 use super::error::SettingsError;
 use crate::roll::settings::syntax::parse_switch;
+use crate::roll::text::may_hold_a_secret;
 
 pub const LARGEST_FILE: usize = 4 << 20;
 const DEEPEST: usize = 32;
@@ -156,8 +157,7 @@ impl<'a> Entry<'a> {
     }
 
     pub fn invalid(&self, key: &str, text: &str, why: impl fmt::Display) -> SettingsError {
-        // A URL may hold a password.
-        let shown = if text.contains('@') { "that".to_owned() } else { format!("\"{text}\"") };
+        let shown = if may_hold_a_secret(text) { "that".to_owned() } else { format!("\"{text}\"") };
         self.error(format!("{key} cannot be {shown}: {why}"))
     }
 

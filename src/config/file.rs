@@ -29,6 +29,9 @@ pub fn add(
 ) -> Result<(), SettingsError> {
     let mut file: Flags = read(document, &[others, &[GROUPS, "$schema"]].concat())?;
     file.access.kubeconfig = file.access.kubeconfig.map(|path| folder.map_or(path.clone(), |folder| folder.join(path)));
+    let token_file = file.strategy.roll.alone().prometheus_token_file.zip(folder);
+    let token_file = token_file.map(|(path, folder)| Some(folder.join(path)));
+    file.strategy.roll.set(|strategy| &mut strategy.prometheus_token_file, token_file);
     settings.files.push(file);
     for group in document.get(GROUPS)?.map(|groups| groups.pairs()).transpose()?.unwrap_or_default() {
         settings.groups.push((group.key.to_owned(), read(&group, &[])?));
@@ -60,7 +63,7 @@ pub fn read<T: Given>(map: &Entry<'_>, others: &[&str]) -> Result<T, SettingsErr
 fn split(flag: &Flag, text: &str) -> Vec<String> {
     // JSON has one type of number, and tools that generate it may write 3 as 3.0.
     let text = text.strip_suffix(".0").filter(|_| matches!(flag.form, Form::Count | Form::Amount)).unwrap_or(text);
-    text.split(|c| c == ',' && flag.is_list).map(str::to_owned).collect()
+    text.split(|c| c == ',' && flag.splits_at_commas()).map(str::to_owned).collect()
 }
 
 /// A key's values, each with its place in the file.

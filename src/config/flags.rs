@@ -7,7 +7,7 @@ use super::layer::{Given, Layer};
 use super::values::{checks, path, server};
 use crate::roll::event::Access;
 use crate::roll::finding::Check;
-use crate::roll::instructions::{Exceptions, Why};
+use crate::roll::instructions::{Exceptions, Override, Seen, Why};
 use crate::roll::selection::Selection;
 use crate::roll::settings::syntax::text;
 use crate::roll::settings::{Flag, settings};
@@ -20,9 +20,11 @@ pub struct Flags {
     pub selection: Layer<Selection>,
     pub strategy: StrategyFlags,
     pub access: AccessFlags,
-    /// These two are for one command, so a file cannot have them.
+    /// The rest are for one command, so a file cannot have them.
     pub why: Layer<Why>,
     pub exceptions: Layer<Exceptions>,
+    pub overriding: Layer<Override>,
+    pub seen: Layer<Seen>,
 }
 
 /// `Flags`, as a request to the daemon gives them.
@@ -80,12 +82,15 @@ impl Given for Flags {
 
 impl Given for RequestFlags {
     fn flags() -> Vec<Flag> {
-        [Flags::flags(), Layer::<Why>::flags(), Layer::<Exceptions>::flags()].concat()
+        let (why, exceptions) = (Layer::<Why>::flags(), Layer::<Exceptions>::flags());
+        [Flags::flags(), why, exceptions, Layer::<Override>::flags(), Layer::<Seen>::flags()].concat()
     }
 
     fn give(&mut self, flag: &str, texts: &[String]) -> Result<(), String> {
         self.0.why.give(flag, texts)?;
         self.0.exceptions.give(flag, texts)?;
+        self.0.overriding.give(flag, texts)?;
+        self.0.seen.give(flag, texts)?;
         self.0.give(flag, texts)
     }
 }

@@ -17,16 +17,22 @@ use crate::roll::settings::Flag;
 const NAME: &str = "the request";
 
 pub fn from_request(body: &[u8]) -> Result<Flags, SettingsError> {
-    let documents = document::parse(NAME, body)?;
-    let map = match &documents[..] {
-        [] => return Ok(Flags::default()),
-        [document] => Entry::root(NAME, document),
-        _ => return Err(SettingsError("send one JSON object".to_owned())),
-    };
     let closed: Vec<String> = Flags::flags().iter().filter(|flag| !flag.is_open_to_http).map(key_of).collect();
-    match map.pairs()?.iter().find(|pair| closed.iter().any(|key| key == pair.key)) {
+    with_object(body, |map| match map.pairs()?.iter().find(|pair| closed.iter().any(|key| key == pair.key)) {
         Some(pair) => Err(SettingsError(format!("only the daemon's own settings file can set {}", pair.key))),
-        None => file::read(&map, &[]).map(|RequestFlags(flags)| flags),
+        None => file::read(map, &[]).map(|RequestFlags(flags)| flags),
+    })
+}
+
+/// Reads the one object of a body. An empty body says nothing.
+pub(super) fn with_object<T: Default>(
+    body: &[u8],
+    read: impl FnOnce(&Entry<'_>) -> Result<T, SettingsError>,
+) -> Result<T, SettingsError> {
+    match &document::parse(NAME, body)?[..] {
+        [] => Ok(T::default()),
+        [document] => read(&Entry::root(NAME, document)),
+        _ => Err(SettingsError("send one JSON object".to_owned())),
     }
 }
 

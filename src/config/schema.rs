@@ -51,7 +51,7 @@ fn property(flag: &Flag) -> Json {
         // The only duration that needs no unit is 0.
         Form::Duration => json!({"type": ["string", "integer"], "minimum": 0, "maximum": 0}),
         Form::Choice { words, .. } => json!({"enum": words}),
-        Form::Label | Form::Path | Form::Text { .. } => json!({"type": "string"}),
+        Form::Label | Form::Path | Form::Query | Form::Text { .. } => json!({"type": "string"}),
     };
     let mut property = if flag.is_list {
         let map = (flag.form == Form::Label).then(|| json!({"type": "object"}));

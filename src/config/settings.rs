@@ -76,6 +76,20 @@ impl Settings {
         self.flags.why.alone().reason
     }
 
+    pub fn overrides_freeze(&self) -> bool {
+        self.flags.overriding.alone().overrides_freeze
+    }
+
+    /// Gives back the credentials that the journal leaves out, to a roll that asks the same Prometheus as `source`.
+    pub fn lend_credentials(&mut self, source: &Strategy) {
+        let url = source.prometheus_url.clone();
+        self.flags.strategy.roll.change(move |strategy| {
+            if strategy.prometheus_url == url {
+                strategy.prometheus_url.clone_from(&url);
+            }
+        });
+    }
+
     pub fn exceptions(&self) -> Exceptions {
         self.flags.exceptions.alone()
     }
@@ -130,6 +144,15 @@ impl Settings {
                 rules.max_unavailable = Some(Amount::Count(1));
             }
         }
+        if strategy.prometheus_url.is_some() == strategy.prometheus_queries.is_empty() && !strategy.ignore_alerts {
+            return Err(SettingsError(
+                "--prometheus-url and --prometheus-query go together; give both, or pass --ignore-alerts to ask nothing"
+                    .to_owned(),
+            ));
+        }
+        // The roll may be resumed from another folder.
+        let token_file = strategy.prometheus_token_file.take();
+        strategy.prometheus_token_file = token_file.map(|path| std::path::absolute(&path).unwrap_or(path));
         let common = strategy.rules.clone();
         strategy.groups.retain(|_, rules| *rules != common);
         let stuck =

@@ -5,6 +5,8 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use jiff::tz::TimeZone;
+
 use crate::roll::finding::Check;
 use crate::roll::ids::ClusterName;
 use crate::roll::settings::syntax::{Form, Syntax, print_each, text};
@@ -14,6 +16,10 @@ pub fn cluster_name(text: &str) -> Result<ClusterName, &'static str> {
     let advice =
         "a cluster's name has letters, digits, dots, hyphens and underscores; give the name alone, not an ARN or a URL";
     ClusterName::parse(text).ok_or(advice)
+}
+
+pub fn time_zone(name: &str) -> Result<TimeZone, &'static str> {
+    TimeZone::get(name).map_err(|_| "give an IANA name, such as Europe/Berlin")
 }
 
 pub fn journal_url(text: &str) -> Result<String, &'static str> {

@@ -1,11 +1,11 @@
 //! Carries out one command: asks `admit`, then records a pause or an abort, or prepares a runner.
 //! The planning, the runner and the journal are those of the command line.
 
-use super::context::{ClusterContext, QueuedCommand};
+use super::context::{ClusterContext, QueuedCommand, require_meant_for};
 use super::session::{self, Prepared};
-use super::{publisher, upgrades};
+use super::{plans, promotion, publisher, upgrades};
 use crate::app::failure::{Exit, Failure};
-use crate::app::planning::{check_and_resume, make_plan, new_roll_id, refuse_blockers, with_instructions};
+use crate::app::planning::{check_and_resume, new_roll_id, refuse_blockers, with_instructions};
 use crate::app::process::shell;
 use crate::app::{journals, replacing};
 use crate::config::Settings;
@@ -13,11 +13,10 @@ use crate::journal::Store;
 use crate::ports::Journal;
 use crate::roll::actor::Actor;
 use crate::roll::admit::{Admission, Command, Refusal, Resumption, admit};
-use crate::roll::estimate::paces;
 use crate::roll::event::Event;
 use crate::roll::ids::RollId;
 use crate::roll::state::{Roll, Status};
-use crate::roll::strategy::Strategy;
+use crate::roll::strategy::{OnTargetChange, Strategy};
 
 enum Next {
     /// It needs no runner. This is the roll that it changed, if any.
@@ -57,16 +56,34 @@ async fn prepare(context: &ClusterContext, store: &mut Store, queued: &QueuedCom
     // Since the daemon chose to act, someone elsewhere may have paused the roll or begun to run it.
     let is_outdated = context.catch_up(store).await? && queued.by == Actor::Daemon;
     let latest = context.board.borrow().roll.clone();
-    if is_outdated || latest.as_ref().is_some_and(|roll| !queued.is_for(&roll.id)) {
+    if is_outdated {
         return Ok(Next::Answer(None));
     }
+    require_meant_for(queued.roll.as_ref(), latest.as_ref().map(|roll| &roll.id))?;
+    let mut next = admitted(context, store, queued, latest.as_ref()).await?;
+    // Nothing may keep a roll from being undone.
+    if let Next::Run(prepared) = &mut next
+        && latest.as_ref().is_none_or(|roll| roll.status() != Status::Aborting)
+    {
+        context.during_freezes(queued).await?.admit(latest.as_ref(), &mut prepared.opening)?;
+    }
+    Ok(next)
+}
+
+async fn admitted(
+    context: &ClusterContext,
+    store: &mut Store,
+    queued: &QueuedCommand,
+    latest: Option<&Roll>,
+) -> Result<Next, Failure> {
     let QueuedCommand { command, by, settings, .. } = queued;
-    match admit(latest.as_ref(), *command, &settings.selection(), by) {
-        Admission::Start => start(context, queued, latest.as_ref()).await,
+    match admit(latest, *command, &settings.selection(), by) {
+        Admission::Start => start(context, queued).await,
         Admission::Resume(roll, resumption) => resume(context, queued, roll, resumption).await,
         Admission::Request(roll, resumption) => {
             // The roll has its own settings, which the daemon's file must not change.
-            let settings = Settings::new(settings.flags.clone());
+            let mut settings = Settings::new(settings.flags.clone());
+            settings.lend_credentials(&context.cluster().settings.strategy(&Strategy::default())?);
             let cloud_only = replacing::strategy(&settings, &roll.standing_strategy())?.cloud_only;
             let connections = context.connector.connect(&context.cluster(), cloud_only).await?;
             let opening =
@@ -102,12 +119,27 @@ async fn record(context: &ClusterContext, store: &mut Store, roll: &Roll, event:
     Ok(Next::Answer(Some(entry.roll)))
 }
 
-async fn start(context: &ClusterContext, queued: &QueuedCommand, latest: Option<&Roll>) -> Result<Next, Failure> {
-    let cloud_only = queued.settings.strategy(&Strategy::default())?.cloud_only;
-    let connections = context.connector.connect(&context.cluster(), cloud_only).await?;
-    let paces = latest.map(paces).unwrap_or_default();
-    let draft = make_plan(&connections, &queued.settings, &paces, queued.by.clone(), false).await?;
+async fn start(context: &ClusterContext, queued: &QueuedCommand) -> Result<Next, Failure> {
+    let mut settings = queued.settings.clone();
+    if queued.candidate.is_some() {
+        // No upstream has vouched for a target that comes later.
+        settings.flags.strategy.roll.set(|strategy| &mut strategy.on_target_change, Some(OnTargetChange::Halt));
+    }
+    let (connections, mut draft) = plans::draft(context, &settings, queued.by.clone()).await?;
+    if settings.flags.seen.alone().targets.is_some_and(|seen| seen != plans::digest_of_targets(&draft.plan)) {
+        let why = "nothing was changed: the targets have moved since that plan was made; look at the new plan first";
+        return Err(Failure::new(Exit::Busy, why));
+    }
     refuse_blockers(&draft.plan)?;
+    // Planning takes a while, in which a template may have moved or an upstream begun to roll.
+    if let Some(candidate) = &queued.candidate {
+        match promotion::evidence(context, candidate) {
+            Ok(evidence) if draft.plan.targets() == candidate.targets => {
+                draft.opening.push(Event::Promoted { evidence })
+            }
+            _ => return Ok(Next::Answer(None)),
+        }
+    }
     Ok(if draft.plan.has_work() {
         Next::Run(Box::new(Prepared { connections, id: new_roll_id(context.now()), opening: draft.opening }))
     } else {
@@ -125,11 +157,16 @@ async fn resume(
     // The `--cloudonly` of an abort is meant for the runner that starts here, and an interlude keeps its own settings.
     let goes_on = roll.status() == Status::Aborting || (roll.interlude.is_some() && !queued.by.is_person());
     let base = if goes_on { roll.strategy.clone() } else { roll.standing_strategy() };
-    let mut strategy = queued.settings.strategy(&base)?;
-    // A roll keeps its settings, but hooks that came from the daemon's file can only be mended there.
-    let from_file = cluster.settings.strategy(&Strategy::default())?;
+    let (mut settings, from_file) = (queued.settings.clone(), cluster.settings.strategy(&Strategy::default())?);
+    settings.lend_credentials(&from_file);
+    let mut strategy = settings.strategy(&base)?;
+    // A roll keeps its settings, but those that only the daemon's file can give can only be mended there.
     shell(&context.folder, [&from_file])?;
     if roll.halt().is_some() && matches!(roll.spec.by, Actor::Daemon | Actor::ThroughDaemon(_)) {
+        if strategy.prometheus_url.is_some() && from_file.prometheus_url.is_some() {
+            strategy.prometheus_url = from_file.prometheus_url.clone();
+            strategy.prometheus_token_file = from_file.prometheus_token_file.clone();
+        }
         strategy.validation_command = from_file.validation_command.clone();
         strategy.before_role = from_file.before_role.clone().filter(|_| strategy.before_role.is_some());
         strategy.rules.hooks = from_file.rules.hooks.clone();

@@ -5,13 +5,14 @@ use std::cell::{Cell, RefCell, RefMut};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use tokio::sync::{Mutex, mpsc, oneshot, watch};
+use tokio::sync::{Mutex, Notify, mpsc, oneshot, watch};
 
 use super::connector::Connector;
-use super::handle::{ClusterHandle, Snapshot, View};
+use super::handle::{ClusterHandle, Hold, Snapshot, View};
 use super::history::RollHistory;
 use super::state::SharedState;
-use crate::app::failure::Failure;
+use crate::app::failure::{Exit, Failure};
+use crate::app::freezes::{DuringFreezes, StoredFreeze};
 use crate::app::process::runner_name;
 use crate::app::socket::Accepted;
 use crate::config::Settings;
@@ -20,8 +21,11 @@ use crate::journal::{Folder, Store};
 use crate::kubernetes::Direct;
 use crate::roll::actor::Actor;
 use crate::roll::admit::Command;
+use crate::roll::freeze::Freeze;
 use crate::roll::ids::RollId;
+use crate::roll::promotion::Candidate;
 use crate::roll::report::Report;
+use crate::roll::text::printable;
 use crate::roll::time::Timestamp;
 use crate::runner::Board;
 
@@ -31,18 +35,16 @@ pub struct QueuedCommand {
     pub by: Actor,
     /// For a new roll, all that apply. Otherwise only those that were asked for.
     pub settings: Settings,
-    /// It is meant for this roll, and for no later one.
-    roll: Option<RollId>,
+    /// For a roll that the daemon starts after its upstreams: what they must vouch for.
+    pub candidate: Option<Candidate>,
+    /// It is meant for when this roll is the latest. An empty id stands for a cluster that has had none.
+    pub roll: Option<RollId>,
     reply: Option<oneshot::Sender<Result<Accepted, Failure>>>,
 }
 
 impl QueuedCommand {
     pub fn of_the_daemon(command: Command, settings: Settings) -> Self {
-        Self { command, by: Actor::Daemon, settings, roll: None, reply: None }
-    }
-
-    pub fn is_for(&self, id: &RollId) -> bool {
-        self.roll.as_ref().is_none_or(|meant| meant == id)
+        Self { command, by: Actor::Daemon, settings, candidate: None, roll: None, reply: None }
     }
 
     /// Tells whoever waits which roll it came to, if any. Only the first answer is sent.
@@ -51,6 +53,25 @@ impl QueuedCommand {
             let _ = reply.send(answer.map(|roll| Accepted { roll: roll.cloned() }).map_err(Failure::clone));
         }
     }
+}
+
+/// Refuses a command whose sender was looking at another roll than the latest.
+pub fn require_meant_for(meant: Option<&RollId>, latest: Option<&RollId>) -> Result<(), Failure> {
+    let is_another = |meant: &&RollId| ***meant != *latest.map_or("", |id| id);
+    let Some(meant) = meant.filter(is_another) else { return Ok(()) };
+    let meant = if meant.is_empty() { "a cluster with no roll".to_owned() } else { format!("roll {meant}") };
+    let now = latest.map_or("there is no roll".to_owned(), |id| format!("the latest roll is {id}"));
+    Err(Failure::new(
+        Exit::Busy,
+        format!("nothing was changed: this was meant for {meant}, and {now}; look at that first"),
+    ))
+}
+
+/// Why preflight refuses the daemon's own roll.
+#[derive(Clone)]
+pub struct StandingRefusal {
+    pub message: String,
+    pub recheck_at: Timestamp,
 }
 
 pub struct ClusterContext {
@@ -70,6 +91,10 @@ pub struct ClusterContext {
     pub hands_over: Cell<bool>,
     /// False without an election, and after a handover that no replica took.
     pub may_hand_over: Cell<bool>,
+    pub stored_freeze: StoredFreeze,
+    pub refusal: RefCell<Option<StandingRefusal>>,
+    /// Wakes the daemon's own wait for something to do, since a reason to hold back may have come or gone.
+    pub reconsider: Notify,
     pub queue: Mutex<mpsc::UnboundedReceiver<QueuedCommand>>,
     enqueue: mpsc::UnboundedSender<QueuedCommand>,
     direct: RefCell<Option<Rc<Direct>>>,
@@ -88,6 +113,9 @@ impl ClusterContext {
         Self {
             shared,
             handle,
+            stored_freeze: StoredFreeze::of(&folder),
+            refusal: RefCell::default(),
+            reconsider: Notify::new(),
             folder,
             connector,
             settings,
@@ -110,6 +138,19 @@ impl ClusterContext {
 
     pub fn cluster(&self) -> Arc<ClusterSettings> {
         self.settings.borrow().clone()
+    }
+
+    /// Those in force: the one that a person has set, as last read, and those of the settings.
+    pub fn freezes(&self) -> Vec<Freeze> {
+        let (now, cluster) = (self.now(), self.cluster());
+        let dated = cluster.freezes.iter().filter(|freeze| freeze.covers(now)).cloned();
+        self.stored_freeze.in_force(now).into_iter().chain(dated).collect()
+    }
+
+    /// On a new read, since another process may have frozen the cluster a moment ago.
+    pub async fn during_freezes<'a>(&self, queued: &'a QueuedCommand) -> Result<DuringFreezes<'a>, Failure> {
+        self.stored_freeze.read().await?;
+        Ok(DuringFreezes { freezes: self.freezes(), by: &queued.by, overrides: queued.settings.overrides_freeze() })
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -166,10 +207,13 @@ impl ClusterContext {
     /// Gives the HTTP server a new view, with the roll as it is now and with `change` made.
     pub fn publish(&self, change: impl FnOnce(&mut View)) {
         let (cluster, now) = (self.cluster(), self.now());
-        let started_by = self.board.borrow().roll.as_ref().map(|roll| roll.spec.by.clone());
-        let snapshot = self.report().zip(started_by).map(|(report, by)| Snapshot::new(report, by));
+        let snapshot =
+            self.report().zip(self.board.borrow().roll.as_ref()).map(|(report, roll)| Snapshot::new(report, roll));
+        let next_freeze = cluster.freezes.iter().find(|freeze| Some(freeze.since) == cluster.next_freeze(now)).cloned();
         self.handle.view.send_modify(|view| {
-            view.auto = cluster.auto;
+            (view.auto, view.as_of, view.stage) = (cluster.auto, now, cluster.stage);
+            (view.after, view.after_delay_seconds) = (cluster.after.clone(), cluster.after_delay.as_secs());
+            (view.freezes, view.next_freeze) = (self.freezes(), next_freeze);
             view.next_window = Some(cluster.next_opening(now)).filter(|at| *at > now);
             view.show(snapshot);
             change(view);
@@ -185,15 +229,19 @@ impl ClusterContext {
         self.publish(|view| (view.error, view.is_ready) = (error, true));
     }
 
-    /// Says why the daemon does not act. Logs it too, unless it is the same as before.
-    pub fn hold_back(&self, why: String) {
-        if self.handle.view.borrow().held_back.as_ref() != Some(&why) {
-            tracing::warn!("{why}");
+    /// Says why the daemon does not act, if anything holds it back. Logs it too, unless it is the same as before.
+    pub fn hold_back(&self, hold: Option<Hold>) {
+        let (kind, why) = hold.map(|Hold { kind, why }| (kind, printable(&why))).unzip();
+        if let Some(message) = why.as_ref().filter(|_| self.handle.view.borrow().held_back != why) {
+            tracing::warn!("{message}");
         }
-        self.publish(|view| view.held_back = Some(why));
+        self.publish(|view| {
+            view.held_back_since = kind.map(|_| view.held_back_since.unwrap_or(self.now()));
+            (view.held_back, view.held_back_by) = (why, kind);
+        });
     }
 
-    /// Queues a command and waits for its answer. With `roll`, it does nothing to any other roll.
+    /// Queues a command and waits for its answer. With `roll`, it is refused unless that is the latest.
     pub async fn submit(
         &self,
         command: Command,
@@ -202,7 +250,7 @@ impl ClusterContext {
         roll: Option<RollId>,
     ) -> Result<Accepted, Failure> {
         let (reply, answer) = oneshot::channel();
-        let _ = self.enqueue.send(QueuedCommand { command, by, settings, roll, reply: Some(reply) });
+        let _ = self.enqueue.send(QueuedCommand { command, by, settings, candidate: None, roll, reply: Some(reply) });
         answer
             .await
             .unwrap_or_else(|_| Err(Failure::error("the runner stopped first; see `noderoll status`, and ask again")))

@@ -10,7 +10,7 @@ use tokio::sync::Mutex;
 use super::context::ClusterContext;
 use super::drift::DriftWatcher;
 use super::handle::Inbox;
-use super::{auto, commands, election, upgrades};
+use super::{auto, commands, election, freezes, plans, upgrades};
 use crate::app::failure::{Exit, Failure};
 use crate::app::journals;
 use crate::app::process::{listen, runner_name};
@@ -21,11 +21,10 @@ use crate::roll::actor::Actor;
 use crate::roll::admit::Command;
 use crate::roll::estimate::paces;
 use crate::roll::instructions::Exceptions;
-use crate::roll::time::{self, Timestamp, after};
+use crate::roll::time::{Timestamp, after};
 
 const RETRY: Duration = Duration::from_secs(15);
-/// Preflight reads every pod, so a roll that it refused is not tried again at every look for drift.
-const AFTER_A_REFUSAL: time::Duration = time::Duration::from_mins(10);
+const HEARTBEAT: Duration = Duration::from_secs(10);
 const REQUESTS_AT_ONCE: usize = 16;
 
 pub struct ClusterController {
@@ -69,18 +68,29 @@ impl ClusterController {
             context.must_yield.send_replace(true);
             std::future::pending().await
         };
+        // The HTTP server has a thread of its own, and would go on serving the last view of a controller that hangs.
+        let heartbeat = async {
+            loop {
+                context.handle.view.send_modify(|view| view.as_of = context.now());
+                tokio::time::sleep(HEARTBEAT).await;
+            }
+        };
         tokio::select! {
             biased;
             () = yield_when_stopping => {}
+            () = heartbeat => {}
             () = serve_and_retry => {}
         }
     }
 
-    /// Answers every request from the HTTP server with this failure.
+    /// Answers every request from the HTTP server with this failure, apart from those about freezes.
     async fn refuse(&self, failure: impl Fn() -> Failure) {
         let mut inbox = self.inbox.lock().await;
-        while let Some((_, reply)) = inbox.recv().await {
-            let _ = reply.send(Response::Command(Err(failure())));
+        while let Some((request, reply)) = inbox.recv().await {
+            let _ = reply.send(match request {
+                Request::Freeze(command) => freezes::answer(&self.context, command).await,
+                _ => Response::Command(Err(failure())),
+            });
         }
     }
 
@@ -98,8 +108,13 @@ impl ClusterController {
         let answer_http = async {
             let mut inbox = self.inbox.lock().await;
             let requests = futures::stream::poll_fn(|waker| inbox.poll_recv(waker));
-            let reply = async |(request, reply): (_, tokio::sync::oneshot::Sender<_>)| {
-                let _ = reply.send(self.answer(request).await);
+            let reply = async |(request, mut reply): (_, tokio::sync::oneshot::Sender<_>)| {
+                // A command is carried out whether or not its sender still waits. Plans that nobody waits for would pile up.
+                let is_plan = matches!(request, Request::Plan { .. });
+                tokio::select! {
+                    response = self.answer(request) => drop(reply.send(response)),
+                    () = reply.closed(), if is_plan => {}
+                }
             };
             requests.for_each_concurrent(REQUESTS_AT_ONCE, reply).await;
         };
@@ -128,6 +143,11 @@ impl ClusterController {
             },
             Request::Paces => Response::Paces(context.board.borrow().roll.as_ref().map(paces).unwrap_or_default()),
             Request::Command { command, by, settings } => Response::Command(self.submit(command, by, &settings).await),
+            Request::Freeze(command) => freezes::answer(context, command).await,
+            Request::Plan { settings } => match plans::preview(context, &settings).await {
+                Ok(preview) => Response::Plan(serde_json::json!(preview).to_string()),
+                Err(failure) => Response::Command(Err(failure)),
+            },
             Request::Pause { .. } | Request::Abort { .. } => {
                 Response::Refused("a daemon has just taken this cluster; run the command again".to_owned())
             }
@@ -143,7 +163,8 @@ impl ClusterController {
         } else if command == Command::Replace {
             settings = settings.for_replace()?;
         }
-        self.context.submit(command, Actor::ThroughDaemon(person), settings, None).await
+        let roll = settings.flags.seen.alone().roll.map(Into::into);
+        self.context.submit(command, Actor::ThroughDaemon(person), settings, roll).await
     }
 
     /// A queued command goes before one that the daemon would give itself.
@@ -158,22 +179,25 @@ impl ClusterController {
             if !Arc::ptr_eq(&cluster, &latest) {
                 (cluster, watcher, not_before) = (latest, DriftWatcher::default(), Timestamp::MIN);
                 context.disconnect();
+                context.refusal.take();
             }
             let queued = tokio::select! {
                 biased;
                 () = context.until_it_must_yield() => break,
                 Some(queued) = async { context.queue.lock().await.recv().await } => queued,
                 Ok(()) = settings.changed() => continue,
-                queued = auto::next_command(context, &store, &cluster, &mut watcher, not_before) => queued?,
+                queued = Box::pin(auto::next_command(context, &store, &cluster, &mut watcher, not_before)) => queued?,
             };
-            let is_automatic = queued.by == Actor::Daemon;
-            match commands::carry_out(context, &mut store, queued).await? {
-                Err(failure) if is_automatic && failure.exit == Exit::Refused => {
-                    not_before = after(context.now(), AFTER_A_REFUSAL);
-                    context.hold_back(failure.message);
+            let (is_automatic, is_start, began) =
+                (queued.by == Actor::Daemon, queued.command == Command::Roll, context.now());
+            // Boxed, as `serve` is, for its size.
+            match Box::pin(commands::carry_out(context, &mut store, queued)).await? {
+                Err(failure) if is_automatic && is_start && failure.exit == Exit::Refused => {
+                    plans::note_refusal(context, Some(failure), began);
                 }
                 Err(failure) if is_automatic => {
-                    not_before = after(context.now(), RETRY.try_into().unwrap_or_default());
+                    let soon = after(context.now(), RETRY.try_into().unwrap_or_default());
+                    not_before = if failure.exit == Exit::Refused { plans::next_try(context, began) } else { soon };
                     context.publish_error(Some(failure));
                 }
                 // Whoever asked has been told.
@@ -181,7 +205,7 @@ impl ClusterController {
                 Ok(()) => {
                     watcher.forget();
                     not_before = Timestamp::MIN;
-                    context.publish(|view| view.held_back = None);
+                    context.hold_back(None);
                 }
             }
         }

@@ -2,22 +2,29 @@
 //! stopped changing, so that a change that is still being applied is not rolled twice.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::context::ClusterContext;
 use super::handle::{Drift, GroupDrift};
+use super::images;
 use crate::app::connect::Connections;
 use crate::app::failure::Failure;
 use crate::config::daemon::ClusterSettings;
+use crate::journal::Store;
 use crate::roll::cluster::{ClusterView, Node};
 use crate::roll::drift::Target;
+use crate::roll::fleet::Fleet;
+use crate::roll::health::mismatch;
 use crate::roll::ids::GroupName;
 use crate::roll::names::NodeNames;
-use crate::roll::plan::{self, Planner};
+use crate::roll::plan::{self, Plan, Planner};
+use crate::roll::promotion::{Candidate, Upstream, UpstreamLook};
 use crate::roll::strategy::Strategy;
+use crate::roll::text::list;
 use crate::roll::time::{Duration, Timestamp, after};
 use crate::roll::world::CloudScope;
 
-/// Listing Nodes is costly, so only one look in this many does it.
+/// Listing Nodes is costly, so only one look in this many does it. An upstream must be seen to work in every one.
 const LOOKS_PER_NODE_LIST: u32 = 5;
 /// The AWS calls that looking may cost in each `driftInterval`.
 const CALLS_PER_INTERVAL: u64 = 3;
@@ -32,8 +39,18 @@ pub struct DriftWatcher {
     pub due: Timestamp,
     /// The targets of the groups that have stale instances.
     pub stale: BTreeMap<GroupName, Target>,
+    /// What rolling those would bring, if the cluster has upstreams.
+    pub candidate: Option<Candidate>,
     /// The look before found the same, so nobody is still halfway through changing templates.
     pub is_steady: bool,
+}
+
+/// What one look has read.
+struct Seen {
+    fleet: Fleet,
+    plan: Plan,
+    /// Absent if they were not listed this time. The error is why they could not be.
+    nodes: Option<Result<ClusterView, String>>,
 }
 
 impl DriftWatcher {
@@ -42,25 +59,41 @@ impl DriftWatcher {
         *self = Self { connections: self.connections.take(), ..Self::default() };
     }
 
-    pub async fn look(&mut self, context: &ClusterContext, cluster: &ClusterSettings) -> Result<Drift, Failure> {
-        let (calls, before) = (context.handle.counts.calls(), std::mem::take(&mut self.stale));
-        (self.due, self.is_steady) = (after(context.now(), cluster.drift_interval), false);
-        let is_first = self.connections.is_none();
+    /// Publishes what it finds.
+    pub async fn look(
+        &mut self,
+        context: &ClusterContext,
+        cluster: &ClusterSettings,
+        store: &Store,
+    ) -> Result<(), Failure> {
+        let (began, calls) = (context.now(), context.handle.counts.calls());
+        (self.due, self.is_steady) = (after(began, cluster.drift_interval), false);
+        let (before, is_first) = (std::mem::take(&mut self.stale), self.connections.is_none());
         let connections = match self.connections.take() {
             Some(connections) => connections,
             None => context.connector.connect(cluster, true).await?,
         };
-        let drift = self.read(context, cluster, &connections).await;
+        let read = async {
+            context.stored_freeze.read().await?;
+            let seen = self.read(context, cluster, &connections).await?;
+            context.publish(|view| view.drift = Some(drift_of(&seen.plan, began)));
+            self.note_candidate(context, cluster, &connections, &seen).await?;
+            self.stale = seen.plan.targets();
+            let found =
+                if cluster.is_upstream { Some(as_upstream(context, store, &connections, seen).await) } else { None };
+            Ok::<_, Failure>(found)
+        };
+        let read = read.await;
         self.connections = Some(connections);
         // A cluster whose look takes more calls is looked at less often.
-        let intervals = if is_first {
-            1
-        } else {
-            (context.handle.counts.calls() - calls).div_ceil(CALLS_PER_INTERVAL).clamp(1, 30)
-        };
-        self.due = after(context.now(), cluster.drift_interval.checked_mul(intervals as i32).unwrap_or(Duration::MAX));
+        let calls = if is_first { 1 } else { context.handle.counts.calls() - calls };
+        let intervals = calls.div_ceil(CALLS_PER_INTERVAL).clamp(1, 30) as i32;
+        self.due = after(context.now(), cluster.drift_interval.checked_mul(intervals).unwrap_or(Duration::MAX));
         self.is_steady = self.stale == before;
-        drift
+        let (found, result) = read.map_or_else(|failure| (None, Err(failure)), |found| (found, Ok(())));
+        let look = found.map(|found| Arc::new(UpstreamLook { began, next_due: self.due, found }));
+        context.publish(|view| view.as_upstream = look);
+        result
     }
 
     async fn read(
@@ -68,21 +101,22 @@ impl DriftWatcher {
         context: &ClusterContext,
         cluster: &ClusterSettings,
         connections: &Connections,
-    ) -> Result<Drift, Failure> {
+    ) -> Result<Seen, Failure> {
         let (selection, strategy) = (cluster.settings.selection(), &cluster.settings.strategy(&Strategy::default())?);
-        let mut cloud = connections.read_cloud(&CloudScope::default()).await?;
-        if self.looks.is_multiple_of(LOOKS_PER_NODE_LIST)
+        let (mut cloud, mut nodes) = (connections.read_cloud(&CloudScope::default()).await?, None);
+        if (cluster.is_upstream || self.looks.is_multiple_of(LOOKS_PER_NODE_LIST))
             && !strategy.cloud_only
             && let Some(direct) = context.direct().await?
         {
-            match direct.nodes().await {
+            let listed = direct.nodes().await.map_err(|error| connections.unreachable(&error).message);
+            match nodes.insert(listed) {
                 Ok(all) => {
                     let is_named = |node: &Node| selection.named().any(|name| **name == *node.name);
                     let kept = all.nodes().filter(|node| node.needs_update || is_named(node));
                     self.nodes = ClusterView::default();
                     kept.for_each(|node| self.nodes.put_node(node.clone()));
                 }
-                Err(error) => tracing::warn!("{}", connections.unreachable(&error).message),
+                Err(error) => tracing::warn!("{error}"),
             }
         }
         let names = NodeNames::of(&self.nodes);
@@ -104,17 +138,69 @@ impl DriftWatcher {
         let plan =
             Planner { cluster: &cluster.name, cloud: &cloud, view: Some(&self.nodes), selection, strategy, paces, now }
                 .plan();
-        let stale = plan.groups.iter().filter(|group| group.stale > 0 || !group.stale_warm.is_empty());
-        self.stale = stale.map(|group| (group.name.clone(), group.target.clone())).collect();
-        let groups = plan.groups.into_iter().filter(|group| group.selected).map(|group| GroupDrift {
-            target: group.target.to_string(),
-            name: group.name,
-            instance_group: group.instance_group,
-            role: group.role,
-            instances: group.instances,
-            stale: group.stale,
-        });
-        let groups: Vec<GroupDrift> = groups.collect();
-        Ok(Drift { checked: now, stale: groups.iter().map(|group| group.stale).sum(), groups })
+        Ok(Seen { fleet: cloud.fleet, plan, nodes })
     }
+
+    async fn note_candidate(
+        &mut self,
+        context: &ClusterContext,
+        cluster: &ClusterSettings,
+        connections: &Connections,
+        seen: &Seen,
+    ) -> Result<(), Failure> {
+        let targets = seen.plan.targets();
+        let known = self.candidate.take().filter(|known| known.targets == targets);
+        if !cluster.auto || cluster.after.is_empty() || targets.is_empty() {
+            return Ok(());
+        }
+        // A target's images never change, but EC2 may not have described them at first.
+        let images = match &known {
+            Some(known) if known.images.iter().all(|image| image.details.is_some()) => known.images.clone(),
+            _ => images::brought_by(connections, &seen.fleet, &targets).await?,
+        };
+        self.candidate = Some(Candidate { targets, images, since: known.map_or(context.now(), |known| known.since) });
+        Ok(())
+    }
+}
+
+fn drift_of(plan: &Plan, checked: Timestamp) -> Drift {
+    let groups = plan.groups.iter().filter(|group| group.selected).map(|group| GroupDrift {
+        target: group.target.to_string(),
+        name: group.name.clone(),
+        instance_group: group.instance_group.clone(),
+        role: group.role,
+        instances: group.instances,
+        stale: group.stale,
+    });
+    let groups: Vec<GroupDrift> = groups.collect();
+    Drift { checked, stale: groups.iter().map(|group| group.stale).sum(), groups }
+}
+
+/// The error is why the cluster vouches for no image, as a clause.
+async fn as_upstream(
+    context: &ClusterContext,
+    store: &Store,
+    connections: &Connections,
+    Seen { fleet, plan, nodes }: Seen,
+) -> Result<Upstream, String> {
+    let unread = |why: String| format!("cannot be read: {why}");
+    let nodes = nodes.transpose().map_err(unread)?;
+    if let Some(why) = nodes.as_ref().and_then(|nodes| mismatch(&fleet, nodes)) {
+        return Err(unread(format!("its kubeconfig leads to another cluster: {why}")));
+    }
+    let strategy =
+        context.cluster().settings.strategy(&Strategy::default()).map_err(|error| unread(error.to_string()))?;
+    if let Some(sources) = strategy.alert_sources() {
+        let alerts = connections.ports.alerts.read_alerts(&sources).await;
+        if !alerts.firing.is_empty() {
+            return Err(format!("an alert is firing there: {}", list(alerts.firing)));
+        } else if !alerts.errors.is_empty() {
+            return Err(format!("its alerts cannot be read: {}", list(alerts.errors)));
+        }
+    }
+    let earlier_rolls = context.history(store).map_err(|failure| unread(failure.message))?.carryover.clone();
+    let selected = plan.groups.iter().filter(|group| group.selected);
+    let groups = Vec::from_iter(selected.filter_map(|group| fleet.group(&group.name)));
+    let found = images::of_upstream(connections, &groups, nodes.as_ref(), &earlier_rolls).await;
+    Ok(Upstream { stale_groups: plan.targets().into_keys().collect(), ..found.map_err(|it| unread(it.message))? })
 }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::context::ClusterContext;
+use super::drift::DriftWatcher;
 use crate::app::connect::SystemClock;
 use crate::app::failure::{Exit, Failure};
 use crate::app::journals;
@@ -85,9 +86,16 @@ async fn until_elected(context: &ClusterContext, lease: &Leaseholder) {
 
 /// Keeps the local copy close to the shared journal, for `status` and for a quick takeover.
 async fn follow_journal(context: &ClusterContext) {
+    let mut watcher = DriftWatcher::default();
     loop {
-        if let Ok((_, roll)) = journals::take(&context.folder).await {
+        if let Ok((store, roll)) = journals::take(&context.folder).await {
             context.board.borrow_mut().roll = roll;
+            let cluster = context.cluster();
+            // This replica may lead a cluster that comes after this one. A failed look leaves it with no evidence.
+            if cluster.is_upstream && context.now() >= watcher.due {
+                let _ = Box::pin(watcher.look(context, &cluster, &store)).await;
+            }
+            let _ = context.stored_freeze.read().await;
             context.publish(|_| {});
         }
         tokio::time::sleep(FOLLOWER_REFRESH).await;

@@ -22,7 +22,7 @@ const READERS: usize = 8;
 #[derive(Default)]
 pub struct RollHistory {
     events_read: u64,
-    carryover: Carryover,
+    pub carryover: Carryover,
 }
 
 impl RollHistory {
@@ -75,8 +75,12 @@ impl Default for HistoryReader {
 }
 
 impl HistoryReader {
-    /// The history as JSON Lines. Fails as `Busy` if too many clients are asking already.
-    pub async fn read(&self, folder: Folder) -> Result<Bytes, Failure> {
+    /// What `write` makes of the history's records. Fails as `Busy` if too many clients are asking already.
+    pub async fn read(
+        &self,
+        folder: Folder,
+        write: impl FnOnce(Vec<String>) -> Result<String, Failure> + Send + 'static,
+    ) -> Result<Bytes, Failure> {
         let busy = |_| Failure::new(Exit::Busy, format!("{READERS} clients are reading a history already; ask again"));
         let place = self.places.clone().try_acquire_owned().map_err(busy)?;
         let turn = self.turn.clone().lock_owned().await;
@@ -84,8 +88,7 @@ impl HistoryReader {
             // The turn ends with the work, even if the client has hung up before.
             let _turn = turn;
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Failure::error)?;
-            let lines = runtime.block_on(journals::history(&folder))?;
-            let text = lines.into_iter().map(|line| line + "\n").collect();
+            let text = write(runtime.block_on(journals::history(&folder))?)?;
             Ok(Bytes::from_owner(Reply { text, _place: place }))
         };
         tokio::task::spawn_blocking(read).await.map_err(Failure::error)?

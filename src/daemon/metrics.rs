@@ -7,8 +7,9 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
+use strum::IntoEnumIterator;
 
-use super::handle::ClusterHandle;
+use super::handle::{ClusterHandle, HoldKind};
 use crate::roll::event::{Entry, Event, State};
 use crate::roll::state::{Roll, Status};
 
@@ -16,6 +17,7 @@ type Labels = Vec<(&'static str, String)>;
 
 pub struct Metrics {
     halts: Family<Labels, Counter>,
+    retreats: Family<Labels, Counter>,
     durations: Family<Labels, Histogram>,
     reloaded: Gauge,
 }
@@ -24,7 +26,8 @@ impl Default for Metrics {
     fn default() -> Self {
         let durations =
             Family::new_with_constructor((|| Histogram::new(exponential_buckets(1.0, 2.0, 14))) as fn() -> Histogram);
-        let metrics = Self { halts: Family::default(), durations, reloaded: Gauge::default() };
+        let metrics =
+            Self { halts: Family::default(), retreats: Family::default(), durations, reloaded: Gauge::default() };
         metrics.note_reload(true);
         metrics
     }
@@ -42,6 +45,9 @@ impl Metrics {
                 let cause = serde_json::json!(halt.cause).as_str().unwrap_or_default().to_owned();
                 self.halts.get_or_create(&labels("reason", cause)).inc();
             }
+            Event::RetreatBegan { .. } => {
+                self.retreats.get_or_create(&vec![("cluster", roll.spec.cluster.to_string())]).inc();
+            }
             Event::Transition { instance, from, .. } => {
                 let steps = roll.updates.get(instance).into_iter().flat_map(|update| &update.timeline);
                 if let Some((_, since)) = steps.rev().find(|(state, _)| state == from) {
@@ -57,6 +63,7 @@ impl Metrics {
     pub fn text(&self, handles: &[Arc<ClusterHandle>]) -> String {
         let mut registry = Registry::with_prefix("noderoll");
         registry.register("halts", "Halts, by reason", self.halts.clone());
+        registry.register("retreats", "Retreats from an image that failed its proof", self.retreats.clone());
         registry.register(
             "state_duration_seconds",
             "Time that updates spent in each state once they began",
@@ -71,13 +78,16 @@ impl Metrics {
                     family
                 },
             );
-        let [stale, updates, status, progress, checked, up] = [
+        let [stale, updates, status, progress, checked, up, frozen, held_back, retreated] = [
             ("stale_instances", "Instances that need replacing"),
             ("updates", "Updates of the latest roll, by state"),
             ("roll_status", "1 for the latest roll's status"),
             ("last_event_timestamp_seconds", "When the latest roll last recorded an event"),
             ("drift_checked_timestamp_seconds", "When drift was last read"),
             ("cluster_up", "Whether the daemon can read and roll the cluster"),
+            ("frozen", "Whether a freeze is in force"),
+            ("held_back", "1 for what keeps the daemon from rolling"),
+            ("roll_retreated", "Whether the latest roll is retreating, or is halted after a retreat"),
         ]
         .map(|(name, help)| {
             let family = Family::<Labels, Gauge>::default();
@@ -90,11 +100,17 @@ impl Metrics {
             let with = |name, value: &dyn ToString| [cluster.clone(), vec![(name, value.to_string())]].concat();
             calls.get_or_create(&cluster).inc_by(handle.counts.calls());
             throttles.get_or_create(&cluster).inc_by(handle.counts.throttles());
+            // Without a first sample of zero, `increase` would miss the first retreat.
+            self.retreats.get_or_create(&cluster).inc_by(0);
             // A follower's figures would only be old copies of the leader's.
             if view.leader.is_some() {
                 continue;
             }
             up.get_or_create(&cluster).set((view.is_ready && view.error.is_none()).into());
+            frozen.get_or_create(&cluster).set((!view.freezes.is_empty()).into());
+            for kind in HoldKind::iter() {
+                held_back.get_or_create(&with("reason", &kind)).set((view.held_back_by == Some(kind)).into());
+            }
             if let Some(drift) = &view.drift {
                 checked.get_or_create(&cluster).set(drift.checked.as_second());
                 drift
@@ -104,6 +120,8 @@ impl Metrics {
             }
             let Some(report) = view.report.as_ref().map(|snapshot| &snapshot.report) else { continue };
             progress.get_or_create(&cluster).set(report.last_event.as_second());
+            let has_stopped = report.has_retreated && report.status == Status::Halted;
+            retreated.get_or_create(&cluster).set((report.retreat.is_some() || has_stopped).into());
             for state in State::ALL {
                 updates
                     .get_or_create(&with("state", &state))

@@ -4,6 +4,7 @@
 //! (HTTP) or `auto` (the daemon's own), then `controller` (the queue), `commands` (what it comes to) and
 //! `session` (the runner). `context` is what those share on one thread, and `state` what all threads share.
 
+mod access;
 mod api;
 mod auto;
 mod commands;
@@ -12,11 +13,19 @@ mod context;
 mod controller;
 mod drift;
 mod election;
+mod freezes;
 mod handle;
 mod history;
+mod images;
 mod metrics;
 mod openapi;
+mod page;
+mod plans;
+mod previews;
+mod promotion;
 mod publisher;
+mod replies;
+mod rolls;
 mod server;
 mod session;
 mod state;

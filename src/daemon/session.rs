@@ -1,5 +1,5 @@
 //! A runner inside the daemon, with what goes on beside it: publishing its progress, holding it outside
-//! maintenance windows, and passing on the commands that come while it works.
+//! maintenance windows and during freezes, and passing on the commands that come while it works.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -8,10 +8,11 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::sync::{mpsc, oneshot};
 
-use super::context::{ClusterContext, QueuedCommand};
+use super::context::{ClusterContext, QueuedCommand, require_meant_for};
 use super::publisher::EventPublisher;
 use crate::app::connect::Connections;
 use crate::app::failure::{Exit, Failure};
+use crate::app::freezes::pause_for;
 use crate::app::planning::warn_if_cloud_only;
 use crate::app::process::{runner_name, shell};
 use crate::app::signals::STOP_PATIENCE;
@@ -24,8 +25,6 @@ use crate::roll::admit::Command;
 use crate::roll::event::Event;
 use crate::roll::ids::RollId;
 use crate::roll::instructions::Exceptions;
-use crate::roll::state::Status;
-use crate::roll::strategy::Strategy;
 use crate::runner::{Runner, RunnerCommand};
 
 const REFRESH: Duration = Duration::from_millis(500);
@@ -71,11 +70,11 @@ pub async fn run(
     let show = async {
         if opened.await.is_ok() {
             context.publish_error(None);
-            context.publish(|view| view.held_back = None);
+            context.hold_back(None);
             queued.answer(Ok(Some(&id)));
         }
         loop {
-            hold_outside_windows(context);
+            bind_to_windows_and_freezes(context);
             context.publish(|_| {});
             tokio::time::sleep(REFRESH).await;
         }
@@ -90,12 +89,13 @@ pub async fn run(
     let mut relayed = FuturesUnordered::new();
     let ended = {
         let (mut roll, mut show, mut stop) = (pin!(roll), pin!(show), pin!(stop));
-        let mut queue = context.queue.lock().await;
+        let (mut queue, mut freezes) = (context.queue.lock().await, pin!(context.stored_freeze.watch()));
         loop {
             tokio::select! {
                 biased;
                 () = &mut show => {}
                 ended = &mut roll => break ended,
+                () = &mut freezes => {}
                 () = &mut stop => break Ok(()),
                 Some(later) = queue.recv() => relayed.push(relay(context, &connections, later, &to_runner, &id)),
                 Some(()) = relayed.next() => {}
@@ -113,16 +113,17 @@ pub async fn run(
     ended
 }
 
-/// Windows bind only a roll that the daemon itself set going.
-fn hold_outside_windows(context: &ClusterContext) {
-    let (now, mut board) = (context.now(), context.board.borrow_mut());
-    let is_bound = board.roll.as_ref().is_some_and(|roll| roll.set_going_by == Actor::Daemon);
-    board.pause_wanted = (is_bound && context.cluster().next_opening(now) > now).then_some(Actor::WindowEnd);
-    board.window_closes = is_bound.then(|| context.cluster().next_closing(now)).flatten();
+/// Windows bind only a roll that the daemon itself set going. A freeze binds any that has not overridden it.
+fn bind_to_windows_and_freezes(context: &ClusterContext) {
+    let (now, cluster, mut board) = (context.now(), context.cluster(), context.board.borrow_mut());
+    let has_windows = board.roll.as_ref().is_some_and(|roll| roll.set_going_by == Actor::Daemon);
+    let window_end = (has_windows && cluster.next_opening(now) > now).then_some(Actor::WindowEnd);
+    board.pause_wanted = pause_for(&context.freezes(), board.roll.as_ref()).or(window_end);
+    let closes = has_windows.then(|| cluster.next_closing(now)).flatten();
+    board.window_closes = closes.into_iter().chain(cluster.next_freeze(now)).min();
 }
 
-/// Passes a pause, an abort or a request to the runner, and answers once it is durable. The runner's fold refuses one
-/// that has come too late. Nothing else can be done to a roll while it runs.
+/// Passes a command to the runner, and answers once it is durable. The runner's fold refuses one that has come too late.
 async fn relay(
     context: &ClusterContext,
     connections: &Connections,
@@ -130,44 +131,49 @@ async fn relay(
     to_runner: &mpsc::UnboundedSender<RunnerCommand>,
     id: &RollId,
 ) {
-    let latest = context.board.borrow().roll.as_ref().map(|roll| (roll.strategy.clone(), roll.status()));
-    let (strategy, status) = latest.unwrap_or((Strategy::default(), Status::Running));
-    let (by, reason, asked) = (queued.by.clone(), queued.settings.reason(), queued.settings.strategy(&strategy));
-    let is_interlude = context.board.borrow().roll.as_ref().is_some_and(|roll| roll.interlude.is_some());
-    let adds_nothing = queued.settings.exceptions() == Exceptions::default() && !is_interlude;
-    let event = match queued.command {
-        _ if !queued.is_for(id) => Ok(None),
-        Command::Pause => Ok(Some(Event::Paused { by, reason })),
-        Command::Abort => {
-            asked.map(|strategy| Some(Event::AbortRequested { by, reason, strategy })).map_err(Failure::from)
+    let events = match events_of(context, connections, &queued, id).await {
+        Ok(events) => events,
+        Err(failure) => return queued.answer(Err(&failure)),
+    };
+    for event in events {
+        let (reply, obeyed) = oneshot::channel();
+        let _ = to_runner.send(RunnerCommand { event, reply: Some(reply) });
+        match obeyed.await {
+            Ok(Ok(())) => context.publish(|_| {}),
+            Ok(Err(why)) => return queued.answer(Err(&Failure::new(Exit::Busy, why))),
+            Err(_) => return,
         }
-        Command::Replace => request(context, connections, &queued).await.map(Some),
-        Command::Resume if status.is_active() && adds_nothing && asked.is_ok_and(|asked| asked == strategy) => Ok(None),
+    }
+    queued.answer(Ok(Some(id)));
+}
+
+/// A pause, an abort, a request or the override of a freeze. Nothing else can be done to a roll while it runs.
+async fn events_of(
+    context: &ClusterContext,
+    connections: &Connections,
+    queued: &QueuedCommand,
+    id: &RollId,
+) -> Result<Vec<Event>, Failure> {
+    require_meant_for(queued.roll.as_ref(), Some(id))?;
+    let (by, reason, roll) = (queued.by.clone(), queued.settings.reason(), context.board.borrow().roll.clone());
+    let roll = roll.ok_or_else(|| Failure::new(Exit::Busy, "a roll is just beginning; ask again"))?;
+    let asked = queued.settings.strategy(&roll.strategy);
+    let adds_nothing = queued.settings.exceptions() == Exceptions::default() && roll.interlude.is_none();
+    match queued.command {
+        Command::Pause => Ok(vec![Event::Paused { by, reason }]),
+        Command::Abort => Ok(vec![Event::AbortRequested { by, reason, strategy: asked? }]),
+        Command::Replace => {
+            let settings = Settings::new(queued.settings.flags.clone());
+            replacing::require_same_settings(&settings, &roll.strategy)?;
+            let overriding = context.during_freezes(queued).await?.override_for(Some(&roll), true)?;
+            Ok(overriding.into_iter().chain([replacing::request(connections, &roll, &settings, by).await?]).collect())
+        }
+        Command::Resume if roll.status().is_active() && adds_nothing && asked.is_ok_and(|it| it == roll.strategy) => {
+            context.during_freezes(queued).await?.override_for(Some(&roll), false).map(Vec::from_iter)
+        }
         Command::Roll | Command::Resume => Err(Failure::new(
             Exit::Busy,
             format!("the daemon is running roll {id}; pause it first, or wait for its end"),
         )),
-    };
-    let result = match event {
-        Ok(Some(event)) => {
-            let (reply, obeyed) = oneshot::channel();
-            let _ = to_runner.send(RunnerCommand { event, reply: Some(reply) });
-            let Ok(result) = obeyed.await else { return };
-            result.map_err(|why| Failure::new(Exit::Busy, why))
-        }
-        other => other.map(drop),
-    };
-    context.publish(|_| {});
-    queued.answer(result.as_ref().map(|()| Some(id)));
-}
-
-async fn request(
-    context: &ClusterContext,
-    connections: &Connections,
-    queued: &QueuedCommand,
-) -> Result<Event, Failure> {
-    let (roll, settings) = (context.board.borrow().roll.clone(), Settings::new(queued.settings.flags.clone()));
-    let roll = roll.ok_or_else(|| Failure::new(Exit::Busy, "a roll is just beginning; ask again"))?;
-    replacing::require_same_settings(&settings, &roll.strategy)?;
-    replacing::request(connections, &roll, &settings, queued.by.clone()).await
+    }
 }

@@ -111,6 +111,8 @@ async fn reconcile(context: &ClusterContext, store: &Store, cluster: &ClusterSet
             if is_free { context.history(store)?.ending_of(&owner(upgrade)).map(status_of_ended) } else { None };
         let status = if let Some(ended) = ended {
             ended
+        } else if let Some(freeze) = context.freezes().first() {
+            plain("init", Some(format!("the cluster is {freeze}")))
         } else if std::mem::take(&mut is_free) {
             start(context, cluster, upgrade).await?
         } else {

@@ -22,6 +22,9 @@ pub struct Carryover {
     pub aborted: BTreeMap<GroupName, Target>,
     /// For each group, the targets from which a roll has retreated, and to which nobody has rolled it since.
     pub rejected: BTreeMap<GroupName, Vec<Target>>,
+    /// For each group, the images that it ran at the end of its latest roll, each with when a roll had first brought
+    /// all of the group to it.
+    pub images: BTreeMap<GroupName, BTreeMap<String, Timestamp>>,
     /// The last rolls that RollingUpgrade resources started, oldest first.
     pub upgrades: Vec<EndedUpgrade>,
 }
@@ -60,6 +63,14 @@ impl Carryover {
             rejected.drain(..rejected.len().saturating_sub(REJECTIONS_KEPT));
         }
         self.rejected.retain(|_, targets| !targets.is_empty());
+        for (name, counts) in &roll.images {
+            let since = self.images.entry(name.clone()).or_default();
+            since.retain(|image, _| counts.contains_key(image));
+            if completed && is_whole(name) && roll.groups.get(name).is_some_and(|group| group.replaced_any) {
+                counts.keys().for_each(|image| _ = since.entry(image.clone()).or_insert(roll.last_event));
+            }
+        }
+        self.images.retain(|_, since| !since.is_empty());
         if let by @ Actor::RollingUpgrade(_) = &roll.spec.by {
             let (started, ended, done, total) = (roll.started, roll.last_event, report.done(), report.updates.len());
             self.upgrades.push(EndedUpgrade { by: by.clone(), completed, started, ended, done, total });

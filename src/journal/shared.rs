@@ -27,7 +27,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 pub struct SharedCopy {
     pub(super) url: String,
-    objects: Rc<dyn Objects>,
+    pub(super) objects: Rc<dyn Objects>,
     /// Opens every object, so that this process knows its own from another's with the same events.
     signature: String,
     /// The first event of the latest roll that is known to have a shortcut. The first roll needs none.
@@ -45,7 +45,7 @@ impl SharedCopy {
         Self { url: url.to_owned(), objects, signature, newest_shortcut: Cell::new(1) }
     }
 
-    fn error(&self, cause: impl ToString) -> JournalError {
+    pub(super) fn error(&self, cause: impl ToString) -> JournalError {
         JournalError::Shared { url: self.url.clone(), cause: cause.to_string() }
     }
 
@@ -158,7 +158,7 @@ impl SharedCopy {
         self.objects.names_after(&name(seq)).await.map_err(|error| self.error(error))
     }
 
-    async fn get(&self, name: String) -> Result<String, JournalError> {
+    pub(super) async fn get(&self, name: String) -> Result<String, JournalError> {
         let bytes = self.objects.get(&name).await.map_err(|error| self.error(error))?;
         String::from_utf8(bytes.unwrap_or_default()).map_err(|_| self.broken(format!("{name} is not text")))
     }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::roll::action::{CloudAction, Eviction, Outcome, RoleScriptRun, ScriptRun};
+use crate::roll::alerts::{AlertRead, AlertSources};
 use crate::roll::cluster::{ClusterView, NodeRef, PodRef};
 use crate::roll::event::Entry;
 use crate::roll::ids::{NodeName, RollId, WorkloadId};
@@ -23,6 +24,7 @@ pub struct Ports {
     pub cloud: Rc<dyn Cloud>,
     /// Absent with `--cloudonly`.
     pub cluster: Option<Rc<dyn Cluster>>,
+    pub alerts: Rc<dyn Alerts>,
     pub shell: Rc<dyn Shell>,
     pub clock: Rc<dyn Clock>,
 }
@@ -72,6 +74,12 @@ pub trait Leases {
 
     /// Writes the Lease, or deletes it if there is no holder. False if it is no longer as `seen`.
     async fn swap_lease(&self, seen: Option<&Lease>, holder: Option<&Holder>) -> Result<bool, ReadError>;
+}
+
+#[async_trait(?Send)]
+pub trait Alerts {
+    /// Ends by itself, however the sources behave.
+    async fn read_alerts(&self, sources: &AlertSources) -> AlertRead;
 }
 
 #[async_trait(?Send)]

@@ -18,6 +18,8 @@ pub enum Actor {
     Daemon,
     /// The daemon, because the maintenance window has closed.
     WindowEnd,
+    /// A freeze, with its reason.
+    Freeze(String),
     /// The daemon, for a RollingUpgrade resource.
     RollingUpgrade(UpgradeRef),
     /// The daemon, because that resource was deleted.
@@ -36,6 +38,7 @@ pub struct UpgradeRef {
 const DAEMON: &str = "the daemon";
 const THROUGH_DAEMON: &str = ", through the daemon";
 const WINDOW_END: &str = "the end of the maintenance window";
+const FREEZE: &str = "the freeze (";
 const ROLLING_UPGRADE: &str = "RollingUpgrade ";
 const DELETION: &str = "the deletion of ";
 const APPROVAL: &str = "--pause-after, at ";
@@ -55,6 +58,8 @@ impl Actor {
             Self::UpgradeDeleted(upgrade)
         } else if let Some(points) = text.strip_prefix(APPROVAL) {
             Self::Approval(points.to_owned())
+        } else if let Some(reason) = text.strip_prefix(FREEZE).and_then(|rest| rest.strip_suffix(')')) {
+            Self::Freeze(reason.to_owned())
         } else if text == DAEMON {
             Self::Daemon
         } else if text == WINDOW_END {
@@ -86,6 +91,7 @@ impl fmt::Display for Actor {
             Self::ThroughDaemon(person) => write!(f, "{person}{THROUGH_DAEMON}"),
             Self::Daemon => f.write_str(DAEMON),
             Self::WindowEnd => f.write_str(WINDOW_END),
+            Self::Freeze(reason) => write!(f, "{FREEZE}{reason})"),
             Self::RollingUpgrade(upgrade) => upgrade.fmt(f),
             Self::UpgradeDeleted(upgrade) => write!(f, "{DELETION}{upgrade}"),
             Self::Approval(points) => write!(f, "{APPROVAL}{points}"),
@@ -123,6 +129,7 @@ mod tests {
             ("the daemon", Actor::Daemon),
             ("the daemon, through the daemon", Actor::ThroughDaemon("the daemon".into())),
             ("the end of the maintenance window", Actor::WindowEnd),
+            ("the freeze (the sale (EU))", Actor::Freeze("the sale (EU)".into())),
             ("RollingUpgrade ops/nodes (4f-2a)", Actor::RollingUpgrade(upgrade.clone())),
             ("the deletion of RollingUpgrade ops/nodes (4f-2a)", Actor::UpgradeDeleted(upgrade)),
             ("--pause-after, at group nodes", Actor::Approval("group nodes".into())),

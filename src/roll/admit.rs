@@ -93,7 +93,7 @@ pub fn admit<'a>(latest: Option<&'a Roll>, command: Command, selection: &Selecti
         Command::Resume if selects_otherwise && *selection != Selection::default() => refused(Refusal::OtherSelection),
         Command::Resume if actor.is_person() => Admission::Resume(roll, resumption(true)),
         // The daemon goes on with an interlude that has lost its runner, and leaves the stop behind it in place.
-        Command::Resume if roll.status().is_active() || awaits_window(roll) => {
+        Command::Resume if roll.status().is_active() || awaits_daemon(roll) => {
             Admission::Resume(roll, Resumption { only_requested: roll.interlude.is_some(), ..resumption(false) })
         }
         Command::Resume => refused(Refusal::NeedsPerson),
@@ -135,9 +135,12 @@ fn may_begin_beside_canary(roll: &Roll, group: &Group) -> bool {
     roll.is_proven(&group.name) || (is_free && roll.in_flight(&group.name).all(has_surged))
 }
 
-/// The daemon paused the roll itself, and goes on in the next maintenance window.
-pub fn awaits_window(roll: &Roll) -> bool {
-    matches!(roll.phase, RollPhase::Paused { by: Actor::WindowEnd, halt: None }) && !roll.needs_consent
+/// The roll paused for the end of a window or for a freeze, and the daemon goes on with it when it may. A person's own
+/// roll is not among those, since a freeze may end at an hour at which they would never have started it.
+pub fn awaits_daemon(roll: &Roll) -> bool {
+    let RollPhase::Paused { by, halt: None } = &roll.phase else { return false };
+    let is_for_a_freeze = matches!(by, Actor::Freeze(_)) && !roll.set_going_by.is_person();
+    (*by == Actor::WindowEnd || is_for_a_freeze) && !roll.needs_consent
 }
 
 /// Whether repeating `roll --yes` leaves the roll as it is.
@@ -152,7 +155,7 @@ fn needs_person(cause: Cause) -> bool {
         // replace, a smaller group, or the loss of events that may have held a pause or an abort.
         Cause::TargetMoved | Cause::StaleReplacement | Cause::CapacityLowered | Cause::JournalRepaired => true,
         // Resuming puts a service at risk again, which a job that restarts must not do over and over.
-        Cause::WorkloadFailed => true,
+        Cause::WorkloadFailed | Cause::AlertFiring => true,
         // Only the newer noderoll that halted it knows what resuming would accept.
         Cause::Unknown => true,
         // Resuming only tries again, and the roll halts again if nothing was mended.
@@ -175,12 +178,13 @@ fn needs_person(cause: Cause) -> bool {
         | Cause::CannotLaunch
         | Cause::InstanceRetained
         | Cause::TooManyCordoned
+        | Cause::AlertsUnreadable
         | Cause::HookFailed => false,
     }
 }
 
 /// An abort ended, but gave up on something that another try might put back.
-fn has_more_to_undo(roll: &Roll) -> bool {
+pub fn has_more_to_undo(roll: &Roll) -> bool {
     roll.status() == Status::Aborted && (!roll.given_up.is_empty() || roll.outstanding() != roll.left_behind)
 }
 

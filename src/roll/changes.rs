@@ -102,8 +102,8 @@ impl Comparison {
         let mut comparison = Self::default();
         for ((old, image, new), instances) in alike {
             let (from, to) = (Side::of(cloud, old, image), Side::of(cloud, new, None));
-            let names = [&from, &to].into_iter().filter_map(|side| cloud.image_names.get_key_value(side.image()?));
-            comparison.image_names.extend(names.map(|(id, name)| (id.clone(), name.clone())));
+            let known = [&from, &to].into_iter().filter_map(|side| cloud.image_details.get_key_value(side.image()?));
+            comparison.image_names.extend(known.filter_map(|(id, details)| Some((id.clone(), details.name.clone()?))));
             let picked = instances.iter().filter(|id| selection.picks_instance(id)).count();
             let change = Change {
                 instances: u32::try_from(picked).unwrap_or(u32::MAX),
@@ -127,6 +127,12 @@ impl Comparison {
 /// An image as people know it: `ami-0123 (its name)`.
 pub fn image_with_name(id: &str, names: &BTreeMap<String, String>) -> String {
     names.get(id).map_or_else(|| id.to_owned(), |name| format!("{id} ({name})"))
+}
+
+/// The image that a source launches, if the source has been read.
+pub fn image_of(cloud: &CloudView, source: &LaunchSource) -> Option<String> {
+    let side = Side::of(cloud, Some(source), None);
+    side.image().filter(|_| side.is_complete).map(str::to_owned)
 }
 
 struct Side {

@@ -108,6 +108,11 @@ impl Event {
                 given.try_for_each(|(words, instances)| write!(f, ", {words} {}", list(instances)))
             }
             Self::ReplaceRequested { by, instances, .. } => write!(f, "{by} asked to replace {}", list(instances)),
+            Self::FreezeOverridden { by, freezes, only_requested } => {
+                let scope = if *only_requested { " for the requested nodes" } else { "" };
+                write!(f, "{by} overrode a freeze{scope}: the cluster is {}", list(freezes))
+            }
+            Self::Promoted { evidence } => write!(f, "promoted: {}", list(evidence)),
             Self::InterludeEnded => {
                 f.write_str("the work on the requested nodes has ended, and the roll stays stopped")
             }

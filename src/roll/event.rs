@@ -14,11 +14,13 @@ use super::changes::Comparison;
 use super::cluster::NodeRef;
 use super::drift::{Reason, Target};
 use super::fleet::{Balancer, GroupMarks, Role};
+use super::freeze::Freeze;
 use super::halt::Halt;
 use super::ids::{ClusterName, GroupName, InstanceId, NodeName, RollId, Uid, WorkloadId};
 use super::marks::Mark;
 use super::moves::Moves;
 use super::pace::Pace;
+use super::promotion::Evidence;
 use super::selection::Selection;
 use super::strategy::Strategy;
 use super::time::Timestamp;
@@ -165,10 +167,11 @@ pub enum Event {
         group: GroupName,
         instance: InstanceId,
     },
-    /// A workload or the validation command has failed, so the updates in flight are undone before the roll halts.
+    /// A workload or the validation command has failed, or an alert has fired, so the updates in flight are undone before the roll halts.
     /// The targets of the `rejected` groups are to blame, and pods are to leave the `avoided` instances.
     RetreatBegan {
         workload: Option<WorkloadId>,
+        for_alert: bool,
         why: String,
         rejected: BTreeSet<GroupName>,
         avoided: BTreeSet<InstanceId>,
@@ -237,6 +240,16 @@ pub enum Event {
         instances: BTreeSet<InstanceId>,
         groups: BTreeMap<GroupName, PlannedGroup>,
     },
+    /// A person goes ahead during these freezes: with the whole roll, or only with the nodes that they request.
+    FreezeOverridden {
+        by: Actor,
+        freezes: Vec<Freeze>,
+        only_requested: bool,
+    },
+    /// The daemon started the roll because a cluster that goes before this one has run its images.
+    Promoted {
+        evidence: Vec<Evidence>,
+    },
     /// What was requested during a pause or a halt is done, and the roll is stopped as it was before.
     InterludeEnded,
     AbortRequested {
@@ -295,6 +308,8 @@ pub struct RollSpec {
     pub members: BTreeMap<GroupName, Membership>,
     /// Of every group, so that the latest roll alone holds what earlier ones measured.
     pub paces: BTreeMap<GroupName, Pace>,
+    /// Those that were firing when it was started in spite of them.
+    pub ignored_alerts: BTreeSet<String>,
 }
 
 /// Where the cluster was reached, so that `resume` needs no flags. It holds no credential.

@@ -32,6 +32,7 @@ pub enum Check {
     TagLimit,
     WarmReuse,
     Cordoned,
+    Alert,
     // The rest only ever warn.
     Iam,
     Unchecked,
@@ -51,7 +52,7 @@ pub enum Check {
 }
 
 impl Check {
-    pub const BLOCKING: [Self; 20] = [
+    pub const BLOCKING: [Self; 21] = [
         Self::Pdb,
         Self::PdbOverlap,
         Self::Rbac,
@@ -72,6 +73,7 @@ impl Check {
         Self::TagLimit,
         Self::WarmReuse,
         Self::Cordoned,
+        Self::Alert,
     ];
 }
 

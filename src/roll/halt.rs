@@ -40,6 +40,8 @@ pub enum Cause {
     CannotLaunch,
     InstanceRetained,
     TooManyCordoned,
+    AlertFiring,
+    AlertsUnreadable,
     // Read from the journal of a newer noderoll, which has more causes.
     #[serde(other)]
     Unknown,
@@ -55,6 +57,7 @@ impl WaitKind {
             Self::Balancer => Cause::BalancerTimeout,
             Self::Drain => Cause::DrainTimeout,
             Self::Workload => Cause::WorkloadFailed,
+            Self::Alerts => Cause::AlertsUnreadable,
             Self::Command => Cause::HookFailed,
             Self::Shutdown | Self::TerminationHook => Cause::ShutdownTimeout,
             Self::Unknown => Cause::Unknown,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::ids::InstanceId;
 use super::settings::settings;
-use super::settings::syntax::{names, remark};
+use super::settings::syntax::{names, remark, switch, text};
 use super::state::{Roll, Update};
 use super::text::{nearest, quoted};
 
@@ -14,6 +14,25 @@ settings! {
     pub struct Why {
         /// Why you do this, for the history
         reason: Option<String> = None => optional("reason", remark()).open_to_http();
+    }
+}
+
+settings! {
+    #[derive(Clone, Debug, PartialEq)]
+    pub struct Override {
+        /// Go ahead although the cluster is frozen. The history records that
+        overrides_freeze: bool = false => one("override-freeze", switch()).open_to_http();
+    }
+}
+
+settings! {
+    /// What the sender of a request was looking at. If that is no longer so, the request is refused.
+    #[derive(Clone, Debug, PartialEq)]
+    pub struct Seen {
+        /// The id of the cluster's latest roll, or "" if it has had none
+        roll: Option<String> = None => optional("roll", text("ID")).open_to_http();
+        /// The `targets` of the plan that is to be rolled
+        targets: Option<String> = None => optional("targets", text("DIGEST")).open_to_http();
     }
 }
 

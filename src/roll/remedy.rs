@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::action::Call;
+use super::actor::Actor;
 use super::event::Ending;
 use super::fleet::Role;
 use super::halt::{Cause, Halt};
@@ -46,6 +47,11 @@ pub fn advice(roll: &Roll, halt: &Halt) -> &'static str {
             "Revert the launch template or mend the image. If the image is not at fault, mend the workload"
         }
         Cause::WorkloadFailed => "Mend the workload. Nothing shows that the image is at fault",
+        Cause::AlertFiring if has_rejected_its_target(roll) => {
+            "Revert the launch template or mend the image. If the image is not at fault, wait until the alert has stopped"
+        }
+        Cause::AlertFiring => "Mend what the alert reports, and wait until it has stopped",
+        Cause::AlertsUnreadable => "Bring back the source that it names, or correct its setting",
         Cause::BalancerTimeout => {
             "Check the load balancer's targets. If no group lists it, --ignore-load-balancer leaves it out"
         }
@@ -154,6 +160,11 @@ fn steps_for_the_whole_roll(roll: &Roll) -> Vec<NextStep> {
             commands.new_roll("Then roll the workers", &commands.rest()),
         ],
         (_, Some(halt)) => [commands.after(halt), vec![undo]].concat(),
+        (_, None) if matches!(roll.paused_by(), Some(Actor::Freeze(_))) => vec![
+            commands.step("Once the freeze is over, to go on", "resume", ""),
+            commands.step("To go on in spite of it", "resume", "--override-freeze"),
+            undo,
+        ],
         (_, None) => vec![commands.step("To go on", "resume", ""), undo],
     }
 }
@@ -187,9 +198,12 @@ impl Commands<'_> {
                 let longer = format_duration(timeout.saturating_add(timeout.max(settle.saturating_mul(2))));
                 steps.push(resume("If it is only slow", &format!("--validation-timeout {longer}")));
             }
-            Cause::WorkloadFailed if has_rejected_its_target(roll) => {
+            Cause::WorkloadFailed | Cause::AlertFiring if has_rejected_its_target(roll) => {
                 let purpose = "To keep the old nodes, if the revert is a new version as with kOps";
                 steps.push(resume(purpose, "--skip-identical"));
+            }
+            Cause::AlertFiring | Cause::AlertsUnreadable => {
+                steps.push(resume("To go on with no regard to any alert", "--ignore-alerts"));
             }
             Cause::LastTarget => steps = vec![resume("To grow the group instead", "--surge-by grow")],
             Cause::HookFailed => {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::admit::has_more_to_undo;
 use super::changes::{Change, image_with_name};
 use super::counts::Counts;
 use super::decide::Waiting;
@@ -12,11 +13,12 @@ use super::drift::Reason;
 use super::estimate::time_left;
 use super::event::{Ending, State};
 use super::fleet::Role;
+use super::freeze::Freeze;
 use super::halt::{Cause, Halt};
-use super::ids::{ClusterName, GroupName, InstanceId, NodeName, RollId};
+use super::ids::{ClusterName, GroupName, InstanceId, NodeName, RollId, WorkloadId};
 use super::names::{NodeNames, label};
 use super::remedy::{self, NextStep};
-use super::state::{PhaseName, Roll, Status, Update};
+use super::state::{PhaseName, Roll, Status, Stop, Update};
 use super::time::Timestamp;
 use super::wait::Subject;
 
@@ -70,6 +72,51 @@ pub struct Report {
     pub excluded: Vec<NodeReport>,
     /// Why there is no telling whether a runner on another machine is alive.
     pub runner_doubt: Option<String>,
+    /// The settings in force, as flags.
+    pub settings: Option<String>,
+    /// `waiting_for`, with times.
+    #[serde(default)]
+    pub waits: Vec<WaitReport>,
+    /// Those whose pods it has moved, and that do not serve again yet or are still soaking.
+    #[serde(default)]
+    pub workloads: Vec<WorkloadReport>,
+    /// How many others it has moved and no longer waits for.
+    #[serde(default)]
+    pub workloads_done: usize,
+    /// Why it is retreating, while it is.
+    pub retreat: Option<String>,
+    #[serde(default)]
+    pub has_retreated: bool,
+    /// Its pauses and halts, oldest first.
+    #[serde(default)]
+    pub stops: Vec<Stop>,
+    /// What it has changed and put back.
+    #[serde(default)]
+    pub undone: Vec<String>,
+    /// It was aborted, and another `abort` may put back more.
+    #[serde(default)]
+    pub may_abort_again: bool,
+    /// What its upstreams had run, if the daemon promoted it.
+    #[serde(default)]
+    pub evidence: Vec<String>,
+    #[serde(default)]
+    pub overridden_freezes: Vec<Freeze>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct WaitReport {
+    pub what: String,
+    pub since: Timestamp,
+    pub deadline: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct WorkloadReport {
+    pub workload: WorkloadId,
+    /// When the roll last did something that its new pods depend on.
+    pub since: Timestamp,
+    /// The nodes that its pods have been asked to leave.
+    pub moved_from: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -133,6 +180,15 @@ pub struct UpdateReport {
     /// `--force-drain` has named it.
     #[serde(default)]
     pub may_be_forced: bool,
+    /// Those that ended with the instance put back, oldest first.
+    #[serde(default)]
+    pub earlier_tries: Vec<TryReport>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct TryReport {
+    pub timeline: Vec<Span>,
+    pub put_back: Timestamp,
 }
 
 impl UpdateReport {
@@ -224,11 +280,12 @@ impl Report {
         });
         let others =
             waits.iter().filter(|(subject, _)| !matches!(subject, Subject::Update(_)) && !roll.status().is_final());
-        let mut waiting_for = Vec::new();
-        for wait in others.map(|(subject, waiting)| format!("{subject} waits for {}", waiting.reason)) {
+        let mut own_waits = Vec::<WaitReport>::new();
+        for (subject, Waiting { reason, since, deadline, .. }) in others {
+            let what = format!("{subject} waits for {reason}");
             // The roll's end and the following of workloads may wait for the same.
-            if !waiting_for.contains(&wait) {
-                waiting_for.push(wait);
+            if own_waits.iter().all(|wait| wait.what != what) {
+                own_waits.push(WaitReport { what, since: *since, deadline: *deadline });
             }
         }
         Self {
@@ -245,7 +302,7 @@ impl Report {
             seconds_left: live
                 .filter(|_| roll.standing_phase().status() == Status::Running)
                 .map(|_| time_left(roll, now).as_secs()),
-            waiting_for,
+            waiting_for: own_waits.iter().map(|wait| wait.what.clone()).collect(),
             groups: groups.collect(),
             updates: runs
                 .iter()
@@ -268,8 +325,29 @@ impl Report {
                 .map(|id| NodeReport { instance: id.clone(), node: roll.names.get(id).cloned() })
                 .collect(),
             runner_doubt: None,
+            settings: Some(roll.strategy.to_string()),
+            waits: own_waits,
+            workloads: followed_workloads(roll),
+            workloads_done: roll.following.served.keys().filter(|id| !roll.following.awaited.contains_key(id)).count(),
+            retreat: roll.retreat.as_ref().map(|retreat| retreat.why.clone()),
+            has_retreated: roll.has_retreated,
+            stops: roll.past.stops.clone(),
+            undone: roll.past.undone.iter().cloned().collect(),
+            may_abort_again: has_more_to_undo(roll),
+            evidence: roll.evidence.iter().map(ToString::to_string).collect(),
+            overridden_freezes: roll.overridden_freezes.clone(),
         }
     }
+}
+
+fn followed_workloads(roll: &Roll) -> Vec<WorkloadReport> {
+    let followed = roll.following.awaited.iter().filter(|(_, follow)| roll.follows_pods(&follow.group));
+    let reports = followed.map(|(id, follow)| WorkloadReport {
+        workload: id.clone(),
+        since: follow.since,
+        moved_from: follow.sources.keys().map(|instance| roll.names.name(instance).to_owned()).collect(),
+    });
+    reports.collect()
 }
 
 fn halt_report(roll: &Roll, halt: &Halt, at: Option<Timestamp>) -> HaltReport {
@@ -291,6 +369,10 @@ fn journaled_waits(roll: &Roll) -> BTreeMap<Subject, Waiting> {
         ))
     });
     latest.collect()
+}
+
+fn spans(timeline: &[(State, Timestamp)]) -> Vec<Span> {
+    timeline.iter().map(|&(state, since)| Span { state, since }).collect()
 }
 
 fn update_report(roll: &Roll, update: &Update, waits: &BTreeMap<Subject, Waiting>) -> UpdateReport {
@@ -316,6 +398,9 @@ fn update_report(roll: &Roll, update: &Update, waits: &BTreeMap<Subject, Waiting
         put_back: update.is_put_back(),
         forced: update.was_forced(),
         may_be_forced: update.may_be_forced && (open || update.was_forced()),
-        timeline: update.timeline.iter().map(|&(state, since)| Span { state, since }).collect(),
+        timeline: spans(&update.timeline),
+        earlier_tries: (update.tries.timelines.iter())
+            .map(|(timeline, put_back)| TryReport { timeline: spans(timeline), put_back: *put_back })
+            .collect(),
     }
 }

@@ -5,16 +5,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantNames};
 
+use super::alerts::{AlertSources, PrometheusUrl};
 use super::fleet::Role;
 use super::hooks::{Hook, Script};
 use super::settings::syntax::{
-    Form, choice, choices, command, count, duration, interval, labels, names_or_none, parsed, switch, timeout,
+    Form, choice, choices, command, count, duration, file_or_none, interval, labels, names_or_none, or_none, parsed,
+    queries, switch, timeout,
 };
 use super::settings::{Declared, settings};
 use super::time::Duration;
@@ -56,6 +59,21 @@ settings! {
 
         /// A shell command that must pass before each drain and after each replacement
         validation_command: Option<Script> = None => one("validation-command", command());
+
+        /// The Prometheus that --prometheus-query asks. A password in it is never stored
+        prometheus_url: Option<PrometheusUrl> = None => one("prometheus-url", or_none(Form::Text { placeholder: "URL" }));
+
+        /// A file with a bearer token for that Prometheus
+        prometheus_token_file: Option<PathBuf> = None => one("prometheus-token-file", file_or_none());
+
+        /// A PromQL query that gates the roll: any series that it returns is a firing alert
+        prometheus_queries: BTreeSet<String> = BTreeSet::new() => list("prometheus-query", queries()).open_to_http();
+
+        /// A CloudWatch alarm that gates the roll
+        alarms: BTreeSet<String> = BTreeSet::new() => list("alarm", names_or_none("NAME")).open_to_http();
+
+        /// Ask neither Prometheus nor CloudWatch. For when one of them is down for good
+        ignore_alerts: bool = false => one("ignore-alerts", switch()).open_to_http();
 
         /// A shell command to run before each role, whose groups are then planned again
         before_role: Option<Script> = None => one("before-role", command());
@@ -147,6 +165,19 @@ impl Strategy {
 
     pub fn soak(&self) -> Duration {
         self.soak.unwrap_or(self.settle)
+    }
+
+    pub fn watches_alerts(&self) -> bool {
+        !self.ignore_alerts && (!self.prometheus_queries.is_empty() || !self.alarms.is_empty())
+    }
+
+    pub fn alert_sources(&self) -> Option<AlertSources> {
+        self.watches_alerts().then(|| AlertSources {
+            prometheus: self.prometheus_url.clone(),
+            token_file: self.prometheus_token_file.clone(),
+            queries: self.prometheus_queries.clone(),
+            alarms: self.alarms.clone(),
+        })
     }
 
     /// Whether the user has asked for a wait, a hook or a validation between a termination and the

@@ -48,6 +48,11 @@ pub fn without_userinfo(text: &str) -> String {
     text.split_inclusive(char::is_whitespace).map(hide).collect()
 }
 
+/// Whether a value that was refused may be a URL with a password or a query string, and so must not be quoted.
+pub fn may_hold_a_secret(text: &str) -> bool {
+    text.contains('@') || text.split_once('?').is_some_and(|(_, query)| query.contains('='))
+}
+
 /// Of the known names, the one most like a name that matches none.
 pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     // Names often share a long end, such as a domain, so the count of edits tells them apart best.

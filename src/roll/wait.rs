@@ -48,6 +48,8 @@ pub enum WaitKind {
     Command,
     /// For the successors of evicted pods.
     Workload,
+    /// For Prometheus and CloudWatch to answer, and to have nothing firing.
+    Alerts,
     // Read from the journal of a newer noderoll, which has more kinds.
     #[serde(other)]
     Unknown,

@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::actor::Actor;
+use super::alerts::{AlertSources, WatchedAlerts};
 use super::balancing::{Targets, Unlisted};
 use super::cluster::ClusterView;
 use super::drift::LaunchSource;
 use super::fleet::{Balancer, Fleet, Instance};
 use super::ids::{GroupName, InstanceId, NodeName, Uid};
+use super::image::ImageDetails;
 use super::node_leases::NodeLeases;
 use super::read::{ReadError, Timed};
 use super::time::{Duration, Timestamp};
@@ -29,6 +31,7 @@ pub struct World<'a> {
     pub cluster: Result<(Arc<ClusterView>, &'a ApiStatus), ReadError>,
     /// Live reads, by the instance they were made for.
     pub inspections: &'a BTreeMap<InstanceId, Timed<Result<Inspection, ReadError>>>,
+    pub alerts: Option<&'a WatchedAlerts>,
     /// The latest attempt to prove that the watch cache is current.
     pub cache_sync: Option<&'a Timed<Result<(), ReadError>>>,
     /// The latest append to the journal that took too long for its decision to be acted on.
@@ -39,7 +42,7 @@ pub struct World<'a> {
     pub own_host: &'a OwnHost,
     /// Why no further update is to begin. The roll pauses once those in flight are done.
     pub pause_wanted: Option<&'a Actor>,
-    /// When that is going to be so, if the roll is bound to a window.
+    /// When that is going to be so, if the roll is bound to a window or a freeze is coming.
     pub window_closes: Option<Timestamp>,
 }
 
@@ -64,8 +67,8 @@ pub struct CloudView {
     pub images: BTreeMap<InstanceId, Arc<str>>,
     /// `None` for one that no longer exists, or may not be read.
     pub launch_settings: BTreeMap<LaunchSource, Option<LaunchSettings>>,
-    /// The names of the images of those two, by id, as far as they are known. They come with `launch_settings`.
-    pub image_names: BTreeMap<String, String>,
+    /// What EC2 says of the images of those two, by id, as far as it does. It comes with `launch_settings`.
+    pub image_details: BTreeMap<String, ImageDetails>,
     pub details: BTreeMap<GroupName, GroupDetail>,
     /// Those that were asked about. This part alone may be incomplete, so that throttling does not waste what was read.
     pub targets: BTreeMap<Balancer, Targets>,
@@ -216,6 +219,8 @@ pub struct Needs {
     pub inspections: BTreeMap<InstanceId, InspectionScope>,
     /// The nodes whose Leases are to be watched.
     pub node_leases: BTreeSet<NodeName>,
+    /// These are watched for the whole roll, so no step asks for them.
+    pub alerts: Option<AlertSources>,
 }
 
 impl Needs {

@@ -29,6 +29,7 @@ pub fn entry(entry: &Entry, names: &NodeNames) {
         | Event::DrainForced { .. }
         | Event::LeftBehind { .. }
         | Event::Overtaken
+        | Event::FreezeOverridden { .. }
         | Event::WorkloadLetGo { .. }
         | Event::RetreatBegan { .. }
         | Event::GaveUp(_)

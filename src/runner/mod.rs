@@ -49,7 +49,7 @@ pub struct Board {
     pub waits: BTreeMap<Subject, Waiting>,
     /// Set from outside: why no further update is to begin.
     pub pause_wanted: Option<Actor>,
-    /// Set from outside: when the window that the roll is bound to closes.
+    /// Set from outside: when that is next going to be so.
     pub window_closes: Option<Timestamp>,
 }
 

@@ -8,8 +8,9 @@ use futures::future::LocalBoxFuture;
 
 use super::lease::{Leaseholder, Standing};
 use super::monotonic::MonotonicClock;
-use crate::ports::{Cloud, Cluster, Holder, Ports};
+use crate::ports::{Alerts, Cloud, Cluster, Holder, Ports};
 use crate::roll::actor::Actor;
+use crate::roll::alerts::{AlertRead, WatchedAlerts};
 use crate::roll::balancing::Targets;
 use crate::roll::fleet::Balancer;
 use crate::roll::ids::InstanceId;
@@ -31,12 +32,14 @@ const HEARTBEAT_IN_TROUBLE: Duration = Duration::from_secs(1);
 const HEARTBEAT_LASTS: Duration = Duration::from_secs(10);
 const NODE_LEASES: Duration = Duration::from_millis(500);
 const NODE_LEASES_FORBIDDEN: Duration = Duration::from_secs(30);
+const ALERTS: Duration = Duration::from_secs(3);
 const INSPECTION_KEPT: Duration = Duration::from_mins(1);
 
 pub enum Reading {
     Cloud(Timed<Result<CloudView, ReadError>>),
     Heartbeat(Timed<Result<(ApiStatus, Standing), ReadError>>),
     NodeLeases(Timed<Result<LeaseRead, ReadError>>),
+    Alerts(Timed<AlertRead>),
     CacheSync(Timed<Result<(), ReadError>>),
     Inspection(InstanceId, Box<Timed<Result<Inspection, ReadError>>>),
 }
@@ -89,6 +92,9 @@ pub struct Observer {
     targets: BTreeMap<Balancer, Timed<Targets>>,
     node_lease_poll: Poll,
     node_leases: NodeLeases,
+    alerts: Rc<dyn Alerts>,
+    alert_poll: Poll,
+    watched_alerts: Option<WatchedAlerts>,
     heartbeat: Poll,
     api: Result<Timed<ApiStatus>, ReadError>,
     is_syncing: bool,
@@ -117,6 +123,9 @@ impl Observer {
             targets: BTreeMap::new(),
             node_lease_poll: Poll::default(),
             node_leases: NodeLeases::default(),
+            alerts: ports.alerts.clone(),
+            alert_poll: Poll::default(),
+            watched_alerts: None,
             heartbeat: Poll::default(),
             api: Err(ReadError::Unavailable("it has not answered yet".to_owned())),
             is_syncing: false,
@@ -149,6 +158,7 @@ impl Observer {
             node_leases: &self.node_leases,
             cluster,
             inspections: &self.inspections,
+            alerts: self.watched_alerts.as_ref(),
             cache_sync: self.cache_sync.as_ref(),
             slow_append: self.slow_append.as_ref(),
             latest_news: self.latest_news,
@@ -168,6 +178,7 @@ impl Observer {
         self.cloud_view.take_if(|view| view.asked < awake_since);
         self.targets.retain(|_, read| read.asked >= awake_since);
         self.cache_sync.take_if(|sync| sync.asked < awake_since);
+        self.watched_alerts.take_if(|look| look.asked < awake_since);
         self.inspections.retain(|_, read| read.asked >= awake_since);
         if self.api.as_ref().is_ok_and(|api| api.asked < awake_since) {
             self.api = Err(ReadError::Unavailable("it has not answered since the clock jumped".to_owned()));
@@ -195,6 +206,16 @@ impl Observer {
                 if !self.scope_read.covers(&needs.scope) {
                     self.scope_owed.add(&needs.scope);
                 }
+            }
+        }
+        if let Some(sources) = needs.alerts {
+            match self.alert_poll.start(now, |answered| after(answered, ALERTS)) {
+                Ok(()) => {
+                    let alerts = self.alerts.clone();
+                    let read = self.timed(async move { alerts.read_alerts(&sources).await });
+                    reads.push(read.map(Reading::Alerts).boxed_local());
+                }
+                Err(due) => next = next.min(due),
             }
         }
         let Some((cluster, _)) = self.cluster.clone() else { return (reads, next) };
@@ -277,6 +298,12 @@ impl Observer {
                     Ok((_, Standing::Lost(holder))) => return Err(holder),
                     Err(error) => Err(error),
                 };
+            }
+            Reading::Alerts(Timed { asked, answered, value: read }) => {
+                self.alert_poll.finish(answered, read.errors.is_empty());
+                let before = self.watched_alerts.as_ref().and_then(|look| look.readable_since);
+                let readable_since = read.errors.is_empty().then(|| before.unwrap_or(asked));
+                self.watched_alerts = Some(WatchedAlerts { read, asked, answered, readable_since });
             }
             Reading::CacheSync(sync) => (self.is_syncing, self.cache_sync) = (false, Some(sync)),
             Reading::Inspection(instance, read) => {

@@ -14,8 +14,9 @@ use tokio::time::Instant;
 
 use super::feed::Watch;
 use super::world::{Effect, World};
-use crate::ports::{Clock, Cloud, Cluster, EffectError, Holder, Lease, Leases, MarkChange, PodChange, Shell};
+use crate::ports::{Alerts, Clock, Cloud, Cluster, EffectError, Holder, Lease, Leases, MarkChange, PodChange, Shell};
 use crate::roll::action::{CloudAction, Eviction, RoleScriptRun, ScriptRun};
+use crate::roll::alerts::{AlertRead, AlertSources};
 use crate::roll::cluster::{ClusterView, NodeRef, PodRef};
 use crate::roll::ids::{NodeName, RollId};
 use crate::roll::node_leases::LeaseRead;
@@ -79,6 +80,8 @@ pub trait Network {
 pub struct Sim {
     world: RefCell<World>,
     pub watch: RefCell<Watch>,
+    /// What every look at the alerts finds.
+    pub alerts: RefCell<AlertRead>,
     /// The cache holds every change up to this, even if it has to list again.
     synced: Cell<Timestamp>,
     network: Rc<dyn Network>,
@@ -96,6 +99,7 @@ impl Sim {
             origin: (Instant::now(), world.now),
             world: RefCell::new(world),
             watch: RefCell::default(),
+            alerts: RefCell::default(),
             synced: Cell::new(Timestamp::MIN),
             network,
         }
@@ -136,6 +140,13 @@ impl Sim {
 impl Clock for Sim {
     fn now(&self) -> Timestamp {
         after(self.world().now, self.network.clock_skew())
+    }
+}
+
+#[async_trait(?Send)]
+impl Alerts for Sim {
+    async fn read_alerts(&self, _: &AlertSources) -> AlertRead {
+        self.alerts.borrow().clone()
     }
 }
 

@@ -20,11 +20,13 @@ from testbed.timeline import Timeline
 from testbed.waiting import Ticker, wait_for
 
 CLUSTER = "prod.example.com"
+OTHER_REGION = "eu-central-1"
 DOCS = Path(__file__).resolve().parents[2] / "docs"
 
 
 class Bed:
-    def __init__(self, control_plane: ControlPlane, token: str, binary: Path) -> None:
+    def __init__(self, control_plane: ControlPlane, token: str, binary: Path, cluster: str = CLUSTER) -> None:
+        self.cluster = cluster
         control_plane.reset()
         self.control_plane = control_plane
         self.kube = control_plane.client
@@ -58,6 +60,11 @@ class Bed:
 
     def close(self) -> None:
         self._stack.close()
+
+    def as_cluster(self, **settings: Any) -> dict[str, Any]:
+        """Its entry in the settings of a daemon that runs in another bed, in another region."""
+        access = {"region": OTHER_REGION, "kubeconfig": str(self.folder / "kubeconfig")}
+        return {"name": self.cluster, "settle": "500ms", **access, **settings}
 
     def workload_on(self, instance: Instance) -> tuple[str, ...]:
         """The pods a drain must remove, read live."""

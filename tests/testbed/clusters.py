@@ -10,9 +10,10 @@ ZONES = tuple(f"{REGION}{letter}" for letter in "abc")
 
 
 def kops_group(
-    bed: Bed, name: str, role: Role = "node", size: int = 1, cluster: str = CLUSTER, **fields: Any
+    bed: Bed, name: str, role: Role = "node", size: int = 1, cluster: str = "", **fields: Any
 ) -> Group:
     """A group that is up to date, with no room to grow or shrink."""
+    cluster = cluster or bed.cluster
     full_name = f"{name}.masters.{cluster}" if role == "control-plane" else f"{name}.{cluster}"
     tags = {
         "KubernetesCluster": cluster,
@@ -24,7 +25,7 @@ def kops_group(
     if role == "control-plane":
         tags["k8s.io/role/master"] = "1"
     source = Spec(bed.cloud.add_template(full_name))
-    joins = role != "bastion" and cluster == CLUSTER
+    joins = role != "bastion" and cluster == bed.cluster
     group = Group(full_name, tags, source, size, size, size, role, joins, **fields)
     return bed.cloud.add_group(group)
 

@@ -6,6 +6,7 @@ import threading
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
+from urllib.parse import unquote
 
 import yaml
 
@@ -75,6 +76,8 @@ class Receiver(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.posts: dict[str, list[Any]] = {}
         self.tunnels: list[str] = []
+        # The path of each GET, with its Authorization. None is answered with a result.
+        self.gets: list[tuple[str, str]] = []
         self.closed = threading.Event()
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
@@ -91,6 +94,11 @@ class _Handler(BaseHTTPRequestHandler):
     def do_CONNECT(self) -> None:
         self.server.tunnels.append(self.path)
         self.send_response_only(403)
+        self.end_headers()
+
+    def do_GET(self) -> None:
+        self.server.gets.append((unquote(self.path), self.headers["Authorization"]))
+        self.send_response_only(404)
         self.end_headers()
 
     def do_POST(self) -> None:

@@ -70,6 +70,8 @@ pub fn status(report: &Report, detail: Detail<'_>) -> String {
     }
     page.line(format!("Started at {} by {}.", format_time(report.started), report.started_by));
     report.reason.iter().for_each(|reason| page.line(format!("Reason: {reason}")));
+    report.evidence.iter().for_each(|evidence| page.line(format!("Promoted: {evidence}.")));
+    report.overridden_freezes.iter().for_each(|freeze| page.line(format!("It overrides a freeze: {freeze}")));
     groups(&mut page, report, detail);
     exceptions(&mut page, report, detail);
     changes(&mut page, report.groups.iter().map(|group| (&*group.instance_group, &*group.changes)));

@@ -201,19 +201,6 @@ async fn neither_a_halt_nor_an_abort_is_retried_until_the_target_changes() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_command_for_an_earlier_roll_leaves_the_latest_alone() {
-    with_controller("auto: false", async |context, sim| {
-        publish_template(sim);
-        for command in [Command::Roll, Command::Pause] {
-            ask(context, command, "").await;
-            context.submit(Command::Abort, "late".into(), Settings::default(), Some("earlier".into())).await.unwrap();
-        }
-        assert_eq!(status(context), Some(Status::Paused));
-    })
-    .await;
-}
-
-#[tokio::test(start_paused = true)]
 async fn an_abort_does_not_wait_out_an_earlier_refusal_by_preflight() {
     with_controller("auto: true", async |context, sim| {
         let suspend = |is_suspended: bool| {

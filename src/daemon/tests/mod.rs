@@ -1,5 +1,9 @@
 mod access;
 mod controller;
+mod fleet;
+mod freezes;
 mod history;
+mod orders;
+mod promotion;
 mod released;
 mod takeover;

@@ -15,7 +15,9 @@ use crate::roll::selection::Selection;
 use crate::roll::strategy::Strategy;
 use crate::roll::time::{Duration, Timestamp};
 use crate::roll::wait::WaitKind;
-use crate::roll::{action, actor, changes, cluster, drift, event, fleet, halt, hooks, marks, moves, pace, wait};
+use crate::roll::{
+    action, actor, changes, cluster, drift, event, fleet, freeze, halt, hooks, marks, moves, pace, promotion, wait,
+};
 
 // Events.
 stored! {
@@ -64,7 +66,14 @@ stored! {
         WorkloadLetGo { workload: String, why: String, fails_by_itself: bool },
         WorkloadsInherited { instance: String, moves: Map<Move> },
         ImageProved { group: String, instance: String },
-        RetreatBegan { workload: Option<String>, why: String, rejected: Vec<String>, avoided: Vec<String> },
+        RetreatBegan {
+            workload: Option<String>,
+            #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+            for_alert: bool,
+            why: String,
+            rejected: Vec<String>,
+            avoided: Vec<String>,
+        },
         RetreatEnded { outcome: String, clears_image: bool },
         GroupReplanned {
             group: String,
@@ -109,6 +118,13 @@ stored! {
             instances: Vec<String>,
             groups: Map<PlannedGroup>,
         },
+        FreezeOverridden {
+            #[serde(flatten)]
+            by: By,
+            freezes: Vec<Freeze>,
+            only_requested: bool,
+        },
+        Promoted { evidence: Vec<Evidence> },
         InterludeEnded,
         AbortRequested {
             #[serde(flatten)]
@@ -181,10 +197,15 @@ stored! {
         ThroughDaemon(name: String),
         Daemon,
         WindowEnd,
+        Freeze(reason: String),
         RollingUpgrade(resource: UpgradeRef),
         UpgradeDeleted(resource: UpgradeRef),
         Approval(points: String),
     }
+
+    struct Freeze = freeze::Freeze { since: Timestamp, until: Option<Timestamp>, reason: String, by: Option<String> }
+
+    struct Evidence = promotion::Evidence { image: String, upstream: String, upstream_image: String, since: Timestamp }
 
     struct UpgradeRef = actor::UpgradeRef { namespace: String, name: String, uid: String }
 }
@@ -221,6 +242,8 @@ stored! {
         groups: Map<PlannedGroup>,
         members: Map<Membership>,
         paces: Map<Pace>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        ignored_alerts: Vec<String>,
     }
 
     struct Access = event::Access {
@@ -272,6 +295,8 @@ stored! {
         aborted: Map<Target>,
         #[serde(default, skip_serializing_if = "Map::is_empty")]
         rejected: Map<Vec<Target>>,
+        #[serde(default, skip_serializing_if = "Map::is_empty")]
+        images: Map<Map<Timestamp>>,
         upgrades: Vec<EndedUpgrade>,
     }
 

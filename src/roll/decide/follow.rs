@@ -155,5 +155,5 @@ fn retreat(cx: &Context<'_>, workload: Census<'_>, failure: &Failure<'_>, source
             None
         }
     };
-    proof::begin_retreat(cx, Some(workload.id.clone()), why, suspect)
+    proof::begin_retreat(cx, proof::Failed::Workload(workload.id.clone()), why, suspect)
 }

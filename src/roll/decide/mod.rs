@@ -6,7 +6,7 @@
 //!
 //! | Layer | Holds |
 //! |---|---|
-//! | `follow`, `retreat` | Whether the moved pods serve again, and what happens if they do not |
+//! | `follow`, `alerts`, `retreat` | Whether the moved pods serve again and the alerts stay quiet, and what happens if not |
 //! | `queue`, `order`, `roles`, `group`, `stop`, `phases/` | Whose turn it is; a role's start; a group's end; what precedes a halt; what each phase requires |
 //! | `replan/` | Keeping the plan true: the right cluster, moved targets, newly stale instances, zones, warm pools |
 //! | `surge/` | Standby and growing, each with its undo |
@@ -35,6 +35,7 @@
 //! | interlude | A run that only does what `replace` has *requested* in a stopped roll. Other updates are *dormant* |
 //! | put back | To undo an update, so that its instance serves as before and is queued again |
 
+mod alerts;
 mod drain;
 mod engine;
 mod facts;
@@ -78,8 +79,9 @@ pub fn decide(roll: &mut Roll, world: &World<'_>, memory: &mut Memory, now: Time
     stop::advance(&mut driver)?;
     // A step that must rule out a lagging read of AWS has asked for a tag, and waits for a read that shows it.
     marks::write_barriers(&mut driver)?;
-    let decision;
+    let mut decision;
     (decision, *memory) = driver.finish()?;
+    decision.needs.alerts = roll.strategy.alert_sources().filter(|_| !roll.is_undoing_all());
     Ok(decision)
 }
 
@@ -103,6 +105,10 @@ fn advance(driver: &mut Driver<'_>) -> Decided {
     // The command may be moving any launch template, and a halt would kill it half way.
     if let Some(role) = roles::with_command_running(driver.roll()) {
         return driver.run(&Subject::Roll, |cx| roles::ensure_prepared(cx, role)).map(drop);
+    }
+    driver.run(&Subject::Roll, alerts::step)?;
+    if driver.roll().retreat.is_some() || !driver.roll().status().is_active() {
+        return Ok(());
     }
     let mut role = queue::current_role(driver.roll());
     let mut queues = queue::at_work(&driver.context(), role);
@@ -140,7 +146,11 @@ fn finish(driver: &mut Driver<'_>) -> Decided {
     if is_interlude || driver.roll().groups.keys().all(|name| replan::is_planned(&driver.context(), name)) {
         driver.run(&Subject::Roll, |cx| {
             workloads::require_all_serving(cx)?;
-            if is_interlude { record(Event::InterludeEnded) } else { end(cx, Event::Completed) }
+            if is_interlude {
+                return record(Event::InterludeEnded);
+            }
+            gates::alerts::require_quiet(cx)?;
+            end(cx, Event::Completed)
         })?;
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! Retreat: a workload has failed, so the roll puts things back before it halts.
+//! Retreat: an image has failed its proof, so the roll puts things back before it halts.
 //!
 //! It is an abort's undo for the updates in flight. Besides, it sends the failing pods home at once, since undoing a
 //! surge takes far longer than an eviction. The halt comes when the workloads serve again, or cannot.
@@ -130,5 +130,6 @@ fn halt(roll: &Roll, retreat: &Retreat) -> Halt {
     if !retreat.rejected.is_empty() {
         message += &format!(". When the roll halted, group {} still launched this image", list(&retreat.rejected));
     }
-    Halt { subject: Subject::Roll, cause: Cause::WorkloadFailed, message }
+    let cause = if retreat.for_alert { Cause::AlertFiring } else { Cause::WorkloadFailed };
+    Halt { subject: Subject::Roll, cause, message }
 }

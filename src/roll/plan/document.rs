@@ -1,6 +1,6 @@
 //! A plan as `plan --json` prints it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
@@ -38,11 +38,19 @@ pub struct Plan {
     pub workloads: Workloads,
     pub blockers: Vec<Finding>,
     pub warnings: Vec<Finding>,
+    #[serde(skip)]
+    pub firing_alerts: BTreeSet<String>,
 }
 
 impl Plan {
     pub fn has_work(&self) -> bool {
         self.cleans_up || self.runs_before_role || self.has_stale()
+    }
+
+    /// What the groups that have something to replace are rolled to.
+    pub fn targets(&self) -> BTreeMap<GroupName, Target> {
+        let stale = self.groups.iter().filter(|group| group.stale > 0 || !group.stale_warm.is_empty());
+        stale.map(|group| (group.name.clone(), group.target.clone())).collect()
     }
 
     pub fn has_stale(&self) -> bool {

@@ -91,6 +91,7 @@ impl Planner<'_> {
             workloads: Workloads::default(),
             blockers: Vec::new(),
             warnings: Vec::new(),
+            firing_alerts: BTreeSet::new(),
         };
         let mut groups: Vec<&Group> = fleet.groups().collect();
         groups.sort_by_key(|group| group.role);
@@ -137,6 +138,7 @@ impl Planner<'_> {
                 .map(|group| (group.name.clone(), Membership { role: group.role, size: group.desired }))
                 .collect(),
             paces: plan.groups.iter().map(|group| (group.name.clone(), group.pace)).collect(),
+            ignored_alerts: plan.firing_alerts.clone(),
         };
         let planned = plan.updates.iter().map(|update| Event::UpdatePlanned {
             instance: update.instance.clone(),

@@ -1,6 +1,7 @@
 //! What would stop the roll, and what might hurt, found before the first change.
 
 mod access;
+pub mod alerts;
 mod budgets;
 mod cluster_facts;
 mod cordons;

@@ -71,11 +71,17 @@ pub struct Flag {
     pub form: Form,
     /// The default as a user would write it, or what it means to leave the setting unset.
     pub default: Option<String>,
-    /// It can be repeated, or take values separated by commas.
+    /// It can be repeated.
     pub is_list: bool,
     /// A list that narrows a selection, and so selects everything when it is empty.
     pub is_filter: bool,
     pub is_open_to_http: bool,
+}
+
+impl Flag {
+    pub fn splits_at_commas(&self) -> bool {
+        self.is_list && self.form != Form::Query
+    }
 }
 
 type Parse<T> = Box<dyn Fn(&[String]) -> Result<Change<T>, String> + Send + Sync>;

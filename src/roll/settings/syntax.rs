@@ -4,12 +4,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use strum::VariantNames;
 
 use crate::roll::fleet::Role;
 use crate::roll::hooks::Script;
+use crate::roll::text::quoted;
 use crate::roll::time::{Duration, format_duration};
 
 /// The longest duration that a setting takes. It also stands for "no limit".
@@ -35,6 +37,8 @@ pub enum Form {
     /// `KEY=VALUE`, or in a file also a map.
     Label,
     Path,
+    /// PromQL, in which a comma separates no values.
+    Query,
     Choice {
         placeholder: &'static str,
         words: Vec<&'static str>,
@@ -53,6 +57,7 @@ impl Form {
             Self::Duration => "DURATION",
             Self::Label => "KEY=VALUE",
             Self::Path => "FILE",
+            Self::Query => "QUERY",
             Self::Choice { placeholder, .. } | Self::Text { placeholder } => placeholder,
         }
     }
@@ -79,6 +84,23 @@ pub fn print_each(values: &BTreeSet<impl Display>) -> Vec<String> {
 /// Any type that reads and prints itself.
 pub fn parsed<V: FromStr<Err: Display> + Display>(form: Form) -> Syntax<V> {
     Syntax { form, parse: |text| text.parse().map_err(|why: V::Err| why.to_string()), print: print_one }
+}
+
+/// The same, where an empty value takes away the one that a weaker source set.
+pub fn or_none<V: FromStr<Err: Display> + Display>(form: Form) -> Syntax<Option<V>> {
+    Syntax {
+        form,
+        parse: |text| (!text.is_empty()).then(|| text.parse().map_err(|why: V::Err| why.to_string())).transpose(),
+        print: |value| value.iter().map(V::to_string).collect(),
+    }
+}
+
+pub fn file_or_none() -> Syntax<Option<PathBuf>> {
+    Syntax {
+        form: Form::Path,
+        parse: |text| Ok((!text.is_empty()).then(|| text.into())),
+        print: |path| path.iter().map(|path| quoted(&path.to_string_lossy())).collect(),
+    }
 }
 
 pub fn text(placeholder: &'static str) -> Syntax<String> {
@@ -167,6 +189,10 @@ pub fn names_or_none(placeholder: &'static str) -> Syntax<BTreeSet<String>> {
     Syntax { parse, ..names(placeholder) }
 }
 
+pub fn queries() -> Syntax<BTreeSet<String>> {
+    Syntax { form: Form::Query, print: |all| all.iter().map(|query| quoted(query)).collect(), ..names_or_none("") }
+}
+
 pub fn roles() -> Syntax<BTreeSet<Role>> {
     let parse = |text: &str| {
         // kOps takes the plural too.
@@ -203,7 +229,7 @@ pub fn parse_switch(text: &str) -> Result<bool, String> {
     }
 }
 
-fn parse_duration(text: &str) -> Result<Duration, String> {
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let parsed = if text.trim() == "0" { Some(Duration::ZERO) } else { text.trim().parse().ok() };
     parsed
         .filter(|span| (Duration::ZERO..=TEN_YEARS).contains(span))

@@ -70,6 +70,7 @@ impl Roll {
         };
         is_legal.and_then(|()| self.fold(event, at)).map_err(|why| IllegalEvent { event: event.to_string(), why })?;
         self.last_event = at;
+        self.note_stop(at);
         match event {
             Event::Resumed { by, .. } | Event::AbortRequested { by, .. } => self.run_by = Some(by.clone()),
             Event::Interrupted => self.run_by = None,
@@ -95,6 +96,7 @@ impl Roll {
                 self.ledger.end_call(call, outcome, evictions, at)?;
                 self.follow_outcome(call, evictions, at);
                 if self.ledger.succeeded(call) {
+                    self.note_undone(call);
                     self.succeed(call, at);
                 }
                 match call {
@@ -110,6 +112,7 @@ impl Roll {
             | Event::Paused { .. }
             | Event::Resumed { .. }
             | Event::ReplaceRequested { .. }
+            | Event::FreezeOverridden { .. }
             | Event::AbortRequested { .. }
             | Event::JournalRepaired { .. } => self.fold_operator(event, at),
             decided => {
@@ -165,6 +168,7 @@ impl Roll {
                 let groups = self.groups.values_mut().filter(|group| group.role == *role);
                 groups.for_each(|group| (group.touched, group.replaced_any) = (false, false));
             }
+            Event::Promoted { evidence } => self.evidence = evidence.clone(),
             Event::ImagesCounted { groups } => self.images = groups.clone(),
             Event::InterludeEnded => {
                 require(self.interlude.is_some(), "the roll is in no interlude")?;
@@ -346,7 +350,7 @@ impl Roll {
         require(update.is_undoing() && update.state() == State::Pending, "the update is not being undone")?;
         let replacement = update.replacement().cloned();
         (update.phase, update.since, update.tries.last_put_back) = (Phase::Queued, at, Some(at));
-        update.timeline.clear();
+        update.tries.timelines.push((std::mem::take(&mut update.timeline), at));
         progress.begun.remove(instance);
         // A request whose drain keeps being skipped must not hold up the rest for ever.
         if update.is_given_up() {

@@ -6,6 +6,7 @@ use super::fold::{Folded, require};
 use super::roll::Roll;
 use super::status::{RollPhase, Status};
 use crate::roll::action::Call;
+use crate::roll::actor::Actor;
 use crate::roll::drift::Target;
 use crate::roll::event::Event;
 use crate::roll::halt::{Cause, Halt};
@@ -44,7 +45,9 @@ impl Roll {
             Event::Resumed { strategy, targets, by, skip, force_drain, .. } => {
                 unfinished?;
                 self.end_interlude(None);
-                if !self.status().is_active() {
+                // The daemon does not make a RollingUpgrade's roll its own by going on with it after a freeze.
+                if !self.status().is_active() && (by.is_person() || !matches!(self.paused_by(), Some(Actor::Freeze(_))))
+                {
                     self.set_going_by = by.clone();
                 }
                 (self.strategy, self.failed_request, self.needs_consent) = (strategy.clone(), None, false);
@@ -57,6 +60,10 @@ impl Roll {
                 unfinished?;
                 require(!is_aborting, "the roll is being aborted")?;
                 self.add_requests(instances, groups, at)?;
+            }
+            Event::FreezeOverridden { freezes, only_requested, .. } => {
+                unfinished?;
+                self.overridden_freezes.extend(freezes.iter().filter(|_| !only_requested).cloned());
             }
             Event::AbortRequested { strategy, reason, .. } => {
                 require(self.status() != Status::Completed, "the roll is complete")?;

@@ -41,7 +41,7 @@ impl Roll {
                     self.ledger.forget(&Call::RunScript(instance.clone(), HookPoint::ValidateAfter));
                 }
             }
-            Event::RetreatBegan { workload, why, rejected, avoided } => {
+            Event::RetreatBegan { workload, for_alert, why, rejected, avoided } => {
                 if self.is_undoing_all() {
                     return Err("the roll is already being undone");
                 }
@@ -52,6 +52,7 @@ impl Roll {
                 }
                 self.retreat = Some(Retreat {
                     workload: workload.clone(),
+                    for_alert: *for_alert,
                     why: why.clone(),
                     rejected: rejected.clone(),
                     avoided: avoided.clone(),

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::following::Following;
 use super::ledger::{Attempt, Ledger};
+use super::past::Past;
 use super::phase::Phase;
 use super::status::{RollPhase, Status};
 use super::update::Update;
@@ -14,10 +15,12 @@ use crate::roll::drift::Target;
 use crate::roll::etcd::EtcdPods;
 use crate::roll::event::{Checkpoint, PlannedGroup, RollSpec, State};
 use crate::roll::fleet::Role;
+use crate::roll::freeze::Freeze;
 use crate::roll::halt::Halt;
 use crate::roll::ids::{GroupName, InstanceId, RollId, Uid, WorkloadId};
 use crate::roll::marks::Mark;
 use crate::roll::names::NodeNames;
+use crate::roll::promotion::Evidence;
 use crate::roll::strategy::{Budget, Rules, Strategy};
 use crate::roll::time::{Duration, Timestamp};
 use crate::roll::wait::{Subject, WaitKind};
@@ -81,6 +84,11 @@ pub struct Roll {
     pub left_behind: Vec<String>,
     /// Someone else finished its work while no runner was watching.
     pub is_overtaken: bool,
+    /// The freezes that do not bind it.
+    pub overridden_freezes: Vec<Freeze>,
+    /// Why the daemon took its images for proved.
+    pub evidence: Vec<Evidence>,
+    pub past: Past,
     /// A signal stopped the last runner, as opposed to a crash.
     pub(super) interrupted: bool,
 }
@@ -125,8 +133,9 @@ pub struct GroupProgress {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Retreat {
-    /// Absent if it was the validation command that failed.
+    /// Absent if it was the validation command that failed, or an alert that fired.
     pub workload: Option<WorkloadId>,
+    pub for_alert: bool,
     pub why: String,
     /// The groups whose targets are to blame.
     pub rejected: BTreeSet<GroupName>,
@@ -223,6 +232,9 @@ impl Roll {
             given_up: BTreeMap::new(),
             left_behind: Vec::new(),
             is_overtaken: false,
+            overridden_freezes: Vec::new(),
+            evidence: Vec::new(),
+            past: Past::default(),
             interrupted: false,
         }
     }
@@ -330,8 +342,9 @@ impl Roll {
 
     /// Whether a canary has yet to prove the group's image. With nothing to judge an image by, none is needed.
     pub fn needs_canary(&self, group: &GroupName) -> bool {
+        let has_own_checks = self.strategy.validation_command.is_some() || self.strategy.watches_alerts();
         self.groups.get(group).is_some_and(|progress| progress.role.has_nodes() && !progress.is_image_proved)
-            && (self.follows_pods(group) || (self.strategy.validation_command.is_some() && !self.strategy.cloud_only))
+            && (self.follows_pods(group) || (has_own_checks && !self.strategy.cloud_only))
     }
 
     /// Whether every update in flight is being put back, as in an abort or a retreat.

@@ -34,6 +34,8 @@ pub struct Tries {
     /// Tries that the cluster or someone else cut short, since an operator last resumed the roll.
     pub put_backs: u32,
     pub last_put_back: Option<Timestamp>,
+    /// The timeline of each, with when it was put back.
+    pub timelines: Vec<(Vec<(State, Timestamp)>, Timestamp)>,
 }
 
 impl Update {

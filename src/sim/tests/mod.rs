@@ -1,5 +1,6 @@
 //! The real runner on the simulated world, judged from that world's ground truth.
 
+mod alerts;
 mod balancers;
 mod before_role;
 mod bench;

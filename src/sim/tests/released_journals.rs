@@ -8,9 +8,9 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::rc::Rc;
 
+use crate::app::connect::simulated_ports;
 use crate::journal::tests::{Bucket, Scratch, frozen};
 use crate::journal::{Store, entry_of};
-use crate::ports::Ports;
 use crate::ports::{Cloud, Holder};
 use crate::roll::action::{Action, ClusterAction, Eviction, Outcome};
 use crate::roll::admit::Resumption;
@@ -120,7 +120,7 @@ async fn resume(sim: &Rc<Sim>, mut store: Store, roll: Roll) {
     (strategy.rules.surge_by, strategy.rules.max_surge) = (roll.strategy.rules.surge_by, roll.strategy.rules.max_surge);
     let fleet = sim.read(&CloudScope::default()).await.unwrap().fleet;
     let opening = vec![Resumption::by("tester".into()).event(&roll, &fleet, strategy)];
-    let ports = Ports { cloud: sim.clone(), cluster: Some(sim.clone()), shell: sim.clone(), clock: sim.clone() };
+    let ports = simulated_ports(sim);
     let holder = Holder { roll: roll.id.clone(), runner: "tester".into() };
     let board = RefCell::new(Board { roll: Some(roll), ..Board::default() });
     let (_orders, mut inbox) = tokio::sync::mpsc::unbounded_channel();

@@ -12,7 +12,7 @@ use super::journal::MemoryJournal;
 use super::network::FaultyNetwork;
 use super::referee::Referee;
 pub use super::time::sleep;
-use crate::app::connect::Connections;
+use crate::app::connect::{Connections, simulated_ports};
 use crate::app::replacing;
 use crate::config::Settings;
 use crate::ports::Ports;
@@ -274,7 +274,7 @@ impl Trial {
         };
         self.network.referee.borrow_mut().paused = false;
         let cluster = (!strategy.cloud_only).then(|| self.sim.clone() as Rc<dyn Cluster>);
-        let ports = Ports { cloud: self.sim.clone(), cluster, shell: self.sim.clone(), clock: self.sim.clone() };
+        let ports = Ports { cluster, ..simulated_ports(&self.sim) };
         let board = Rc::new(RefCell::new(Board {
             roll: latest,
             pause_wanted: self.pause_wanted.borrow().clone(),

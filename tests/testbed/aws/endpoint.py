@@ -55,6 +55,8 @@ class Endpoint:
         self.denied: list[str] = []
         self.throttled = 0
         self._cloud = cloud
+        # A process has one endpoint, so this one passes on the calls that are for another region.
+        self.other_regions: dict[str, Endpoint] = {}
         self.balancing_quota = Bucket()
         # The caller needs this beside the policy, which is the role's.
         self._allowed = {"sts:AssumeRole"}
@@ -72,6 +74,9 @@ class Endpoint:
         self._server.server_close()
 
     def answer(self, call: Call, authorization: str) -> tuple[int, bytes] | None:
+        for region, other in self.other_regions.items():
+            if f"/{region}/" in authorization:
+                return other.answer(call, authorization)
         with self._cloud.lock:
             self.calls.append(call.action)
             try:

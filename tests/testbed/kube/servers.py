@@ -22,7 +22,7 @@ CONTROLLERS = "deployment,replicaset,statefulset,daemonset,disruption,nodelifecy
 ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 
 
-def _free_ports(count: int) -> list[int]:
+def free_ports(count: int) -> list[int]:
     with contextlib.ExitStack() as held:
         sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
         return [each.getsockname()[1] for each in sockets]
@@ -45,7 +45,7 @@ class ControlPlane:
         # The API server writes its own certificate and the authority's into this one file.
         self._authority = folder / "certs/apiserver.crt"
         self.audit_log = folder / "audit.log"
-        self.port, etcd_port, peer_port = _free_ports(3)
+        self.port, etcd_port, peer_port = free_ports(3)
         try:
             self._start_etcd(etcd_port, peer_port)
             self._start_api_server(etcd_port)

@@ -225,7 +225,8 @@ impl<'a> Driver<'a> {
             }
             Some(&Deadline { since, at: deadline, ref reason }) => {
                 // These move from one obstacle to the next, and the log must not go on naming the first.
-                let may_move_on = matches!(kind, WaitKind::Health | WaitKind::Drain | WaitKind::Workload);
+                let may_move_on =
+                    matches!(kind, WaitKind::Health | WaitKind::Drain | WaitKind::Workload | WaitKind::Alerts);
                 let changed = || Condition::NewReason(subject.clone(), wait.reason.clone());
                 if may_move_on && *reason != wait.reason && cx.has_held(changed(), WORTH_SAYING) {
                     self.record(Event::WaitBegan {

@@ -41,6 +41,9 @@ pub enum Condition {
     Joined(InstanceId),
     /// With the time at which its update entered Terminating.
     Drained(InstanceId, Timestamp),
+    /// This canary's pods are on the image, and then have proved it. With the time at which it entered its state.
+    Soaking(InstanceId, Timestamp),
+    Soaked(InstanceId, Timestamp),
     /// Its replacement's node is Ready, or its last pods are stopping.
     NearlyOver(InstanceId),
     LastTarget(InstanceId),

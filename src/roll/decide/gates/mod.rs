@@ -1,5 +1,6 @@
 //! The conditions under which a roll may go on. A gate opens, waits or halts, and never acts.
 
+pub mod alerts;
 pub mod approval;
 pub mod balancers;
 mod boot_ahead;

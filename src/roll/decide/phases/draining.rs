@@ -10,7 +10,7 @@ use crate::roll::action::{Action, Call, Via};
 use crate::roll::decide::drain::{Removal, hooks};
 use crate::roll::decide::engine::{Block, Condition, Context, Ensured, Gate, LiveScope, Step, attempt, record};
 use crate::roll::decide::facts::presence::present;
-use crate::roll::decide::gates::{balancers, canary, capacity, launch, leases, quorum, replacement};
+use crate::roll::decide::gates::{alerts, balancers, canary, capacity, launch, leases, quorum, replacement};
 use crate::roll::decide::marks::{groups, nodes};
 use crate::roll::event::{Event, UndoReason};
 use crate::roll::fleet::{Group, Instance, Lifecycle};
@@ -76,6 +76,7 @@ fn ensure_ready_to_cordon(
     update: &Update,
     old: &Instance,
 ) -> Ensured {
+    alerts::require_quiet_for(cx, group, update)?;
     nodes::require_stale_nodes_tainted(cx, health, group.role)?;
     capacity::require_spare(cx, health, group, update, old)
         .or_else(|block| wait_or_give_way(cx, group, update, block))?;

@@ -8,7 +8,7 @@ use crate::roll::decide::engine::{Block, Context, Ensured, Step, record};
 use crate::roll::decide::facts::census::Census;
 use crate::roll::decide::facts::images;
 use crate::roll::decide::facts::successors::is_canary;
-use crate::roll::decide::gates::workloads;
+use crate::roll::decide::gates::{alerts, workloads};
 use crate::roll::event::{Event, Method, State};
 use crate::roll::fleet::Group;
 use crate::roll::health::HealthChecker;
@@ -16,7 +16,15 @@ use crate::roll::hooks::HookPoint;
 use crate::roll::ids::{InstanceId, WorkloadId};
 use crate::roll::moves::{Move, Moves};
 use crate::roll::state::{Phase, Update};
+use crate::roll::time::Timestamp;
 use crate::roll::wait::{Subject, WaitKind};
+
+/// What a retreat is for.
+pub enum Failed {
+    Workload(WorkloadId),
+    Validation,
+    Alert,
+}
 
 /// For a drained node: it is kept, as the way back, until what it carried has been proved on the image.
 pub fn ensure_before_termination(
@@ -26,6 +34,7 @@ pub fn ensure_before_termination(
     update: &Update,
 ) -> Ensured {
     ensure_inherited_workloads_followed(cx, health, update)?;
+    let soak_start = alerts::soak_start(cx, update);
     let has_soaked = workloads::require_soaked(cx, health, update)?;
     // Without a replacement there is nothing to prove yet, and `ensure_after_termination` does it.
     let Some(new) = update.replacement().filter(|_| has_soaked && is_canary(cx.roll, update)) else { return Ok(()) };
@@ -35,9 +44,9 @@ pub fn ensure_before_termination(
                 && cx.is_overdue(&Subject::Update(update.instance.clone()), wait.kind) =>
         {
             let why = format!("the canary {} waited in vain for {}", update.instance, wait.reason);
-            begin_retreat(cx, None, why, Some((group, Some(new))))
+            begin_retreat(cx, Failed::Validation, why, Some((group, Some(new))))
         }
-        validated => validated.and_then(|()| record_proof(update)),
+        validated => validated.and_then(|()| ensure_proof_recorded(cx, update, soak_start)),
     }
 }
 
@@ -81,24 +90,28 @@ fn ensure_inherited_workloads_followed(cx: &Context<'_>, health: &HealthChecker<
 
 /// For a canary that had to go before its pods could prove anything.
 pub fn ensure_after_termination(cx: &Context<'_>, health: &HealthChecker<'_>, update: &Update) -> Ensured {
+    let soak_start = alerts::soak_start(cx, update);
     workloads::require_soaked(cx, health, update)?;
     hooks::ensure_validated(cx, update, HookPoint::ValidateAfter)?;
-    if is_canary(cx.roll, update) { record_proof(update) } else { Ok(()) }
+    if is_canary(cx.roll, update) { ensure_proof_recorded(cx, update, soak_start) } else { Ok(()) }
 }
 
-fn record_proof(update: &Update) -> Ensured {
+fn ensure_proof_recorded(cx: &Context<'_>, update: &Update, soak_start: Timestamp) -> Ensured {
+    alerts::require_quiet_through_soak(cx, update, soak_start)?;
     record(Event::ImageProved { group: update.group.clone(), instance: update.instance.clone() })
 }
 
 /// `suspect` is the group whose target is to blame, with an instance on that target if there is one.
 pub fn begin_retreat(
     cx: &Context<'_>,
-    workload: Option<WorkloadId>,
+    failed: Failed,
     why: String,
     suspect: Option<(&Group, Option<&InstanceId>)>,
 ) -> Ensured {
+    let for_alert = matches!(failed, Failed::Alert);
+    let workload = if let Failed::Workload(id) = failed { Some(id) } else { None };
     let Some((group, instance)) = suspect else {
-        return record(Event::RetreatBegan { workload, why, rejected: [].into(), avoided: [].into() });
+        return record(Event::RetreatBegan { workload, for_alert, why, rejected: [].into(), avoided: [].into() });
     };
     let image = instance.map(|id| cx.image_id(id)).transpose()?.flatten();
     let image = image.map_or_else(String::new, |image| format!("{image}, from "));
@@ -112,5 +125,5 @@ pub fn begin_retreat(
             .any(|update| update.state() <= State::Terminating && !cx.roll.is_winding_down(update));
     let members = group.instances.live().map(|member| &member.id);
     let avoided: BTreeSet<_> = members.filter(|id| has_home && images::of(cx, id).is_new()).cloned().collect();
-    record(Event::RetreatBegan { workload, why, rejected: [group.name.clone()].into(), avoided })
+    record(Event::RetreatBegan { workload, for_alert, why, rejected: [group.name.clone()].into(), avoided })
 }

@@ -4,7 +4,9 @@ use super::live::check_live;
 use crate::roll::decide::engine::{Context, Ensured, Gate, finish, record, wait_turn};
 use crate::roll::decide::facts::presence::{Presence, presence};
 use crate::roll::decide::facts::{baseline, desired, targets};
-use crate::roll::decide::gates::{approval, balancers, capacity, cordons, launch, leases, quorum, slots, workloads};
+use crate::roll::decide::gates::{
+    alerts, approval, balancers, capacity, cordons, launch, leases, quorum, slots, workloads,
+};
 use crate::roll::decide::marks::nodes;
 use crate::roll::decide::replan::{stale, warm_pool};
 use crate::roll::event::{Ending, Event, Method};
@@ -54,6 +56,7 @@ pub fn take_slot(cx: &Context<'_>, group: &Group, update: &Update) -> Ensured {
     require_put_back_shown(cx, group, update)?;
     let method = slots::require_slot(cx, group, old)?;
     ensure_approved(cx, update)?;
+    alerts::require_quiet_for(cx, group, update)?;
     slots::require_processes(group)?;
     cx.require_detail_read(&group.name)?;
     warm_pool::ensure_current(cx, group)?;
@@ -98,7 +101,7 @@ pub fn ensure_no_pause_due(cx: &Context<'_>) -> Ensured {
     record(Event::Paused { by: by.clone(), reason: None })
 }
 
-/// Once the daemon's maintenance window has closed, the updates in flight finish and then the roll pauses. What a
+/// Once the daemon's maintenance window has closed or a freeze has begun, the updates in flight finish and then the roll pauses. What a
 /// person has requested needs no window.
 fn ensure_window_open(cx: &Context<'_>, group: &Group, update: &Update, old: &Instance) -> Ensured {
     let Some(by) = cx.world.pause_wanted.filter(|_| !cx.roll.is_requested(update)) else { return Ok(()) };

@@ -7,7 +7,7 @@ use super::live::check_live;
 use super::{claim, undoing};
 use crate::roll::decide::engine::{Context, Ensured, finish, record, transition};
 use crate::roll::decide::facts::presence::{Presence, presence};
-use crate::roll::decide::gates::{balancers, canary, capacity, cordons, workloads};
+use crate::roll::decide::gates::{alerts, balancers, canary, capacity, cordons, workloads};
 use crate::roll::decide::surge::{grow, standby};
 use crate::roll::event::{Ending, Event, State};
 use crate::roll::fleet::{Group, Instance};
@@ -44,6 +44,7 @@ pub fn step(cx: &Context<'_>, group: &Group, update: &Update, run: &Run) -> Ensu
             return record(Event::ReplacementReady { instance: update.instance.clone() });
         }
         workloads::require_canary_done(cx.roll, &group.name)?;
+        alerts::require_quiet_for(cx, group, update)?;
         capacity::require_spare(cx, health, group, update, old)?;
         cordons::require_turn(cx, health, &old.id)?;
         Ok(new.map_or(Ok(()), |new| balancers::require_serving_read_afresh(cx, group, run, &new.id))?)

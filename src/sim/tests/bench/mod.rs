@@ -16,8 +16,8 @@ use tracing_subscriber::layer::{Context, SubscriberExt};
 use tracing_subscriber::{Layer, Registry};
 
 use self::network::{LONGEST_LAG, Lifelike};
+use crate::app::connect::simulated_ports;
 use crate::journal::{Folder, Store};
-use crate::ports::Ports;
 use crate::ports::{AppendError, Clock, Cloud, Cluster, Holder, Journal};
 use crate::roll::admit::Resumption;
 use crate::roll::estimate::extra_instance_hours;
@@ -133,7 +133,7 @@ async fn run(sim: &Rc<Sim>, folder: &Folder, limit: usize) -> (Board, Counted) {
             };
             planner.opening(&planner.plan(), "bench".into(), None, Access::default())
         });
-    let ports = Ports { cloud: sim.clone(), cluster: Some(sim.clone()), shell: sim.clone(), clock: sim.clone() };
+    let ports = simulated_ports(sim);
     let (board, mut journal) =
         (RefCell::new(Board { roll, ..Board::default() }), Counted { store, events: 0, limit, seconds: 0.0 });
     let (holder, (_orders, mut inbox)) =

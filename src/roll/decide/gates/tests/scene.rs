@@ -140,6 +140,7 @@ impl Scene {
             cluster: Ok((Arc::new(self.cluster.clone()), &api)),
             inspections: &BTreeMap::new(),
             cache_sync: sync.as_ref(),
+            alerts: None,
             slow_append: None,
             own_host: &OwnHost::default(),
             latest_news: Timestamp::MIN,

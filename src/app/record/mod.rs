@@ -63,6 +63,9 @@ pub fn record(roll: &Roll, entries: &[Entry], zone: &TimeZone) -> String {
     for state in State::ALL.into_iter().filter(|state| *state != State::Done) {
         html.0 += &format!("<small><span class=\"key {state}\"></span>{state}</small> ");
     }
+    if !report.stops.is_empty() {
+        html.0 += "<small><span class=\"key Stopped\"></span>Paused or halted</small>";
+    }
     for update in &report.updates {
         let reason =
             roll.updates.get(&update.instance).map(|it| format!("{}: {}", roll.short_name(&it.group), it.reason));
@@ -83,7 +86,7 @@ pub fn record(roll: &Roll, entries: &[Entry], zone: &TimeZone) -> String {
 }
 
 /// What people did, and whatever did not go as planned.
-fn is_notable(event: &Event) -> bool {
+pub fn is_notable(event: &Event) -> bool {
     use Event::*;
     matches!(
         event,
@@ -94,6 +97,8 @@ fn is_notable(event: &Event) -> bool {
             | Interrupted
             | Resumed { .. }
             | ReplaceRequested { .. }
+            | FreezeOverridden { .. }
+            | Promoted { .. }
             | InterludeEnded
             | RolePrepared { .. }
             | GroupReplanned { .. }
@@ -114,20 +119,23 @@ fn is_notable(event: &Event) -> bool {
     )
 }
 
-/// The update's states, on a bar that stands for the whole roll.
+/// The update's states in each of its tries, on a bar that stands for the whole roll. A pause or a halt covers them.
 fn bar(report: &Report, update: &UpdateReport) -> String {
     let whole = report.last_event.duration_since(report.started).as_secs_f64().max(1.0);
     let share = |from: Timestamp, to: Timestamp| 100.0 * to.duration_since(from).as_secs_f64() / whole;
-    let ends = update.timeline.iter().skip(1).map(|span| span.since).chain([report.last_event]);
-    let spans = update.timeline.iter().zip(ends).filter(|(span, _)| span.state != State::Done).map(|(span, end)| {
-        let (left, width) = (share(report.started, span.since).min(99.5), share(span.since, end));
-        format!("<i class=\"{}\" style=\"left:{left:.2}%;width:{width:.2}%\"></i>", span.state)
+    let piece = |class: String, from, to| {
+        let (left, width) = (share(report.started, from).min(99.5), share(from, to));
+        format!("<i class=\"{class}\" style=\"left:{left:.2}%;width:{width:.2}%\"></i>")
+    };
+    let earlier = update.earlier_tries.iter().map(|it| (&it.timeline, it.put_back));
+    let spans = earlier.chain([(&update.timeline, report.last_event)]).flat_map(|(timeline, end)| {
+        let ends = timeline.iter().skip(1).map(|span| span.since).chain([end]);
+        timeline.iter().zip(ends).filter(|(span, _)| span.state != State::Done)
     });
-    if update.timeline.is_empty() {
-        String::new()
-    } else {
-        format!("<div class=\"bar\">{}</div>", String::from_iter(spans))
-    }
+    let spans = String::from_iter(spans.map(|(span, end)| piece(span.state.to_string(), span.since, end)));
+    let stops = report.stops.iter().filter(|_| !update.requested);
+    let stops = stops.map(|stop| piece("Stopped".to_owned(), stop.since, stop.until.unwrap_or(report.last_event)));
+    if spans.is_empty() { spans } else { format!("<div class=\"bar\">{spans}{}</div>", String::from_iter(stops)) }
 }
 
 #[derive(Default)]
