@@ -7,6 +7,10 @@ webhooks:
   - urlEnv: SLACK_WEBHOOK_URL
     format: slack
 
+# For every cluster. A cluster can also have its own.
+freezes:
+  - {from: 2027-12-20, until: 2028-01-02, timeZone: Europe/Berlin, reason: the holidays}
+
 clusters:
   # Rolls by itself on weekday nights.
   - name: staging.example.com
@@ -19,9 +23,14 @@ clusters:
         timeZone: Europe/Berlin
     maxSurge: 25%
 
-  # Only reports drift. A roll that someone starts waits for approval after its canary.
+  # Takes an image once staging has run it for two days, and stops for its alerts.
   - name: prod.example.com
     region: us-east-1
     roleArn: arn:aws:iam::123456789012:role/noderoll
     kubeconfig: prod.kubeconfig
-    pauseAfter: canary
+    auto: true
+    after: [staging.example.com]
+    afterDelay: 48h
+    prometheusUrl: https://prometheus.prod.example.com
+    prometheusQuery: ALERTS{alertstate="firing", severity="page"}
+    soak: 10m

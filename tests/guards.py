@@ -119,7 +119,7 @@ GUARDS = [
     guard("promotion: an upstream's roll has ended", Swaps("daemon/promotion", "!report.status.is_final()", "false")),
     guard("promotion: the delay passes", Swaps("roll/promotion", "now < after(latest.since, delay)", "false")),
     guard("freezes: nothing starts", Returns("app/freezes", "override_for", "Ok(None)")),
-    guard("freezes: a running roll pauses", Returns("app/freezes", "pause_for", "None")),
+    guard("freezes: a running roll pauses", Swaps("runner/mod", "freeze.binds(Some(roll))", "false")),
     guard("an order is for the roll that was seen", Returns("daemon/context", "require_meant_for")),
     guard("a shortage narrows the surge", Returns("roll/decide/surge/narrowing", "ensure_noted")),
     guard("nothing waits for an idle poll", Swaps("roll/decide/engine/driver", "self.notes().polls_once_idle && !self.notes().is_busy", "false")),

@@ -33,10 +33,36 @@ serviceAccount:
   annotations: {}
 
 replicas: 2
-env: []
 resources:
   requests: {cpu: 50m, memory: 128Mi}
 imagePullSecrets: []
+podAnnotations: {}
+podLabels: {}
+
+# For hooks, a webhook's URL or a token for Prometheus. Each is as in a pod's spec.
+env: []
+envFrom: []
+extraVolumes: []
+extraVolumeMounts: []
+
 priorityClassName: ""
 nodeSelector: {}
 tolerations: []
+# The replicas prefer different nodes, unless this has a podAntiAffinity of its own.
+affinity: {}
+topologySpreadConstraints: []
+
+# These two need the Prometheus operator. `labels` are those by which your Prometheus selects them.
+podMonitor:
+  enabled: false
+  interval: ""
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# A ConfigMap with dashboard.json, for Grafana's sidecar.
+grafanaDashboard:
+  enabled: false
+  # Empty means grafana_dashboard: "1".
+  labels: {}

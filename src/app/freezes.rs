@@ -55,6 +55,17 @@ impl StoredFreeze {
         Ok(())
     }
 
+    /// For a command that is about to act. A freeze that cannot be read is taken to be in force, so that a roll which
+    /// has lost its runner can still finish what it has begun, and a person can override it.
+    pub async fn read_or_assume(&self, now: Timestamp) -> Vec<Freeze> {
+        if let Err(failure) = self.read().await {
+            let reason = format!("it cannot tell whether there is a freeze: {}", failure.message);
+            let assumed = Freeze { since: Timestamp::UNIX_EPOCH, until: None, reason, by: Some("noderoll".to_owned()) };
+            self.last_read.replace(Some(assumed));
+        }
+        self.in_force(now)
+    }
+
     /// Returns the one that was in force before.
     pub async fn write(&self, freeze: Option<Freeze>, now: Timestamp) -> Result<Option<Freeze>, Failure> {
         // Writing is how a damaged one is mended.
@@ -65,7 +76,7 @@ impl StoredFreeze {
     }
 
     /// Keeps `in_force` true during a roll, and never returns. While a read fails, what was read before stands.
-    pub async fn watch(&self) {
+    pub async fn watch(&self, after_each_read: impl Fn()) {
         let (pause, mut has_warned) = (Duration::from_secs(if self.folder.is_shared() { 10 } else { 1 }), false);
         loop {
             tokio::time::sleep(pause).await;
@@ -74,6 +85,7 @@ impl StoredFreeze {
                 tracing::warn!("a new freeze would go unnoticed: {}", failure.message);
             }
             has_warned = failure.is_some();
+            after_each_read();
         }
     }
 
@@ -121,9 +133,4 @@ impl DuringFreezes<'_> {
             Err(Failure::new(Exit::Busy, format!("the cluster is {}", list(freezes))))
         }
     }
-}
-
-/// For `Board::pause_wanted`.
-pub fn pause_for(freezes: &[Freeze], roll: Option<&Roll>) -> Option<Actor> {
-    freezes.iter().find(|freeze| freeze.binds(roll)).map(Freeze::actor)
 }

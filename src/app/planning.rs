@@ -212,7 +212,8 @@ pub async fn check_and_resume(
     resumption: Resumption,
     strategy: Strategy,
 ) -> Result<Vec<Event>, Failure> {
-    if roll.status() != Status::Aborting {
+    // The daemon has nobody to ask. It goes on without them, so that the drains end and the roll halts and says why.
+    if roll.status() != Status::Aborting && resumption.is_by_a_person() {
         require_credentials(&strategy)?;
     }
     let (spec, fleet) = (&roll.spec, connections.read_cloud(&CloudScope::default()).await?.fleet);

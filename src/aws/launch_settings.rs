@@ -21,8 +21,7 @@ use crate::roll::changes::{IMAGE, INSTANCE_TYPE, USER_DATA};
 use crate::roll::drift::LaunchSource;
 use crate::roll::image::ImageDetails;
 use crate::roll::read::ReadError;
-use crate::roll::world::CloudView;
-use crate::roll::world::LaunchSettings;
+use crate::roll::world::{CloudScope, CloudView, LaunchSettings};
 
 /// What tells the items of a list apart, so that their order does not count.
 const ITEM_KEYS: [&str; 4] = ["deviceName", "key", "resourceType", "deviceIndex"];
@@ -44,10 +43,10 @@ impl KnownLaunches {
     pub async fn add_to(
         &self,
         clients: &Clients,
-        sources: &BTreeSet<LaunchSource>,
+        CloudScope { launch_settings: sources, images: others, .. }: &CloudScope,
         view: &mut CloudView,
     ) -> Result<(), ReadError> {
-        if sources.is_empty() {
+        if sources.is_empty() && others.is_empty() {
             return Ok(());
         }
         let settings = stream::iter(sources)
@@ -60,7 +59,7 @@ impl KnownLaunches {
             LaunchSource::Configuration { .. } => None,
         });
         let images: BTreeSet<&str> = written.chain(resolved).chain(view.images.values().map(|id| &**id)).collect();
-        for id in images.into_iter().filter(|id| id.starts_with("ami-")) {
+        for id in images.into_iter().chain(others.iter().map(String::as_str)).filter(|id| id.starts_with("ami-")) {
             view.image_details.extend(self.image(clients, id).await.map(|details| (id.to_owned(), details)));
         }
         Ok(())

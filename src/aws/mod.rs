@@ -167,7 +167,7 @@ impl Aws {
             failures,
             ..CloudView::default()
         };
-        self.launches.add_to(clients, &scope.launch_settings, &mut view).await.map(|()| view)
+        self.launches.add_to(clients, scope, &mut view).await.map(|()| view)
     }
 }
 

@@ -2,7 +2,6 @@
 //! They share one thread with the runner, so none of them may block.
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::sync::{mpsc, oneshot};
@@ -10,7 +9,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::live;
 use crate::app::connect::Connections;
 use crate::app::failure::{Exit, Failure};
-use crate::app::freezes::{DuringFreezes, StoredFreeze, pause_for};
+use crate::app::freezes::{DuringFreezes, StoredFreeze};
 use crate::app::node_events::{self, NodeEventQueue};
 use crate::app::notices::Webhooks;
 use crate::app::process::{listen, operator, runner_name, shell};
@@ -68,13 +67,10 @@ impl Session {
             let (mut connections, mut opening) = prepare.await?;
             // Nothing may keep a roll from being undone.
             if board.borrow().roll.as_ref().is_none_or(|roll| roll.status() != Status::Aborting) {
-                freeze.read().await?;
-                DuringFreezes {
-                    freezes: freeze.in_force(Timestamp::now()),
-                    by: &operator(),
-                    overrides: overrides_freeze,
-                }
-                .admit(board.borrow().roll.as_ref(), &mut opening)?;
+                let freezes = freeze.read_or_assume(Timestamp::now()).await;
+                board.borrow_mut().freezes.clone_from(&freezes);
+                let during = DuringFreezes { freezes, by: &operator(), overrides: overrides_freeze };
+                during.admit(board.borrow().roll.as_ref(), &mut opening)?;
             }
             connections.ports.shell = shell(store.folder(), opening.iter().filter_map(Event::strategy))?;
             let connections = connected.get_or_init(|| connections);
@@ -102,8 +98,7 @@ impl Session {
                 biased;
                 () = signalled => Err(interrupted()),
                 result = work => result,
-                () = freeze.watch() => Ok(()),
-                () = obey_freezes(&board, &freeze) => Ok(()),
+                () = freeze.watch(|| board.borrow_mut().freezes = freeze.in_force(Timestamp::now())) => Ok(()),
                 () = live::show(|| report().filter(|_| rolling.get())) => Ok(()),
             }
         };
@@ -157,15 +152,6 @@ impl Session {
     }
 }
 
-/// Never returns.
-async fn obey_freezes(board: &RefCell<Board>, freeze: &StoredFreeze) {
-    loop {
-        let pause = pause_for(&freeze.in_force(Timestamp::now()), board.borrow().roll.as_ref());
-        board.borrow_mut().pause_wanted = pause;
-        tokio::time::sleep(Duration::from_millis(250)).await;
-    }
-}
-
 /// The runner's journal, which also tells the Nodes and the webhooks of what it has appended.
 struct Announcer<'a> {
     store: Store,
@@ -202,9 +188,8 @@ async fn add_request(
 ) -> Result<Accepted, Failure> {
     let again = || Failure::new(Exit::Busy, "a runner is just starting or stopping; run the command again");
     let ((connections, roll), settings) = (running.ok_or_else(again)?, Settings::new(from_request(given.as_bytes())?));
-    freeze.read().await?;
-    let during =
-        DuringFreezes { freezes: freeze.in_force(Timestamp::now()), by: &by, overrides: settings.overrides_freeze() };
+    let freezes = freeze.read_or_assume(Timestamp::now()).await;
+    let during = DuringFreezes { freezes, by: &by, overrides: settings.overrides_freeze() };
     let overriding = during.override_for(Some(&roll), true)?;
     let request = replacing::request(connections, &roll, &settings.for_replace()?, by).await?;
     for event in overriding.into_iter().chain([request]) {

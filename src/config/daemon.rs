@@ -20,7 +20,7 @@ use crate::roll::settings::syntax::{parse_duration, parse_timeout};
 use crate::roll::strategy::Strategy;
 use crate::roll::time::{Duration, Timestamp};
 
-const KEYS: [&str; 10] = [
+pub(super) const KEYS: [&str; 10] = [
     "listen",
     "tokenFile",
     "requireToken",
@@ -32,7 +32,8 @@ const KEYS: [&str; 10] = [
     "freezes",
     "clusters",
 ];
-const CLUSTER_KEYS: [&str; 7] = ["name", "auto", "windows", "freezes", "after", "afterDelay", "rollingUpgrades"];
+pub(super) const CLUSTER_KEYS: [&str; 7] =
+    ["name", "auto", "windows", "freezes", "after", "afterDelay", "rollingUpgrades"];
 
 pub struct DaemonSettings {
     pub listen: SocketAddr,

@@ -20,7 +20,7 @@
 //! 2. Use the field where the roll needs it. A journal that lacks it reads as the default, so choose a
 //!    default that is safe for a roll that is already under way. An older noderoll refuses to resume a roll whose
 //!    journal has a setting that it does not know, unless that is `None`.
-//! 3. Add a row to `docs/settings.md`.
+//! 3. Add a row to `docs/settings.md`, and its key to `deploy/chart/values.schema.json`.
 //! 4. Run `cargo run -- schema > docs/settings.schema.json`.
 //!
 //! `cargo test config::` fails until 3 and 4 are done. It is no new journal format, so `migrations/` stays as it is,

@@ -327,3 +327,19 @@ fn manifests_mean_what_they_mean_to_their_own_tools() {
         assert_eq!(strategy(&[&upgrade], "").rules_of("a", "a").drain_timeout, TEN_YEARS);
     }
 }
+
+#[test]
+fn the_charts_schema_has_exactly_the_keys_of_the_daemons_file() {
+    let text = std::fs::read_to_string("deploy/chart/values.schema.json").unwrap();
+    let (chart, file) = (serde_json::from_str::<serde_json::Value>(&text).unwrap(), super::schema());
+    let keys = |schema: &serde_json::Value, path: &str| -> std::collections::BTreeSet<String> {
+        schema.pointer(path).unwrap()["properties"].as_object().unwrap().keys().cloned().collect()
+    };
+    let mut of_cluster = keys(&file, "");
+    of_cluster.remove("webhooks");
+    of_cluster.extend(super::daemon::CLUSTER_KEYS.map(String::from));
+    assert_eq!(keys(&chart, "/properties/cluster"), of_cluster);
+    assert_eq!(keys(&chart, "/properties/daemon"), super::daemon::KEYS.map(String::from).into());
+    let of_group = "/properties/groups/additionalProperties";
+    assert_eq!(keys(&chart["properties"]["cluster"], of_group), keys(&file, of_group));
+}

@@ -65,7 +65,7 @@ async fn prepare(context: &ClusterContext, store: &mut Store, queued: &QueuedCom
     if let Next::Run(prepared) = &mut next
         && latest.as_ref().is_none_or(|roll| roll.status() != Status::Aborting)
     {
-        context.during_freezes(queued).await?.admit(latest.as_ref(), &mut prepared.opening)?;
+        context.during_freezes(queued).await.admit(latest.as_ref(), &mut prepared.opening)?;
     }
     Ok(next)
 }
@@ -162,11 +162,12 @@ async fn resume(
     let mut strategy = settings.strategy(&base)?;
     // A roll keeps its settings, but those that only the daemon's file can give can only be mended there.
     shell(&context.folder, [&from_file])?;
-    if roll.halt().is_some() && matches!(roll.spec.by, Actor::Daemon | Actor::ThroughDaemon(_)) {
-        if strategy.prometheus_url.is_some() && from_file.prometheus_url.is_some() {
-            strategy.prometheus_url = from_file.prometheus_url.clone();
-            strategy.prometheus_token_file = from_file.prometheus_token_file.clone();
-        }
+    let is_from_file = matches!(roll.spec.by, Actor::Daemon | Actor::ThroughDaemon(_));
+    if is_from_file && strategy.prometheus_url.is_some() && from_file.prometheus_url.is_some() {
+        strategy.prometheus_url = from_file.prometheus_url.clone();
+        strategy.prometheus_token_file = from_file.prometheus_token_file.clone();
+    }
+    if is_from_file && roll.halt().is_some() {
         strategy.validation_command = from_file.validation_command.clone();
         strategy.before_role = from_file.before_role.clone().filter(|_| strategy.before_role.is_some());
         strategy.rules.hooks = from_file.rules.hooks.clone();

@@ -148,9 +148,9 @@ impl ClusterContext {
     }
 
     /// On a new read, since another process may have frozen the cluster a moment ago.
-    pub async fn during_freezes<'a>(&self, queued: &'a QueuedCommand) -> Result<DuringFreezes<'a>, Failure> {
-        self.stored_freeze.read().await?;
-        Ok(DuringFreezes { freezes: self.freezes(), by: &queued.by, overrides: queued.settings.overrides_freeze() })
+    pub async fn during_freezes<'a>(&self, queued: &'a QueuedCommand) -> DuringFreezes<'a> {
+        self.stored_freeze.read_or_assume(self.now()).await;
+        DuringFreezes { freezes: self.freezes(), by: &queued.by, overrides: queued.settings.overrides_freeze() }
     }
 
     pub fn is_stopping(&self) -> bool {

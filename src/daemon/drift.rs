@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::context::ClusterContext;
 use super::handle::{Drift, GroupDrift};
-use super::images;
+use super::images::{self, FirstLaunches};
 use crate::app::connect::Connections;
 use crate::app::failure::Failure;
 use crate::config::daemon::ClusterSettings;
@@ -32,6 +32,7 @@ const CALLS_PER_INTERVAL: u64 = 3;
 #[derive(Default)]
 pub struct DriftWatcher {
     connections: Option<Connections>,
+    first_launches: FirstLaunches,
     looks: u32,
     /// Only those with kOps's needs-update annotation, and those that the selection names.
     nodes: ClusterView,
@@ -56,7 +57,8 @@ struct Seen {
 impl DriftWatcher {
     /// After a roll, what was known of the cluster is out of date.
     pub fn forget(&mut self) {
-        *self = Self { connections: self.connections.take(), ..Self::default() };
+        let Self { connections, first_launches, .. } = std::mem::take(self);
+        *self = Self { connections, first_launches, ..Self::default() };
     }
 
     /// Publishes what it finds.
@@ -79,8 +81,11 @@ impl DriftWatcher {
             context.publish(|view| view.drift = Some(drift_of(&seen.plan, began)));
             self.note_candidate(context, cluster, &connections, &seen).await?;
             self.stale = seen.plan.targets();
-            let found =
-                if cluster.is_upstream { Some(as_upstream(context, store, &connections, seen).await) } else { None };
+            let found = if cluster.is_upstream {
+                Some(as_upstream(context, store, &connections, seen, &mut self.first_launches).await)
+            } else {
+                None
+            };
             Ok::<_, Failure>(found)
         };
         let read = read.await;
@@ -182,6 +187,7 @@ async fn as_upstream(
     store: &Store,
     connections: &Connections,
     Seen { fleet, plan, nodes }: Seen,
+    first_launches: &mut FirstLaunches,
 ) -> Result<Upstream, String> {
     let unread = |why: String| format!("cannot be read: {why}");
     let nodes = nodes.transpose().map_err(unread)?;
@@ -201,6 +207,6 @@ async fn as_upstream(
     let earlier_rolls = context.history(store).map_err(|failure| unread(failure.message))?.carryover.clone();
     let selected = plan.groups.iter().filter(|group| group.selected);
     let groups = Vec::from_iter(selected.filter_map(|group| fleet.group(&group.name)));
-    let found = images::of_upstream(connections, &groups, nodes.as_ref(), &earlier_rolls).await;
+    let found = images::of_upstream(connections, &groups, nodes.as_ref(), &earlier_rolls, first_launches).await;
     Ok(Upstream { stale_groups: plan.targets().into_keys().collect(), ..found.map_err(|it| unread(it.message))? })
 }

@@ -12,13 +12,14 @@ use crate::roll::fleet::{Fleet, Group, Instance, Lifecycle};
 use crate::roll::ids::GroupName;
 use crate::roll::image::Image;
 use crate::roll::promotion::Upstream;
+use crate::roll::time::Timestamp;
 use crate::roll::world::{CloudScope, CloudView, Machine};
 
-/// The base counts unless every instance of the group is of a type that has a template of its own.
+/// The base counts unless every type that the group lists has a template of its own.
 fn sources<'a>(group: &'a Group, target: &'a Target) -> BTreeSet<&'a LaunchSource> {
-    let in_use = group.instances.live().flat_map(|instance| target.sources_for(&instance.instance_type));
-    let alone = target.base.iter().filter(|_| target.overrides.is_empty());
-    target.overrides.iter().map(|entry| &entry.source).chain(in_use).chain(alone).collect()
+    let of_listed = group.instance_types.iter().flat_map(|listed| target.sources_for(listed));
+    let base = target.base.iter().filter(|_| group.instance_types.is_empty());
+    target.overrides.iter().map(|entry| &entry.source).chain(of_listed).chain(base).collect()
 }
 
 fn described(ids: impl IntoIterator<Item = String>, cloud: &CloudView) -> Vec<Image> {
@@ -41,50 +42,50 @@ pub async fn brought_by(
     Ok(described(ids.collect::<Result<Vec<_>, _>>()?, &cloud))
 }
 
+/// Since when an upstream has had working instances on each image that it launches, as far as this process has seen.
+/// Spot and a nightly scale to zero keep all instances young.
+pub type FirstLaunches = BTreeMap<String, Timestamp>;
+
 /// `nodes` is absent with `--cloudonly`.
 pub async fn of_upstream(
     connections: &Connections,
     groups: &[&Group],
     nodes: Option<&ClusterView>,
     earlier_rolls: &Carryover,
+    first_launches: &mut FirstLaunches,
 ) -> Result<Upstream, Failure> {
-    let rejected = |group: &Group| earlier_rolls.rejected.get(&group.name).into_iter().flatten();
-    let mut scope = CloudScope::default();
-    for group in groups {
-        scope.machines.extend(working(group, nodes).map(|instance| instance.id.clone()));
-        let targets = rejected(group).chain([&group.target]);
-        scope.launch_settings.extend(targets.flat_map(|target| sources(group, target)).cloned());
-    }
+    let instances = || groups.iter().flat_map(|group| working(group, nodes).map(|it| (&group.name, &it.id)));
+    let scope = CloudScope {
+        machines: instances().map(|(_, id)| id.clone()).collect(),
+        launch_settings: groups.iter().flat_map(|group| sources(group, &group.target)).cloned().collect(),
+        images: earlier_rolls.rejected_images.values().flatten().cloned().collect(),
+        ..CloudScope::default()
+    };
     let cloud = connections.read_cloud(&scope).await?;
-    let (mut running, mut targets, mut failed) = (BTreeMap::new(), BTreeSet::new(), BTreeSet::new());
-    for group in groups {
-        let images =
-            |target| BTreeSet::from_iter(sources(group, target).into_iter().filter_map(|it| image_of(&cloud, it)));
-        let current = images(&group.target);
-        // An image that works under other settings was not what made the roll retreat.
-        let is_cleared = |id: &String| current.contains(id) && rejected(group).all(|target| *target != group.target);
-        failed.extend(rejected(group).flat_map(images).filter(|id| !is_cleared(id)));
-        for instance in working(group, nodes) {
-            let (Some(image), Some(Machine::Running { launched })) =
-                (cloud.images.get(&instance.id), cloud.machines.get(&instance.id))
-            else {
-                continue;
-            };
-            // The journal knows when the whole group got there, and remembers that when instances come and go.
-            let rolled = earlier_rolls.images.get(&group.name).and_then(|since| since.get(&**image));
-            if let Some(&since) = rolled.or(launched.as_ref()) {
-                let earliest = running.entry(&**image).or_insert(since);
-                *earliest = since.min(*earliest);
-            }
-        }
-        targets.extend(current);
+    let targets = BTreeSet::from_iter(scope.launch_settings.iter().filter_map(|source| image_of(&cloud, source)));
+    first_launches.retain(|image, _| targets.contains(image));
+    let mut running = BTreeMap::new();
+    for (group, id) in instances() {
+        let (Some(image), Some(&Machine::Running { launched: Some(launched) })) =
+            (cloud.images.get(id), cloud.machines.get(id))
+        else {
+            continue;
+        };
+        let first_launch = keep_earliest(first_launches, image, launched);
+        // The journal knows when the whole group got there.
+        let rolled = earlier_rolls.images.get(group).and_then(|since| since.get(&**image));
+        keep_earliest(&mut running, image, rolled.copied().unwrap_or(first_launch));
     }
     Ok(Upstream {
         stale_groups: Vec::new(),
-        running: running.into_iter().map(|(id, since)| (Image::of(id, &cloud), since)).collect(),
+        running: running.into_iter().map(|(id, since)| (Image::of(&id, &cloud), since)).collect(),
         targets: described(targets, &cloud),
-        rejected: described(failed, &cloud),
+        rejected: described(scope.images, &cloud),
     })
+}
+
+fn keep_earliest(times: &mut BTreeMap<String, Timestamp>, image: &str, at: Timestamp) -> Timestamp {
+    *times.entry(image.to_owned()).and_modify(|known| *known = at.min(*known)).or_insert(at)
 }
 
 /// An instance that never joined the cluster says nothing good of its image.

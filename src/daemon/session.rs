@@ -12,7 +12,6 @@ use super::context::{ClusterContext, QueuedCommand, require_meant_for};
 use super::publisher::EventPublisher;
 use crate::app::connect::Connections;
 use crate::app::failure::{Exit, Failure};
-use crate::app::freezes::pause_for;
 use crate::app::planning::warn_if_cloud_only;
 use crate::app::process::{runner_name, shell};
 use crate::app::signals::STOP_PATIENCE;
@@ -59,6 +58,7 @@ pub async fn run(
     let holder = Holder { roll: id.clone(), runner: runner_name() };
     context.board.borrow_mut().pause_wanted = None;
     context.board.borrow_mut().window_closes = None;
+    context.board.borrow_mut().freezes = context.freezes();
     let roll = sender.beside(async {
         let mut journal = journal;
         let runner =
@@ -89,7 +89,7 @@ pub async fn run(
     let mut relayed = FuturesUnordered::new();
     let ended = {
         let (mut roll, mut show, mut stop) = (pin!(roll), pin!(show), pin!(stop));
-        let (mut queue, mut freezes) = (context.queue.lock().await, pin!(context.stored_freeze.watch()));
+        let (mut queue, mut freezes) = (context.queue.lock().await, pin!(context.stored_freeze.watch(|| {})));
         loop {
             tokio::select! {
                 biased;
@@ -117,8 +117,8 @@ pub async fn run(
 fn bind_to_windows_and_freezes(context: &ClusterContext) {
     let (now, cluster, mut board) = (context.now(), context.cluster(), context.board.borrow_mut());
     let has_windows = board.roll.as_ref().is_some_and(|roll| roll.set_going_by == Actor::Daemon);
-    let window_end = (has_windows && cluster.next_opening(now) > now).then_some(Actor::WindowEnd);
-    board.pause_wanted = pause_for(&context.freezes(), board.roll.as_ref()).or(window_end);
+    board.pause_wanted = (has_windows && cluster.next_opening(now) > now).then_some(Actor::WindowEnd);
+    board.freezes = context.freezes();
     let closes = has_windows.then(|| cluster.next_closing(now)).flatten();
     board.window_closes = closes.into_iter().chain(cluster.next_freeze(now)).min();
 }
@@ -165,11 +165,11 @@ async fn events_of(
         Command::Replace => {
             let settings = Settings::new(queued.settings.flags.clone());
             replacing::require_same_settings(&settings, &roll.strategy)?;
-            let overriding = context.during_freezes(queued).await?.override_for(Some(&roll), true)?;
+            let overriding = context.during_freezes(queued).await.override_for(Some(&roll), true)?;
             Ok(overriding.into_iter().chain([replacing::request(connections, &roll, &settings, by).await?]).collect())
         }
         Command::Resume if roll.status().is_active() && adds_nothing && asked.is_ok_and(|it| it == roll.strategy) => {
-            context.during_freezes(queued).await?.override_for(Some(&roll), false).map(Vec::from_iter)
+            context.during_freezes(queued).await.override_for(Some(&roll), false).map(Vec::from_iter)
         }
         Command::Roll | Command::Resume => Err(Failure::new(
             Exit::Busy,

@@ -8,7 +8,7 @@ use crate::roll::actor::Actor;
 use crate::roll::drift::Target;
 use crate::roll::ids::GroupName;
 use crate::roll::report::Report;
-use crate::roll::state::{Roll, Status};
+use crate::roll::state::{GroupProgress, Roll, Status};
 use crate::roll::time::Timestamp;
 
 /// A daemon writes each ending to its resource before it starts the next, so it needs only the last few.
@@ -25,6 +25,9 @@ pub struct Carryover {
     /// For each group, the images that it ran at the end of its latest roll, each with when a roll had first brought
     /// all of the group to it.
     pub images: BTreeMap<GroupName, BTreeMap<String, Timestamp>>,
+    /// For each group, the AMIs from which a roll has retreated, and to which no later one has brought it. A template
+    /// may be deleted, so `rejected` cannot tell these.
+    pub rejected_images: BTreeMap<GroupName, Vec<String>>,
     /// The last rolls that RollingUpgrade resources started, oldest first.
     pub upgrades: Vec<EndedUpgrade>,
 }
@@ -63,18 +66,33 @@ impl Carryover {
             rejected.drain(..rejected.len().saturating_sub(REJECTIONS_KEPT));
         }
         self.rejected.retain(|_, targets| !targets.is_empty());
-        for (name, counts) in &roll.images {
-            let since = self.images.entry(name.clone()).or_default();
-            since.retain(|image, _| counts.contains_key(image));
-            if completed && is_whole(name) && roll.groups.get(name).is_some_and(|group| group.replaced_any) {
-                counts.keys().for_each(|image| _ = since.entry(image.clone()).or_insert(roll.last_event));
-            }
+        for (name, group) in &roll.groups {
+            self.add_images(roll, name, group, completed && is_whole(name) && group.replaced_any);
         }
-        self.images.retain(|_, since| !since.is_empty());
         if let by @ Actor::RollingUpgrade(_) = &roll.spec.by {
             let (started, ended, done, total) = (roll.started, roll.last_event, report.done(), report.updates.len());
             self.upgrades.push(EndedUpgrade { by: by.clone(), completed, started, ended, done, total });
             self.upgrades.drain(..self.upgrades.len().saturating_sub(UPGRADES_KEPT));
         }
+    }
+
+    fn add_images(&mut self, roll: &Roll, name: &GroupName, group: &GroupProgress, has_worked: bool) {
+        let mut since = self.images.remove(name).unwrap_or_default();
+        let mut rejected = self.rejected_images.remove(name).unwrap_or_default();
+        if let Some(at_the_end) = roll.images.get(name) {
+            since.retain(|image, _| at_the_end.contains_key(image));
+            for image in at_the_end.keys().filter(|_| has_worked) {
+                since.entry(image.clone()).or_insert(roll.last_event);
+                rejected.retain(|other| other != image);
+            }
+        }
+        // If other settings were at fault, the group may end on the very image. The same change may be waiting downstream.
+        for (_, image) in group.suspect_images.iter().filter(|(target, _)| group.rejected.contains(target)) {
+            rejected.retain(|other| other != image);
+            rejected.push(image.clone());
+        }
+        rejected.drain(..rejected.len().saturating_sub(REJECTIONS_KEPT));
+        self.images.extend((!since.is_empty()).then(|| (name.clone(), since)));
+        self.rejected_images.extend((!rejected.is_empty()).then(|| (name.clone(), rejected)));
     }
 }

@@ -13,7 +13,7 @@ use crate::roll::alerts::PrometheusUrl;
 use crate::roll::text::list;
 
 const LARGEST_REPLY: usize = 8 << 20;
-/// These go into the journal, so the rest are only counted.
+/// These go into the journal, so any more count as one alert.
 const SERIES_NAMED: usize = 100;
 
 #[derive(Deserialize)]
@@ -74,7 +74,9 @@ fn request(
     token_file: Option<&Path>,
     query: &str,
 ) -> Result<RequestBuilder, String> {
-    let whole = url.whole().ok_or("its credentials are not stored; give --prometheus-url again")?;
+    let whole = url.whole().ok_or(
+        "its credentials are not stored; give --prometheus-url again, or prometheusUrl in a daemon's settings",
+    )?;
     let mut endpoint = Url::parse(whole).map_err(|error| error.to_string())?;
     endpoint.path_segments_mut().map_err(|()| "it is no URL")?.pop_if_empty().extend(["api", "v1", "query"]);
     let request = client.get(endpoint).query(&[("query", query)]);
@@ -100,12 +102,13 @@ fn series_in(reply: Reply, query: &str) -> Result<BTreeSet<String>, String> {
         return Err(format!("the answer to `{query}` may be partial: {}", list(warnings)));
     }
     let all: BTreeSet<String> = result.into_iter().map(|series| name_of(series, query)).collect();
-    let more = (all.len() > SERIES_NAMED).then(|| format!("{} more series of `{query}`", all.len() - SERIES_NAMED));
-    Ok(all.into_iter().take(SERIES_NAMED).chain(more).collect())
+    Ok(if all.len() > SERIES_NAMED { [format!("over {SERIES_NAMED} series of `{query}`")].into() } else { all })
 }
 
 /// As PromQL writes it. A series that has lost its name to an operator is known by its query.
 fn name_of(Series { mut metric }: Series, query: &str) -> String {
+    // An alert that is pending and then fires is the same alert.
+    metric.remove("alertstate");
     let name = metric.remove("__name__").unwrap_or_else(|| format!("`{query}` "));
     let labels = Vec::from_iter(metric.iter().map(|(label, value)| format!("{label}={value:?}"))).join(", ");
     let labels = if labels.is_empty() { labels } else { format!("{{{labels:.500}}}") };
@@ -128,7 +131,9 @@ mod tests {
         let result = json!([{"metric": {"__name__": "up", "job": "a"}, "value": [1, "0"]}, {"metric": {}}]);
         assert_eq!(read("vector", result, &["a store is away"]).unwrap(), ["`q`", "up{job=\"a\"}"]);
         let many = Value::from_iter((0..150).map(|n| json!({"metric": {"n": n.to_string()}})));
-        assert!(read("matrix", many, &[]).unwrap().contains(&"50 more series of `q`".to_owned()));
+        assert_eq!(read("matrix", many, &[]).unwrap(), ["over 100 series of `q`"]);
+        let [pending, firing] = ["pending", "firing"].map(|state| json!([{"metric": {"alertstate": state}}]));
+        assert_eq!(read("vector", pending, &[]), read("vector", firing, &[]));
     }
 
     #[test]

@@ -194,6 +194,10 @@ impl Resumption {
         Self { by, accepts_targets: false, only_requested: false, reason: None, exceptions: Exceptions::default() }
     }
 
+    pub fn is_by_a_person(&self) -> bool {
+        self.by.is_person()
+    }
+
     /// Adds what the person has said with the command. The exceptions must have been resolved.
     pub fn with(self, reason: Option<String>, exceptions: Exceptions) -> Self {
         Self { reason, exceptions, ..self }

@@ -174,6 +174,8 @@ pub enum Event {
         for_alert: bool,
         why: String,
         rejected: BTreeSet<GroupName>,
+        /// Their AMI, if an instance showed it.
+        image: Option<String>,
         avoided: BTreeSet<InstanceId>,
     },
     /// Only the last marks are left to remove before the halt. If the workload fails on old nodes too, that clears

@@ -96,7 +96,9 @@ impl Upstream {
     fn require_on_its_way(&self, name: &ClusterName, image: &Image) -> Result<(), String> {
         let by_hand = "or roll this cluster by hand";
         if self.rejected.iter().any(|theirs| theirs.is_same(image)) {
-            return Err(format!("{name} has retreated from {image}; change the image, {by_hand}"));
+            return Err(format!(
+                "{name} has retreated from {image}; change the image, let a new roll complete on it there, {by_hand}"
+            ));
         } else if self.targets.iter().any(|theirs| theirs.is_same(image)) {
             return Ok(());
         }

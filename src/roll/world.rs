@@ -83,6 +83,8 @@ pub struct CloudView {
 pub struct CloudScope {
     pub machines: BTreeSet<InstanceId>,
     pub launch_settings: BTreeSet<LaunchSource>,
+    /// AMIs to describe besides those that come with `launch_settings`.
+    pub images: BTreeSet<String>,
     pub details: BTreeSet<GroupName>,
     /// What those details are to include.
     pub unlisted: Unlisted,
@@ -96,6 +98,7 @@ impl CloudScope {
     pub fn covers(&self, other: &Self) -> bool {
         self.machines.is_superset(&other.machines)
             && self.launch_settings.is_superset(&other.launch_settings)
+            && self.images.is_superset(&other.images)
             && self.details.is_superset(&other.details)
             && self.targets.is_superset(&other.targets)
             && self.launchability.is_superset(&other.launchability)
@@ -106,6 +109,7 @@ impl CloudScope {
     pub fn add(&mut self, other: &Self) {
         self.machines.extend(other.machines.iter().cloned());
         self.launch_settings.extend(other.launch_settings.iter().cloned());
+        self.images.extend(other.images.iter().cloned());
         if self.details.is_empty() {
             self.unlisted = other.unlisted.clone();
         }

@@ -27,6 +27,7 @@ use crate::roll::action::Call;
 use crate::roll::actor::Actor;
 use crate::roll::decide::{Decision, Memory, Waiting, decide};
 use crate::roll::event::{Entry, Event};
+use crate::roll::freeze::Freeze;
 use crate::roll::ids::RollId;
 use crate::roll::read::Timed;
 use crate::roll::report::Report;
@@ -49,7 +50,9 @@ pub struct Board {
     pub waits: BTreeMap<Subject, Waiting>,
     /// Set from outside: why no further update is to begin.
     pub pause_wanted: Option<Actor>,
-    /// Set from outside: when that is next going to be so.
+    /// Set from outside: those in force. They have the same effect, unless the roll has overridden them.
+    pub freezes: Vec<Freeze>,
+    /// Set from outside: when either is next going to be so.
     pub window_closes: Option<Timestamp>,
 }
 
@@ -271,13 +274,15 @@ impl<'a> Runner<'a> {
             self.observer.forget(now);
             self.memory = Memory::default();
         }
-        let Board { roll: Some(roll), waits, pause_wanted, window_closes } = &mut *self.board.borrow_mut() else {
+        let Board { roll: Some(roll), waits, pause_wanted, freezes, window_closes } = &mut *self.board.borrow_mut()
+        else {
             return Ok((Decision::default(), now));
         };
         self.outcomes.iter().try_for_each(|event| roll.apply(event, now))?;
         let mut decision = Decision::default();
         if roll.status().is_active() {
-            let world = self.observer.world(pause_wanted.as_ref(), *window_closes, now);
+            let frozen = freezes.iter().find(|freeze| freeze.binds(Some(roll))).map(Freeze::actor);
+            let world = self.observer.world(frozen.as_ref().or(pause_wanted.as_ref()), *window_closes, now);
             decision = tracing::trace_span!("decide").in_scope(|| decide(roll, &world, &mut self.memory, now))?;
             *waits = std::mem::take(&mut decision.waits);
         }

@@ -38,7 +38,7 @@ def test_an_alert_refuses_a_roll_and_during_the_soak_makes_it_retreat(bed, prome
     assert (halt["cause"], "CheckoutErrors" in halt["message"]) == ("alert_firing", True)
     checks.assert_restored(bed, before, workers)
     assert "pass --prometheus-url with them again" in bed.resume().expect(2).stderr
-    bed.noderoll.start("abort", CLUSTER).expect(3)
+    bed.noderoll.start("abort", CLUSTER).expect(0)
     assert bed.status()["status"] == "Aborted"
     assert_password_is_nowhere(bed)
 

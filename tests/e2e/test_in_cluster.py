@@ -12,15 +12,10 @@ from testbed import checks, clusters
 from testbed.aws.model import REGION
 from testbed.aws.s3 import BUCKET
 from testbed.bed import CLUSTER, DOCS
+from testbed.chart import CHART, VALUES, rendered
 from testbed.daemon import OWN, Daemon
 from testbed.waiting import wait_for
 
-CHART = str(DOCS.parent / "deploy/chart")
-VALUES = (
-    "--set=image=example.invalid/noderoll:1",
-    f"--set=journalUrl=s3://{BUCKET}/journals",
-    f"--set=cluster.name={CLUSTER},cluster.region={REGION},cluster.settle=500ms",
-)
 UPGRADES = "/apis/upgrademgr.keikoproj.io/v1alpha1/namespaces/default/rollingupgrades"
 LABEL = "rollingupgrade.keikoproj.io/current-status"
 
@@ -55,11 +50,6 @@ def replica(bed, s3, installed):
     return start
 
 
-def rendered(bed, kind, *values):
-    objects = yaml.safe_load_all(bed.control_plane.helm("template", CHART, *VALUES, *values))
-    return [found for found in objects if found and found["kind"] == kind]
-
-
 def create(bed, name, group, **spec):
     spec = {"asgName": group, "strategy": {"mode": "eager", "maxUnavailable": 1}, **spec}
     kind = {"apiVersion": "upgrademgr.keikoproj.io/v1alpha1", "kind": "RollingUpgrade"}
@@ -77,18 +67,18 @@ def until(bed, name, status):
 def test_the_chart_lints_and_installs_as_a_restricted_workload(bed, installed):
     bed.control_plane.helm("lint", "--strict", CHART, *VALUES)
     assert "PodSecurity" not in installed
-    (spec,) = (found["spec"] for found in rendered(bed, "Deployment"))
+    (spec,) = (found["spec"] for found in rendered(bed.control_plane, "Deployment"))
     (container,) = spec["template"]["spec"]["containers"]
     assert (spec["replicas"], container["securityContext"]["readOnlyRootFilesystem"]) == (2, True)
     with pytest.raises(AssertionError, match="set journalUrl"):
         bed.control_plane.helm("template", CHART, VALUES[0], VALUES[2])
     narrow = "--set=rollingUpgrades.namespace=ops,tokenSecret=token,daemon.driftInterval=5m"
-    assert len(rendered(bed, "ClusterRole", narrow)) == 1
+    assert len(rendered(bed.control_plane, "ClusterRole", narrow)) == 1
 
 
 def test_the_chart_grants_the_patching_of_pods_only_when_asked(bed):
     def rules(*values):
-        return [rule for role in rendered(bed, "ClusterRole", *values) for rule in role["rules"]]
+        return [rule for role in rendered(bed.control_plane, "ClusterRole", *values) for rule in role["rules"]]
 
     usual, asked = rules(), "--set=rbac.surgePods=true"
     role, _ = yaml.safe_load_all((DOCS / "rbac-surge-pods.yaml").read_text())
@@ -96,8 +86,8 @@ def test_the_chart_grants_the_patching_of_pods_only_when_asked(bed):
     assert [rule for rule in rules(asked) if rule not in usual] == role["rules"]
     on_pods = [rule["verbs"] for rule in usual if "pods" in rule.get("resources", [])]
     assert on_pods == [["list", "watch"]]
-    bound = {binding["roleRef"]["name"] for binding in rendered(bed, "ClusterRoleBinding", asked)}
-    assert bound == {role["metadata"]["name"] for role in rendered(bed, "ClusterRole", asked)}
+    bound = {binding["roleRef"]["name"] for binding in rendered(bed.control_plane, "ClusterRoleBinding", asked)}
+    assert bound == {role["metadata"]["name"] for role in rendered(bed.control_plane, "ClusterRole", asked)}
 
 
 def test_an_upgrade_completes_though_its_leader_is_killed_in_mid_roll(bed, replica):

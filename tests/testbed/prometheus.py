@@ -7,6 +7,7 @@ import threading
 import urllib.request
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import quote
 
 import yaml
 
@@ -44,7 +45,7 @@ class Prometheus:
         flags += [f"--web.listen-address={self.address}", "--storage.tsdb.path=data"]
         with (self._folder / "log").open("ab") as log:
             self._process = subprocess.Popen([self._binary, *flags], cwd=self._folder, stderr=log)
-        wait_for("Prometheus to answer", lambda: self._has_series("vector(1)"))
+        wait_for("Prometheus to answer", lambda: self.has_series("vector(1)"))
 
     def stop(self) -> None:
         self._process.kill()
@@ -57,10 +58,11 @@ class Prometheus:
 
     def set_firing(self, fires: bool) -> None:
         self._app.errors = int(fires)
-        wait_for("the alert to change", lambda: self._has_series("ALERTS") == fires)
+        wait_for("the alert to change", lambda: self.has_series("ALERTS") == fires)
 
-    def _has_series(self, query: str) -> bool | None:
-        request = urllib.request.Request(f"http://{self.address}/api/v1/query?query={query}")
+    def has_series(self, query: str) -> bool | None:
+        """None if the query fails."""
+        request = urllib.request.Request(f"http://{self.address}/api/v1/query?query={quote(query)}")
         secret = base64.b64encode(f"noderoll:{PASSWORD}".encode()).decode()
         request.add_header("Authorization", f"Basic {secret}")
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -3,6 +3,20 @@ app.kubernetes.io/name: noderoll
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
+{{/* Takes the root and more labels. The chart's own win, since the selectors need them. */}}
+{{- define "noderoll.labelsWith" -}}
+{{- include "noderoll.strings" (merge (include "noderoll.labels" (first .) | fromYaml) (last . | default dict)) }}
+{{- end }}
+
+{{/* Kubernetes takes only strings as labels and annotations, and `--set a=1` gives a number. */}}
+{{- define "noderoll.strings" -}}
+{{- $strings := dict }}
+{{- range $key, $value := . }}
+{{- $_ := set $strings $key (toString $value) }}
+{{- end }}
+{{- toYaml $strings }}
+{{- end }}
+
 {{- define "noderoll.metadata" -}}
 name: {{ .Release.Name | quote }}
 namespace: {{ .Release.Namespace | quote }}

@@ -7,13 +7,13 @@ spec:
     matchLabels: {{- include "noderoll.labels" . | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "noderoll.labels" . | nindent 8 }}
-      annotations:
-        checksum/settings: {{ include "noderoll.settings" . | sha256sum }}
-        prometheus.io/scrape: "true"
-        prometheus.io/port: "8480"
-        # Its emptyDirs hold only copies.
-        cluster-autoscaler.kubernetes.io/safe-to-evict: "true"
+      labels: {{- include "noderoll.labelsWith" (list . .Values.podLabels) | nindent 8 }}
+      {{- $annotations := dict "prometheus.io/scrape" "true" "prometheus.io/port" "8480" }}
+      {{- /* Its emptyDirs hold only copies. */}}
+      {{- $_ := set $annotations "cluster-autoscaler.kubernetes.io/safe-to-evict" "true" }}
+      {{- $_ := mergeOverwrite $annotations (include "noderoll.strings" .Values.podAnnotations | fromYaml) }}
+      {{- $_ := set $annotations "checksum/settings" (include "noderoll.settings" . | sha256sum) }}
+      annotations: {{- toYaml $annotations | nindent 8 }}
     spec:
       serviceAccountName: {{ .Release.Name | quote }}
       enableServiceLinks: false
@@ -21,7 +21,14 @@ spec:
       imagePullSecrets: {{- toYaml .Values.imagePullSecrets | nindent 8 }}
       nodeSelector: {{- toYaml .Values.nodeSelector | nindent 8 }}
       tolerations: {{- toYaml .Values.tolerations | nindent 8 }}
+      {{- with .Values.topologySpreadConstraints }}
+      topologySpreadConstraints: {{- toYaml . | nindent 8 }}
+      {{- end }}
       affinity:
+        {{- with .Values.affinity }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+        {{- if not (hasKey (.Values.affinity | default dict) "podAntiAffinity") }}
         podAntiAffinity:
           # Only preferred, so that a cluster with one worker can still place an evicted replica.
           preferredDuringSchedulingIgnoredDuringExecution:
@@ -30,6 +37,7 @@ spec:
                 topologyKey: kubernetes.io/hostname
                 labelSelector:
                   matchLabels: {{- include "noderoll.labels" . | nindent 20 }}
+        {{- end }}
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -51,6 +59,9 @@ spec:
             {{- with .Values.env }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
+          {{- with .Values.envFrom }}
+          envFrom: {{- toYaml . | nindent 12 }}
+          {{- end }}
           ports:
             - {name: http, containerPort: 8480}
           livenessProbe:
@@ -68,7 +79,13 @@ spec:
             - {name: settings, mountPath: /etc/noderoll, readOnly: true}
             - {name: journal, mountPath: /var/lib/noderoll}
             - {name: scratch, mountPath: /tmp}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
       volumes:
         - {name: settings, configMap: {name: {{ .Release.Name | quote }}}}
         - {name: journal, emptyDir: {}}
         - {name: scratch, emptyDir: {}}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}

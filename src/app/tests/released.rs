@@ -2,13 +2,14 @@
 //! The tests of `cli` and `daemon` look for each line in today's code, so the surface can grow and never shrink.
 
 use std::collections::BTreeSet;
+use std::io::Write;
 
 use serde_json::Value;
 
 const LIST: &str = include_str!("../../../tests/released-surface.txt");
 
 /// The first word of a line. Each has a test.
-#[derive(Clone, Copy, PartialEq, strum::EnumString)]
+#[derive(Clone, Copy, PartialEq, strum::EnumString, strum::Display)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Kind {
     Command,
@@ -31,6 +32,12 @@ pub fn assert_each(kind: Kind, is_offered: impl Fn(&str) -> bool) {
 
 pub fn assert_among(kind: Kind, offered: impl IntoIterator<Item = String>) {
     let offered: BTreeSet<_> = offered.into_iter().collect();
+    if std::env::var_os("NODEROLL_RELEASE").is_some() {
+        let listed = BTreeSet::from_iter(lines(kind));
+        let new = offered.iter().filter(|line| !listed.contains(line.as_str())).map(|line| format!("{kind} {line}\n"));
+        let mut file = std::fs::File::options().append(true).open("tests/released-surface.txt").unwrap();
+        file.write_all(String::from_iter(new).as_bytes()).unwrap();
+    }
     assert_each(kind, |line| offered.contains(line));
 }
 

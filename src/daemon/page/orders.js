@@ -35,7 +35,7 @@ const flagsField = (example, value = "") =>
 /** @param {Cluster} cluster */
 const overrideField = (cluster) =>
   cluster.freezes.length > 0 &&
-  tick("overrideFreeze", `Override the freeze. ${cluster.freezes.map(frozen).join(". ")}`);
+  tick("overrideFreeze", `Override the freeze. ${cluster.freezes.map(frozen).join(". ")}`, true);
 
 /** What the usual fields say. An empty one says nothing. @param {FormData} form */
 function usual(form) {

@@ -92,7 +92,7 @@ function estimate({ updates, estimated_seconds: seconds, peak_surge: surge, work
   const figures = [
     [String(updates.length), "to replace"],
     [duration(seconds), "estimated"],
-    [String(surge), "extra instances at most"],
+    [String(surge), `extra ${surge === 1 ? "instance" : "instances"} at most`],
     [
       String(workloads.moved.length),
       `${workloads.moved.length === 1 ? "workload moves" : "workloads move"}${gaps ? `, ${gaps} with a gap` : ""}`,

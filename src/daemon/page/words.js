@@ -28,8 +28,8 @@ export function duration(seconds) {
     Math.floor(whole / 3600) % 24,
     Math.floor(whole / 60) % 60,
   ];
-  if (days) return `${days}d ${hours}h`;
-  if (hours) return `${hours}h ${minutes}m`;
+  if (days) return hours ? `${days}d ${hours}h` : `${days}d`;
+  if (hours) return minutes ? `${hours}h ${minutes}m` : `${hours}h`;
   return minutes ? `${minutes}m ${whole % 60}s` : `${whole}s`;
 }
 
@@ -41,7 +41,10 @@ export const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s
 
 /** The daemon's messages are clauses. @param {string} text */
 export const sentence = (text) =>
-  text.replace(/^(a|an|the|it|nothing|no|there|this|that) /, (word) => word[0].toUpperCase() + word.slice(1)).replace(
+  text.replace(
+    /^(a|an|the|it|nothing|no|there|this|that|preflight|cannot) /,
+    (word) => word[0].toUpperCase() + word.slice(1),
+  ).replace(
     /\.?$/,
     ".",
   );

@@ -109,6 +109,25 @@ async fn a_roll_that_loses_its_runner_in_a_freeze_finishes_what_it_began_unless_
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_freeze_that_cannot_be_read_is_taken_to_be_in_force_until_it_is_written_anew() {
+    let site = Site::new();
+    site.daemon(AUTO, async |[prod]| {
+        publish_template(&prod.sim);
+        prod.until(has_begun).await;
+        std::fs::write(prod.folder().join("freeze.json"), "{").unwrap();
+    })
+    .await;
+    site.daemon(AUTO, async |[prod]| {
+        hours(2).await;
+        assert!(prod.roll().paused_by().unwrap().to_string().contains("its freeze is damaged"));
+        assert!(prod.roll().groups.values().all(|group| group.begun.is_empty()));
+        prod.unfreeze().await;
+        prod.until(is_complete).await;
+    })
+    .await;
+}
+
 #[test]
 fn dated_freezes_take_a_time_zone_and_may_be_for_every_cluster() {
     let own = "freezes: [{from: '2027-07-01 18:00', until: 2027-07-02, timeZone: Europe/Berlin}]";

@@ -108,3 +108,28 @@ async fn the_report_keeps_the_pauses_and_the_timeline_of_an_aborted_roll() {
         })
         .await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_requested_node_neither_proves_an_image_past_the_alerts_nor_keeps_a_canary_from_retreating() {
+    Site::new()
+        .daemon("{name: prod, alarm: errors, soak: 10m, maxSurge: 2}", async |[prod]| {
+            let replace_last = async || {
+                let last = prod.roll().updates.into_values().rfind(|update| update.is_queued()).unwrap().instance;
+                prod.ask(Command::Replace, &format!("{{instance: {last}}}")).await.unwrap();
+            };
+            publish_template(&prod.sim);
+            prod.ask(Command::Roll, "").await.unwrap();
+            prod.ask(Command::Pause, "").await.unwrap();
+            replace_last().await;
+            prod.until(|prod| prod.roll().interlude.is_none()).await;
+            assert!(prod.roll().groups.values().all(|group| !group.is_image_proved));
+
+            prod.ask(Command::Resume, "").await.unwrap();
+            prod.until(|prod| !prod.roll().draining.is_empty()).await;
+            replace_last().await;
+            prod.sim.alerts.borrow_mut().firing.insert("errors".to_owned());
+            tokio::time::sleep(std::time::Duration::from_secs(10)).await;
+            assert!(prod.roll().has_retreated);
+        })
+        .await;
+}

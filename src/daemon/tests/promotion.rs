@@ -125,6 +125,28 @@ async fn a_promoted_roll_does_not_follow_its_target_to_an_unproved_image() {
         .await;
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_retreat_from_other_settings_on_the_same_image_holds_production_after_stagings_revert() {
+    Site::new()
+        .daemon(PAIR, async |clusters @ [staging, prod]| {
+            hours(7).await;
+            clusters.iter().for_each(|it| _ = it.sim.world().groups[WORKERS].copies.insert(3, 2));
+            publish_both(clusters);
+            staging.until(|it| it.status().is_some() && !it.roll().draining.is_empty()).await;
+            staging.sim.alerts.borrow_mut().firing.insert("errors".to_owned());
+            hours(1).await;
+            staging.sim.alerts.take();
+            staging.sim.world().groups[WORKERS].version -= 1;
+            staging.sim.world().reconcile(WORKERS);
+            hours(1).await;
+            staging.ask(Command::Resume, "").await.unwrap();
+            hours(8).await;
+            assert_eq!((staging.status(), prod.status()), (Some(Status::Completed), None));
+            prod.assert_held_back("has retreated from ami-0002");
+        })
+        .await;
+}
+
 #[test]
 fn the_order_comes_from_after_and_one_that_cannot_work_is_refused() {
     let clusters = parse("clusters: [{name: c, after: [a, b]}, {name: b, after: a}, {name: a}]").unwrap().clusters;

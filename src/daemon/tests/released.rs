@@ -57,7 +57,8 @@ async fn routes() {
 #[test]
 fn json_of_requests_replies_and_notices() {
     let api = openapi::description();
-    let schemas = ["Cluster", "Report", "Accepted", "Failure", "Settings"];
+    let schemas =
+        ["Cluster", "Report", "Accepted", "Failure", "Settings", "Frozen", "Preview", "RollSummary", "EventInWords"];
     let replies = schemas.map(|name| fields(name, &api["components"]["schemas"][name], &api));
     assert_among(Kind::Reply, [replies.concat(), fields_of::<Notice>("Notice")].concat());
 }

@@ -72,6 +72,8 @@ stored! {
             for_alert: bool,
             why: String,
             rejected: Vec<String>,
+            #[serde(default, skip_serializing_if = "Option::is_none")]
+            image: Option<String>,
             avoided: Vec<String>,
         },
         RetreatEnded { outcome: String, clears_image: bool },
@@ -297,6 +299,8 @@ stored! {
         rejected: Map<Vec<Target>>,
         #[serde(default, skip_serializing_if = "Map::is_empty")]
         images: Map<Map<Timestamp>>,
+        #[serde(default, skip_serializing_if = "Map::is_empty")]
+        rejected_images: Map<Vec<String>>,
         upgrades: Vec<EndedUpgrade>,
     }
 

@@ -41,7 +41,7 @@ impl Roll {
                     self.ledger.forget(&Call::RunScript(instance.clone(), HookPoint::ValidateAfter));
                 }
             }
-            Event::RetreatBegan { workload, for_alert, why, rejected, avoided } => {
+            Event::RetreatBegan { workload, for_alert, why, rejected, image, avoided } => {
                 if self.is_undoing_all() {
                     return Err("the roll is already being undone");
                 }
@@ -49,6 +49,7 @@ impl Roll {
                     group.forget_proofs();
                     group.rejected.retain(|target| *target != group.target);
                     group.rejected.push(group.target.clone());
+                    group.suspect_images.extend(image.clone().map(|image| (group.target.clone(), image)));
                 }
                 self.retreat = Some(Retreat {
                     workload: workload.clone(),

@@ -116,6 +116,8 @@ pub struct GroupProgress {
     pub proved_for: BTreeSet<WorkloadId>,
     /// The targets from which the roll has retreated.
     pub rejected: Vec<Target>,
+    /// The AMI of each target that has ever been among those.
+    pub suspect_images: Vec<(Target, String)>,
     /// How many instances may surge at once, while a shortage keeps that below the budget.
     pub narrowed_to: Option<u32>,
     /// An update of the group has begun.
@@ -168,6 +170,7 @@ impl GroupProgress {
             is_image_proved: false,
             proved_for: BTreeSet::new(),
             rejected: Vec::new(),
+            suspect_images: Vec::new(),
             narrowed_to: None,
             touched: false,
             replaced_any: false,

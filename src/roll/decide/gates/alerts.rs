@@ -45,7 +45,7 @@ pub fn soak_start(cx: &Context<'_>, update: &Update) -> Timestamp {
 /// The last part of a canary's proof. A Prometheus that has just come back may not have evaluated its rules yet, so the
 /// soak starts again after a look that failed.
 pub fn require_quiet_through_soak(cx: &Context<'_>, update: &Update, start: Timestamp) -> Gate {
-    if !cx.roll.strategy.watches_alerts() || cx.roll.is_requested(update) {
+    if !cx.roll.strategy.watches_alerts() {
         return Ok(());
     }
     let rest_passed = cx.first_seen(Condition::Soaked(update.instance.clone(), update.since));

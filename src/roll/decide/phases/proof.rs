@@ -97,6 +97,10 @@ pub fn ensure_after_termination(cx: &Context<'_>, health: &HealthChecker<'_>, up
 }
 
 fn ensure_proof_recorded(cx: &Context<'_>, update: &Update, soak_start: Timestamp) -> Ensured {
+    // A requested node does not wait for the alerts, so it proves nothing, and the group's next update is a canary too.
+    if cx.roll.strategy.watches_alerts() && cx.roll.is_requested(update) {
+        return Ok(());
+    }
     alerts::require_quiet_through_soak(cx, update, soak_start)?;
     record(Event::ImageProved { group: update.group.clone(), instance: update.instance.clone() })
 }
@@ -111,11 +115,18 @@ pub fn begin_retreat(
     let for_alert = matches!(failed, Failed::Alert);
     let workload = if let Failed::Workload(id) = failed { Some(id) } else { None };
     let Some((group, instance)) = suspect else {
-        return record(Event::RetreatBegan { workload, for_alert, why, rejected: [].into(), avoided: [].into() });
+        return record(Event::RetreatBegan {
+            workload,
+            for_alert,
+            why,
+            rejected: [].into(),
+            image: None,
+            avoided: [].into(),
+        });
     };
-    let image = instance.map(|id| cx.image_id(id)).transpose()?.flatten();
-    let image = image.map_or_else(String::new, |image| format!("{image}, from "));
-    let why = format!("{why}. The image is {image}{}", group.target);
+    let image = instance.map(|id| cx.image_id(id)).transpose()?.flatten().map(str::to_owned);
+    let named = image.as_ref().map_or_else(String::new, |image| format!("{image}, from "));
+    let why = format!("{why}. The image is {named}{}", group.target);
     // A control-plane member is never asked to give up its pods, and without an old node they have no home.
     let has_home = !group.role.is_serial()
         && cx
@@ -125,5 +136,5 @@ pub fn begin_retreat(
             .any(|update| update.state() <= State::Terminating && !cx.roll.is_winding_down(update));
     let members = group.instances.live().map(|member| &member.id);
     let avoided: BTreeSet<_> = members.filter(|id| has_home && images::of(cx, id).is_new()).cloned().collect();
-    record(Event::RetreatBegan { workload, for_alert, why, rejected: [group.name.clone()].into(), avoided })
+    record(Event::RetreatBegan { workload, for_alert, why, rejected: [group.name.clone()].into(), image, avoided })
 }
