@@ -60,7 +60,9 @@ def staging(bed, tmp_path):
     """A second cluster, which a daemon in `bed` reaches in another region."""
     with contextlib.closing(ControlPlane(path_from("NODEROLL_TEST_SERVERS"), tmp_path)) as own:
         token = own.grant(DOCS / "rbac.yaml")
-        with contextlib.closing(Bed(own, token, path_from("NODEROLL"), "staging.example.com")) as staging:
+        with contextlib.closing(
+            Bed(own, token, path_from("NODEROLL"), "staging.example.com")
+        ) as staging:
             bed.aws.other_regions[OTHER_REGION] = staging.aws
             yield staging
     assert staging.aws.denied == [], "docs/iam-policy.json lacks an action"

@@ -91,7 +91,8 @@ impl StoredFreeze {
 
     async fn connect(&self) -> Result<Option<Rc<SharedCopy>>, Failure> {
         if self.shared.borrow().is_none() {
-            let shared = shared_copy(&self.folder).await?;
+            // Boxed, because this future is large, and would make every caller's so.
+            let shared = Box::pin(shared_copy(&self.folder)).await?;
             self.shared.replace(shared.map(Rc::new));
         }
         Ok(self.shared.borrow().clone())

@@ -60,7 +60,7 @@ async fn prepare(context: &ClusterContext, store: &mut Store, queued: &QueuedCom
         return Ok(Next::Answer(None));
     }
     require_meant_for(queued.roll.as_ref(), latest.as_ref().map(|roll| &roll.id))?;
-    let mut next = admitted(context, store, queued, latest.as_ref()).await?;
+    let mut next = Box::pin(admitted(context, store, queued, latest.as_ref())).await?;
     // Nothing may keep a roll from being undone.
     if let Next::Run(prepared) = &mut next
         && latest.as_ref().is_none_or(|roll| roll.status() != Status::Aborting)

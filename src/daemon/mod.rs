@@ -3,6 +3,7 @@
 //! This file reads the settings, starts the threads and reloads on SIGHUP. To follow a command, read `api`
 //! (HTTP) or `auto` (the daemon's own), then `controller` (the queue), `commands` (what it comes to) and
 //! `session` (the runner). `context` is what those share on one thread, and `state` what all threads share.
+//! `auto` asks `drift` what is stale, `promotion` whether the upstreams vouch for it, and `plans` for preflight.
 
 mod access;
 mod api;

@@ -1,4 +1,4 @@
-"""Headless Chromium. NODEROLL_SCREENSHOTS=FOLDER saves a picture of every screen that is checked."""
+"""Headless Chromium. NODEROLL_SCREENSHOTS=FOLDER saves a picture of each checked screen."""
 
 import os
 import shutil

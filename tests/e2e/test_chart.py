@@ -51,7 +51,10 @@ def test_every_value_reaches_an_object_that_kubernetes_and_the_daemon_accept(bed
     pod, (container,) = template["spec"], template["spec"]["containers"]
     labels, annotations = (template["metadata"][key] for key in ("labels", "annotations"))
     assert (labels["tier"], labels["app.kubernetes.io/name"]) == ("1", "noderoll")
-    assert (annotations["prometheus.io/scrape"], annotations["example.com/owner"]) == ("false", "ops")
+    assert (annotations["prometheus.io/scrape"], annotations["example.com/owner"]) == (
+        "false",
+        "ops",
+    )
     assert container["envFrom"] == [{"secretRef": {"name": "hooks"}}]
     assert container["volumeMounts"][-1]["name"] == pod["volumes"][-1]["name"] == "hooks"
     assert sorted(pod["affinity"]) == ["nodeAffinity", "podAntiAffinity"]

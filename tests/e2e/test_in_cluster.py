@@ -9,9 +9,8 @@ import pytest
 import yaml
 
 from testbed import checks, clusters
-from testbed.aws.model import REGION
 from testbed.aws.s3 import BUCKET
-from testbed.bed import CLUSTER, DOCS
+from testbed.bed import DOCS
 from testbed.chart import CHART, VALUES, rendered
 from testbed.daemon import OWN, Daemon
 from testbed.waiting import wait_for
@@ -78,7 +77,11 @@ def test_the_chart_lints_and_installs_as_a_restricted_workload(bed, installed):
 
 def test_the_chart_grants_the_patching_of_pods_only_when_asked(bed):
     def rules(*values):
-        return [rule for role in rendered(bed.control_plane, "ClusterRole", *values) for rule in role["rules"]]
+        return [
+            rule
+            for role in rendered(bed.control_plane, "ClusterRole", *values)
+            for rule in role["rules"]
+        ]
 
     usual, asked = rules(), "--set=rbac.surgePods=true"
     role, _ = yaml.safe_load_all((DOCS / "rbac-surge-pods.yaml").read_text())
@@ -86,8 +89,13 @@ def test_the_chart_grants_the_patching_of_pods_only_when_asked(bed):
     assert [rule for rule in rules(asked) if rule not in usual] == role["rules"]
     on_pods = [rule["verbs"] for rule in usual if "pods" in rule.get("resources", [])]
     assert on_pods == [["list", "watch"]]
-    bound = {binding["roleRef"]["name"] for binding in rendered(bed.control_plane, "ClusterRoleBinding", asked)}
-    assert bound == {role["metadata"]["name"] for role in rendered(bed.control_plane, "ClusterRole", asked)}
+    bound = {
+        binding["roleRef"]["name"]
+        for binding in rendered(bed.control_plane, "ClusterRoleBinding", asked)
+    }
+    assert bound == {
+        role["metadata"]["name"] for role in rendered(bed.control_plane, "ClusterRole", asked)
+    }
 
 
 def test_an_upgrade_completes_though_its_leader_is_killed_in_mid_roll(bed, replica):
@@ -216,3 +224,18 @@ def test_a_roll_from_the_command_line_is_taken_over_only_once_its_runner_is_dead
     bed.kubelet.hold_pods = False
     daemon.until_status("Completed")
     checks.assert_rolled(bed, before, workers)
+
+
+def test_a_resource_waits_out_a_freeze_that_a_follower_has_taken(bed, replica):
+    workers = clusters.stale_workers(bed, size=1)
+    leader = replica()
+    leader.run.until("the lead", lambda: leader.get()["drift"])
+    follower = replica()
+    assert follower.ask("POST", f"{OWN}/freeze", '{"reason": "the sale"}')[0] == 200
+
+    create(bed, "nodes", workers.name)
+
+    assert "the sale" in until(bed, "nodes", "init")["status"]["message"]
+    assert bed.timeline.of("write") == []
+    assert leader.ask("POST", f"{OWN}/unfreeze")[0] == 200
+    until(bed, "nodes", "completed")

@@ -47,7 +47,9 @@ def test_a_bad_image_stops_in_staging_and_a_good_one_reaches_both_through_a_rest
     daemon.until_status("Completed")
 
     first, second = daemon.get(f"{upstream}/status"), daemon.get(f"{OWN}/status")
-    ended, started = (datetime.fromisoformat(at[:19]) for at in (first["last_event"], second["started"]))
+    ended, started = (
+        datetime.fromisoformat(at[:19]) for at in (first["last_event"], second["started"])
+    )
     assert (first["status"], started - ended >= timedelta(seconds=10)) == ("Completed", True)
     (promoted,) = (event for event in bed.history() if event["event"] == "promoted")
     assert promoted["evidence"] == [

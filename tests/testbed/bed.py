@@ -25,7 +25,9 @@ DOCS = Path(__file__).resolve().parents[2] / "docs"
 
 
 class Bed:
-    def __init__(self, control_plane: ControlPlane, token: str, binary: Path, cluster: str = CLUSTER) -> None:
+    def __init__(
+        self, control_plane: ControlPlane, token: str, binary: Path, cluster: str = CLUSTER
+    ) -> None:
         self.cluster = cluster
         control_plane.reset()
         self.control_plane = control_plane
