@@ -16,7 +16,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 OPTIMISED = ("--config", "profile.dev.package.mutants.opt-level=2")
 # A golden trace changes with almost any edit, harmful or not, so those do not count.
-TESTS = ("sim::", "roll::", "daemon::", "--skip", "golden")
+TESTS = ("sim::", "roll::", "--skip", "golden")
+# These run on a real journal, which is slow, so they are only for the guards whose names begin so.
+OF_THE_DAEMON, DAEMON_TESTS = "daemon:", "daemon::"
 SLOW = ("campaign", "crash_at_any_point", "wherever_the_process_dies")
 
 
@@ -115,12 +117,12 @@ GUARDS = [
     guard("alerts: the roll does not end while they are unread", Swaps("roll/decide/mod", "gates::alerts::require_quiet(cx)?", "()")),
     guard("alerts: they stay quiet through the soak", Returns("roll/decide/gates/alerts", "require_quiet_through_soak")),
     guard("alerts: a failed look starts the soak again", Swaps("roll/decide/gates/alerts", "since.max(start)", "start")),
-    guard("promotion: each upstream vouches", Returns("daemon/promotion", "evidence", "Ok(Vec::new())")),
-    guard("promotion: an upstream's roll has ended", Swaps("daemon/promotion", "!report.status.is_final()", "false")),
-    guard("promotion: the delay passes", Swaps("roll/promotion", "now < after(latest.since, delay)", "false")),
-    guard("freezes: nothing starts", Returns("app/freezes", "override_for", "Ok(None)")),
-    guard("freezes: a running roll pauses", Swaps("runner/mod", "freeze.binds(Some(roll))", "false")),
-    guard("an order is for the roll that was seen", Returns("daemon/context", "require_meant_for")),
+    guard("daemon: each upstream vouches", Returns("daemon/promotion", "evidence", "Ok(Vec::new())")),
+    guard("daemon: an upstream's roll has ended", Swaps("daemon/promotion", "!report.status.is_final()", "false")),
+    guard("daemon: afterDelay passes", Swaps("roll/promotion", "now < after(latest.since, delay)", "false")),
+    guard("daemon: nothing starts during a freeze", Returns("app/freezes", "override_for", "Ok(None)")),
+    guard("daemon: a freeze pauses a running roll", Swaps("runner/mod", "freeze.binds(Some(roll))", "false")),
+    guard("daemon: an order is for the roll that was seen", Returns("daemon/context", "require_meant_for")),
     guard("a shortage narrows the surge", Returns("roll/decide/surge/narrowing", "ensure_noted")),
     guard("nothing waits for an idle poll", Swaps("roll/decide/engine/driver", "self.notes().polls_once_idle && !self.notes().is_busy", "false")),
     guard("6: a node has its DaemonSets", Returns("roll/decide/gates/replacement", "missing_daemon", "None")),
@@ -291,7 +293,7 @@ def main(wanted: list[str]) -> int:
             return 0
         simulator, binary = built(copy, "test", "--no-run", *OPTIMISED), built(copy, "build")
         quick = [word for name in SLOW for word in ("--skip", name)]
-        if failed := first_failure(None, simulator, *TESTS):
+        if failed := first_failure(None, simulator, DAEMON_TESTS, *TESTS):
             sys.exit(f"{failed} fails with every guard in place")
         missed = 0
         for number, entry in enumerate(GUARDS):
@@ -302,6 +304,8 @@ def main(wanted: list[str]) -> int:
                 failed = first_failure(number, simulator, simulated)
                 if failed and not fails_end_to_end(number, binary, copy / "mutant", end_to_end):
                     failed = None
+            elif entry.name.startswith(OF_THE_DAEMON):
+                failed = first_failure(number, simulator, DAEMON_TESTS)
             else:
                 failed = first_failure(number, simulator, *TESTS, *quick) or first_failure(
                     number, simulator, *SLOW
