@@ -13,27 +13,47 @@ use crate::app::journals::{self, Journals};
 use crate::app::process::operator;
 use crate::app::socket::{self, FreezeCommand, Request, Response};
 use crate::config::freeze_from_request;
+use crate::journal::Folder;
 use crate::roll::ids::ClusterName;
-use crate::roll::text::printable;
+use crate::roll::text::{list, printable};
 use crate::roll::time::Timestamp;
 
 pub async fn freeze(journals: &Journals, server: Option<&str>, args: &FreezeArgs) -> Result<Exit, Failure> {
     let body = json!({"reason": args.reason, "until": args.until}).to_string();
     let place = find(journals, server, &WhichCluster { cluster: Some(args.cluster.clone()) }).await?;
-    let frozen = carry_out(&place, FreezeCommand::Freeze { by: operator().to_string(), body }).await?;
-    if let Place::Folder(folder) = &place
-        && let Err(missing) = journals.existing(Some(&folder.cluster)).await
-    {
-        let (cause, _) = missing.message.split_once("; for a roll").unwrap_or((&missing.message, ""));
-        tell(&format!("Check the name: {cause}. The freeze binds only what uses this journal folder."));
+    if let Some(folder) = place.folder().filter(|folder| !folder.exists()) {
+        check_name(journals, &folder.cluster).await?;
     }
+    let frozen = carry_out(&place, FreezeCommand::Freeze { by: operator().to_string(), body }).await?;
     show(place.cluster(), &frozen, "It replaces another freeze", args.output.format)
 }
 
 pub async fn unfreeze(journals: &Journals, server: Option<&str>, args: &ReadArgs) -> Result<Exit, Failure> {
     let place = find(journals, server, &args.which).await?;
+    if let Some(folder) = place.folder().filter(|folder| !folder.path().exists()) {
+        journals.existing(Some(&folder.cluster)).await?;
+    }
     let frozen = carry_out(&place, FreezeCommand::Unfreeze { by: operator().to_string(), body: String::new() }).await?;
     show(place.cluster(), &frozen, "A freeze has ended", args.output.format)
+}
+
+/// For a cluster with no journal. A freeze under a mistyped name would protect nothing.
+async fn check_name(journals: &Journals, cluster: &ClusterName) -> Result<(), Failure> {
+    let (root, all) = (journals.root()?, Folder::all(journals.root()?));
+    // A daemon makes a journal for each of its clusters as it starts.
+    for folder in &all {
+        if Place::Folder(folder.clone()).has_daemon().await {
+            let names = list(all.iter().map(|folder| &folder.cluster));
+            return Err(Failure::usage(format!(
+                "nothing is frozen: the daemon has no cluster {cluster}; name one of: {names}"
+            )));
+        }
+    }
+    tell(&format!(
+        "Check the name: {} has no journal of {cluster}, and the freeze binds only rolls that use it.",
+        root.display()
+    ));
+    Ok(())
 }
 
 /// For a command that is about something else, and so does not fail for this.
@@ -88,6 +108,9 @@ fn show(cluster: &ClusterName, frozen: &Frozen, lead: &str, format: Format) -> R
             page.line(format!("{cluster} is not frozen."));
         }
         frozen.freezes.iter().for_each(|freeze| page.line(format!("{cluster} is {freeze}")));
+        if frozen.freezes.iter().any(|freeze| freeze.by.is_none()) {
+            page.line("To end a freeze of the daemon's settings, remove it there and reload.");
+        }
         frozen.ended.iter().for_each(|freeze| page.line(format!("{lead}. It was {freeze}")));
         page.text()
     };

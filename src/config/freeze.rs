@@ -1,8 +1,9 @@
 //! Reads freezes: the dated ones of the daemon's settings, and the one that a person asks for.
 
-use jiff::civil::{Date, DateTime};
+use jiff::ToSpan;
+use jiff::civil::DateTime;
+use jiff::fmt::temporal::Pieces;
 use jiff::tz::TimeZone;
-use jiff::{ToSpan, Zoned};
 use serde_json::{Value as Json, json};
 
 use super::document::Entry;
@@ -57,7 +58,7 @@ fn end_of_freeze(text: &str, now: Timestamp) -> Result<Timestamp, String> {
     match moment(text.trim(), &TimeZone::UTC, 1).or_else(from_now) {
         Some(end) if end > now => Ok(end),
         Some(end) => Err(format!("{} has passed; give a later time", format_time(end))),
-        None => Err(format!("{FORMS}, or a duration such as 48h")),
+        None => Err(format!("{FORMS}, or a duration in hours or minutes, such as 48h")),
     }
 }
 
@@ -66,13 +67,13 @@ fn end_of_freeze(text: &str, now: Timestamp) -> Result<Timestamp, String> {
 fn moment(text: &str, zone: &TimeZone, days: i64) -> Option<Timestamp> {
     // As noderoll prints a time.
     let (text, zone) = text.strip_suffix(" UTC").map_or((text, zone.clone()), |text| (text, TimeZone::UTC));
-    if let Ok(exact) = text.parse::<Zoned>().map(|zoned| zoned.timestamp()).or_else(|_| text.parse()) {
-        Some(exact)
-    } else if text.contains(['T', 't', ' ']) {
-        zone.to_timestamp(text.parse::<DateTime>().ok().filter(|_| !text.contains('['))?).ok()
-    } else {
-        zone.to_timestamp(text.parse::<Date>().ok()?.checked_add(days.days()).ok()?.into()).ok()
+    let pieces = Pieces::parse(text).ok()?;
+    if pieces.offset().is_some() {
+        return text.parse().ok();
     }
+    let start_of_day = || pieces.date().checked_add(days.days()).ok().map(DateTime::from);
+    let time = pieces.time().map(|time| pieces.date().to_datetime(time)).or_else(start_of_day)?;
+    pieces.to_time_zone().ok()?.unwrap_or(zone).to_timestamp(time).ok()
 }
 
 #[cfg(test)]
@@ -90,6 +91,7 @@ mod tests {
             ("2027-01-05 08:00:00 UTC", "2027-01-05T08:00:00Z"),
             ("2027-01-05T08:00+01:00", "2027-01-05T07:00:00Z"),
             ("2027-07-05T08:00[Europe/Berlin]", "2027-07-05T06:00:00Z"),
+            ("2027-07-05[Europe/Berlin]", "2027-07-05T22:00:00Z"),
             ("48h", "2027-01-04T10:00:00Z"),
         ] {
             assert_eq!(end(text).as_deref(), Ok(expected), "{text}");

@@ -10,7 +10,6 @@ use jiff::tz::TimeZone;
 use crate::roll::finding::Check;
 use crate::roll::ids::ClusterName;
 use crate::roll::settings::syntax::{Form, Syntax, print_each, text};
-use crate::roll::text::list;
 
 pub fn cluster_name(text: &str) -> Result<ClusterName, &'static str> {
     let advice =
@@ -54,7 +53,8 @@ pub fn checks() -> Syntax<BTreeSet<Check>> {
         let name = text.trim().to_lowercase();
         let named: BTreeSet<Check> =
             Check::BLOCKING.into_iter().filter(|check| name == "all" || name == check.to_string()).collect();
-        if named.is_empty() { Err(format!("give all, or any of: {}", list(Check::BLOCKING))) } else { Ok(named) }
+        let advice = || format!("give all, or any of: {}", Check::BLOCKING.map(|check| check.to_string()).join(", "));
+        if named.is_empty() { Err(advice()) } else { Ok(named) }
     };
     Syntax { form: Form::Text { placeholder: "CHECK" }, parse, print: print_each }
 }

@@ -87,16 +87,17 @@ async fn metrics(State(shared): State<Arc<SharedState>>) -> impl IntoResponse {
     )
 }
 
-fn view_now(handle: &ClusterHandle) -> View {
-    View { now: Timestamp::now(), ..handle.view.borrow().clone() }
+fn view_now(shared: &SharedState, handle: &ClusterHandle) -> View {
+    let settings_error = shared.settings_error.borrow().clone();
+    View { now: Timestamp::now(), settings_error, ..handle.view.borrow().clone() }
 }
 
 async fn clusters(State(shared): State<Arc<SharedState>>) -> Json<Vec<View>> {
-    Json(shared.handles().iter().map(|handle| view_now(handle)).collect())
+    Json(shared.handles().iter().map(|handle| view_now(&shared, handle)).collect())
 }
 
 async fn cluster(State(shared): State<Arc<SharedState>>, Path(name): Path<String>) -> Answer<Json<View>> {
-    Ok(Json(view_now(&*find(&shared, &name)?)))
+    Ok(Json(view_now(&shared, &*find(&shared, &name)?)))
 }
 
 async fn status(State(shared): State<Arc<SharedState>>, Path(name): Path<String>) -> Answer {
@@ -146,7 +147,7 @@ async fn plan(State(shared): State<Arc<SharedState>>, Path(name): Path<String>, 
             _ => other_answer(),
         }
     };
-    let View { drift, roll, held_back, error, .. } = view_now(&handle);
+    let View { drift, roll, held_back, error, .. } = view_now(&shared, &handle);
     let key = serde_json::json!([settings, drift.map(|drift| drift.groups), roll, held_back, error]);
     let json = handle.previews.get(key.to_string(), make).await?;
     Ok(([(header::CONTENT_TYPE, "application/json")], json).into_response())

@@ -160,8 +160,8 @@ async fn resume(
     let (mut settings, from_file) = (queued.settings.clone(), cluster.settings.strategy(&Strategy::default())?);
     settings.lend_credentials(&from_file);
     let mut strategy = settings.strategy(&base)?;
-    // A roll keeps its settings, but those that only the daemon's file can give can only be mended there.
     shell(&context.folder, [&from_file])?;
+    // A roll keeps its settings, but those that only the daemon's file can give can only be mended there.
     let is_from_file = matches!(roll.spec.by, Actor::Daemon | Actor::ThroughDaemon(_));
     if is_from_file && strategy.prometheus_url.is_some() && from_file.prometheus_url.is_some() {
         strategy.prometheus_url = from_file.prometheus_url.clone();

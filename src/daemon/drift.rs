@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use super::context::ClusterContext;
 use super::handle::{Drift, GroupDrift};
-use super::images::{self, FirstLaunches};
+use super::images;
+use super::upstream::{self, FirstLaunches};
 use crate::app::connect::Connections;
 use crate::app::failure::Failure;
 use crate::config::daemon::ClusterSettings;
@@ -14,13 +15,11 @@ use crate::journal::Store;
 use crate::roll::cluster::{ClusterView, Node};
 use crate::roll::drift::Target;
 use crate::roll::fleet::Fleet;
-use crate::roll::health::mismatch;
 use crate::roll::ids::GroupName;
 use crate::roll::names::NodeNames;
 use crate::roll::plan::{self, Plan, Planner};
-use crate::roll::promotion::{Candidate, Upstream, UpstreamLook};
+use crate::roll::promotion::{Candidate, UpstreamLook};
 use crate::roll::strategy::Strategy;
-use crate::roll::text::list;
 use crate::roll::time::{Duration, Timestamp, after};
 use crate::roll::world::CloudScope;
 
@@ -81,8 +80,12 @@ impl DriftWatcher {
             context.publish(|view| view.drift = Some(drift_of(&seen.plan, began)));
             self.note_candidate(context, cluster, &connections, &seen).await?;
             self.stale = seen.plan.targets();
+            let Seen { fleet, plan, nodes } = seen;
             let found = if cluster.is_upstream {
-                Some(as_upstream(context, store, &connections, seen, &mut self.first_launches).await)
+                Some(
+                    upstream::look(context, store, &connections, (&fleet, &plan), nodes, &mut self.first_launches)
+                        .await,
+                )
             } else {
                 None
             };
@@ -179,34 +182,4 @@ fn drift_of(plan: &Plan, checked: Timestamp) -> Drift {
     });
     let groups: Vec<GroupDrift> = groups.collect();
     Drift { checked, stale: groups.iter().map(|group| group.stale).sum(), groups }
-}
-
-/// The error is why the cluster vouches for no image, as a clause.
-async fn as_upstream(
-    context: &ClusterContext,
-    store: &Store,
-    connections: &Connections,
-    Seen { fleet, plan, nodes }: Seen,
-    first_launches: &mut FirstLaunches,
-) -> Result<Upstream, String> {
-    let unread = |why: String| format!("cannot be read: {why}");
-    let nodes = nodes.transpose().map_err(unread)?;
-    if let Some(why) = nodes.as_ref().and_then(|nodes| mismatch(&fleet, nodes)) {
-        return Err(unread(format!("its kubeconfig leads to another cluster: {why}")));
-    }
-    let strategy =
-        context.cluster().settings.strategy(&Strategy::default()).map_err(|error| unread(error.to_string()))?;
-    if let Some(sources) = strategy.alert_sources() {
-        let alerts = connections.ports.alerts.read_alerts(&sources).await;
-        if !alerts.firing.is_empty() {
-            return Err(format!("an alert is firing there: {}", list(alerts.firing)));
-        } else if !alerts.errors.is_empty() {
-            return Err(format!("its alerts cannot be read: {}", list(alerts.errors)));
-        }
-    }
-    let earlier_rolls = context.history(store).map_err(|failure| unread(failure.message))?.carryover.clone();
-    let selected = plan.groups.iter().filter(|group| group.selected);
-    let groups = Vec::from_iter(selected.filter_map(|group| fleet.group(&group.name)));
-    let found = images::of_upstream(connections, &groups, nodes.as_ref(), &earlier_rolls, first_launches).await;
-    Ok(Upstream { stale_groups: plan.targets().into_keys().collect(), ..found.map_err(|it| unread(it.message))? })
 }

@@ -55,6 +55,7 @@ impl ClusterHandle {
             next_window: None,
             drift: None,
             error: None,
+            settings_error: None,
             held_back: None,
             held_back_by: None,
             held_back_since: None,
@@ -91,6 +92,8 @@ pub struct View {
     pub drift: Option<Drift>,
     /// What keeps the daemon from reading or rolling the cluster.
     pub error: Option<String>,
+    /// Why the daemon refused its latest reload. It is the same for every cluster.
+    pub settings_error: Option<String>,
     /// Why the daemon starts no roll though there is drift, or does not go on with a running one.
     pub held_back: Option<String>,
     pub held_back_by: Option<HoldKind>,

@@ -35,6 +35,7 @@ mod takeover;
 mod tests;
 mod upgrade_status;
 mod upgrades;
+mod upstream;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -47,7 +48,7 @@ use tracing::Instrument;
 use self::connector::RealConnector;
 use self::context::ClusterContext;
 use self::controller::ClusterController;
-use self::handle::ClusterHandle;
+use self::handle::{ClusterHandle, View};
 use self::state::SharedState;
 use crate::app::failure::{Exit, Failure};
 use crate::app::journals::Journals;
@@ -158,6 +159,7 @@ pub async fn run(Start { path, settings, token, journals }: Start) -> Result<Exi
                     daemon.apply(settings, token)
                 });
                 shared.metrics.note_reload(reloaded.is_ok());
+                shared.settings_error.send_replace(reloaded.as_ref().err().map(|failure| failure.message.clone()));
                 match reloaded {
                     Ok(()) => tracing::info!("the settings are reloaded"),
                     Err(failure) => tracing::error!("the old settings stay: {}", failure.message),
@@ -176,6 +178,17 @@ impl Daemon {
         let token = token.map_or_else(|| stored_token(self.journals.root()?), Ok)?;
         let webhooks = Webhooks::start(settings.webhooks)?;
         self.shared.configure(token, settings.require_token, webhooks);
+        for handle in self.shared.handles() {
+            let View { name, report, .. } = &*handle.view.borrow();
+            let unfinished = report.as_ref().map(|it| &it.report).filter(|report| !report.status.is_final());
+            if let Some(report) = unfinished.filter(|_| settings.clusters.iter().all(|cluster| cluster.name != *name)) {
+                let advice = format!("run `noderoll resume {name}` or `noderoll abort {name}`");
+                tracing::warn!(
+                    "{name} is no longer in the settings, and its roll {} stays unfinished; {advice}",
+                    report.roll
+                );
+            }
+        }
         self.controllers.retain(|name, _| settings.clusters.iter().any(|cluster| cluster.name == *name));
         self.shared
             .handles

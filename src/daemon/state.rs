@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, PoisonError, RwLock};
 
-use tokio::sync::broadcast;
+use tokio::sync::{broadcast, watch};
 
 use super::handle::ClusterHandle;
 use super::history::HistoryReader;
@@ -19,6 +19,8 @@ const EVENTS_KEPT: usize = 4096;
 pub struct SharedState {
     pub handles: RwLock<BTreeMap<ClusterName, Arc<ClusterHandle>>>,
     pub metrics: Metrics,
+    /// Why the latest reload was refused.
+    pub settings_error: watch::Sender<Option<String>>,
     pub histories: HistoryReader,
     /// Every event of every cluster, as JSON.
     pub events: broadcast::Sender<Arc<str>>,
@@ -40,6 +42,7 @@ impl SharedState {
         Self {
             handles: RwLock::default(),
             metrics: Metrics::default(),
+            settings_error: watch::Sender::new(None),
             histories: HistoryReader::default(),
             events,
             is_on_loopback,

@@ -161,8 +161,8 @@ fn steps_for_the_whole_roll(roll: &Roll) -> Vec<NextStep> {
         ],
         (_, Some(halt)) => [commands.after(halt), vec![undo]].concat(),
         (_, None) if matches!(roll.paused_by(), Some(Actor::Freeze(_))) => vec![
-            commands.step("Once the freeze is over, to go on", "resume", ""),
-            commands.step("To go on in spite of it", "resume", "--override-freeze"),
+            commands.step("To go on, if the freeze is over", "resume", ""),
+            commands.step("To go on while it lasts", "resume", "--override-freeze"),
             undo,
         ],
         (_, None) => vec![commands.step("To go on", "resume", ""), undo],

@@ -102,7 +102,10 @@ def test_an_order_says_what_became_of_it_and_never_reaches_another_roll(bed, pag
     daemon.ask("POST", f"{OWN}/abort")
     daemon.until_status("Aborted")
     bed.kubelet.hold_pods = True
-    other = json.loads(daemon.ask("POST", f"{OWN}/roll")[1])["roll"]
+    # The daemon is busy until the runner of the abort has let go of its Lease.
+    other = daemon.run.until(
+        "another roll", lambda: json.loads(daemon.ask("POST", f"{OWN}/roll")[1]).get("roll")
+    )
     page.click("#confirm")
     expect(page.locator("#order-error")).to_contain_text(f"the latest roll is {other}")
     assert daemon.get()["roll"]["status"] == "Running"
@@ -118,6 +121,12 @@ def test_a_refusal_and_an_error_go_when_their_causes_do(bed, page, check_screen)
     expect(page.locator("#held-back")).to_contain_text("web-budget")
     expect(page.locator("#preflight")).to_contain_text("web-budget")
     check_screen("refused")
+
+    sound = daemon.file.read_text()
+    for text, banners in (("clusters: [{nam: x}]", 1), (sound, 0)):
+        daemon.file.write_text(text)
+        daemon.run.signal(signal.SIGHUP)
+        expect(page.locator("#settings-error")).to_have_count(banners)
 
     bed.aws.faults.credentials_expired = True
     expect(page.locator("#error")).to_contain_text("expired")

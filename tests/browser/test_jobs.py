@@ -42,6 +42,7 @@ def test_a_roll_is_planned_started_followed_and_found_again(bed, page, check_scr
     expect(page.locator("#stale tbody tr")).to_have_count(7)
     check_screen("plan")
     page.fill("#flags", "--soak 2s --max-surg 2")
+    expect(page.get_by_role("button", name="Start this roll…")).to_be_disabled()
     page.keyboard.press("Enter")
     expect(page.locator("#failure")).to_contain_text("maxSurge")
     page.fill("#flags", "--soak 2s --pause-after=role")
@@ -117,6 +118,7 @@ def test_by_keyboard_a_roll_is_paused_and_a_failed_abort_is_tried_again(bed, pag
     page.keyboard.type(f"{HOSTILE}\n")
     expect(page.locator("#verdict")).to_contain_text(f"through the daemon: {HOSTILE}")
     expect(page.locator("#stops")).to_contain_text("Paused since")
+    expect(page.locator("#title h2")).to_be_focused()
 
     bed.kubelet.hold_pods = False
     bed.aws.faults.withheld.add("autoscaling:ExitStandby")
@@ -181,6 +183,10 @@ def test_clusters_are_in_order_of_promotion_with_trouble_first(bed, staging, pag
     page.click("#confirm")
     expect(page.locator("#order input:invalid")).to_have_attribute("name", "overrideFreeze")
     check_screen("frozen")
+    page.keyboard.press("Escape")
+    page.get_by_role("button", name="Unfreeze…").click()
+    bed.noderoll("freeze", CLUSTER, "--reason", "an incident")
+    expect(page.locator("#confirm")).to_be_disabled()
     page.keyboard.press("Escape")
     order(page, "Unfreeze…")
     expect(page.locator("#freeze-0")).to_have_count(0)

@@ -60,3 +60,12 @@ def test_a_freeze_in_a_shared_journal_binds_a_daemon_on_another_disk(bed, s3):
     run = bed.noderoll.start("unfreeze", "--server", daemon.url, "-o", "json", env=remote)
     assert run.expect(0).json()["ended"]["reason"] == "longer"
     daemon.until_status("Completed")
+
+
+def test_a_mistyped_name_freezes_nothing_beside_a_daemon_and_a_dated_freeze_stays(bed):
+    clusters.idle_workers(bed)
+    Daemon(bed, daemon_settings(freezes=[{"from": "2020-01-01", "until": "2099-01-01"}]))
+
+    assert CLUSTER in bed.noderoll.start("freeze", "prod", "--reason", "a slip").expect(2).stderr
+    assert CLUSTER in bed.noderoll.start("unfreeze", "prod").expect(1).stderr
+    assert "remove it there and reload" in bed.noderoll("unfreeze", CLUSTER).stdout

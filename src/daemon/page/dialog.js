@@ -24,6 +24,7 @@ const SILENT_MS = 30_000;
  * @property {(cluster: Cluster) => Content} content
  * @property {(form: FormData) => object} body
  * @property {(refusedAt: string) => boolean} [isRefusalOver] Whether a refusal by preflight has lost its cause.
+ * @property {(cluster: Cluster) => string | false} [whyOutdated] For what the daemon does not check.
  * @property {string} [leadsTo] The address to show afterwards.
  */
 
@@ -56,7 +57,7 @@ export const takesOrders = (cluster) => !lostContact() && !isSilent(cluster) && 
 /** @param {HTMLFormElement} form @param {Cluster} cluster */
 async function send(form, cluster) {
   const sent = current;
-  if (!sent || !takesOrders(cluster)) return;
+  if (!sent || !takesOrders(cluster) || sent.order.whyOutdated?.(cluster)) return;
   const { order } = sent;
   try {
     const body = { ...order.body(new FormData(form)), roll: order.roll };
@@ -80,6 +81,8 @@ function trouble(cluster) {
   if (!current || current.isSending) return null;
   const { order, failure, failedAt = "" } = current;
   if (lostContact() || isSilent(cluster)) return "There is no contact with the daemon, so nothing can be sent now.";
+  const outdated = order.whyOutdated?.(cluster);
+  if (outdated) return outdated;
   if (failure?.status === 401) {
     const state = tokenState();
     return state === "missing"
@@ -105,7 +108,7 @@ export function drawDialog(clusters) {
   const style = order.isDangerous ? "danger" : "primary";
   const confirm = h(`button.${style}`, {
     id: "confirm",
-    disabled: !takesOrders(cluster),
+    disabled: !takesOrders(cluster) || Boolean(order.whyOutdated?.(cluster)),
     "aria-busy": String(isSending),
   }, isSending ? order.meanwhile : order.label);
   patch(dialog, [h(

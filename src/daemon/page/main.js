@@ -43,18 +43,27 @@ function locked() {
   return note("locked", token ? "bad" : "warn", h("b", {}, why), where);
 }
 
-function banners() {
+/** @param {?string} [settingsError] */
+function banners(settingsError) {
   const [lost, order] = [lostContact(), orderUnderWay()];
   const since = lost?.since ? `No contact since ${time(lost.since)}: ` : "No contact: ";
   const age = lost?.since !== undefined &&
     h("span", { "aria-hidden": "true" }, ` What you see is ${duration((Date.now() - lost.since) / 1000)} old.`);
   return [
     lost && note("lost", "bad", h("b", {}, since), `${lost.why}.`, age, " The page keeps trying."),
+    settingsError &&
+    note(
+      "settings-error",
+      "warn",
+      h("b", {}, "The daemon refused its new settings, and keeps the old: "),
+      settingsError,
+    ),
     order && note("under-way", "busy", `${order.cluster}: ${order.meanwhile} The daemon has not answered yet.`),
   ];
 }
 
 function draw() {
+  const focused = document.activeElement;
   /** @type {Reply<Cluster[]>} */
   const reply = watch("clusters");
   const [isLocked, [name]] = [reply.failure?.status === 401, address()];
@@ -71,12 +80,20 @@ function draw() {
       h("nav", { "aria-label": "Where you are" }, h("a.home", { href: "#" }, "noderoll"), name && ` / ${name}`),
       tokenField("token"),
     ),
-    h("div", { id: "banners", role: "alert" }, !isLocked && banners()),
+    h("div", { id: "banners", role: "alert" }, !isLocked && banners(reply.value?.[0]?.settings_error)),
     h(isLost ? "main.old" : "main", { key: "main" }, h("div", { key: name ?? "" }, content)),
   ]);
   document.title = [isLost && "No contact", name, "noderoll"].filter(Boolean).join(" · ");
   drawDialog(reply.value ?? []);
   forgetUnwanted();
+  // What had the focus is gone or disabled, and the keyboard would start again from the top of the page.
+  const now = document.activeElement;
+  const isLeftBehind = now === document.body || now?.matches(":disabled, dialog:not([open]) *");
+  if (focused !== document.body && isLeftBehind) {
+    const place = document.querySelector("dialog[open] button") ?? page.querySelector("#title h2") ??
+      page.querySelector("h1");
+    /** @type {?HTMLElement} */ (place)?.focus({ preventScroll: true });
+  }
 }
 
 addEventListener("redraw", () => queueMicrotask(draw));
@@ -84,8 +101,6 @@ addEventListener("hashchange", () => {
   screenState.clear();
   close();
   draw();
-  // The link that had the focus may be gone, and the keyboard would start again from the top of the page.
-  if (document.activeElement === document.body) page.querySelector("h1")?.focus();
 });
 setInterval(draw, 500);
 draw();

@@ -193,6 +193,9 @@ export function freeze(cluster) {
 
 /** @param {Cluster} cluster */
 export function unfreeze(cluster) {
+  const own = (/** @type {Cluster} */ { freezes }) => JSON.stringify(freezes.filter(({ by }) => by));
+  const whyOutdated = (/** @type {Cluster} */ now) =>
+    own(now) !== own(cluster) && "The freeze has changed meanwhile. Close this, and look again.";
   const content = (/** @type {Cluster} */ now) => [
     now.freezes.filter(({ by }) => by).map((freeze) => h("p", {}, frozen(freeze))),
     now.freezes.filter(({ by }) => !by).map(({ until }) =>
@@ -203,6 +206,7 @@ export function unfreeze(cluster) {
   open({
     ...about(cluster),
     verb: "unfreeze",
+    whyOutdated,
     title: `Unfreeze ${cluster.name}`,
     label: "Unfreeze",
     meanwhile: "Unfreezing…",

@@ -18,7 +18,7 @@ const REPLAN_MS = 5000;
 function planWith(flags) {
   try {
     settingsOf(flags);
-    screenState.set("flags", flags.trim()).delete("bad flags");
+    screenState.set("flags", flags.trim()).set("typed flags", flags.trim()).delete("bad flags");
   } catch (error) {
     screenState.set("bad flags", /** @type {Error} */ (error).message);
   }
@@ -117,9 +117,14 @@ function settingsForm(flags) {
     event.preventDefault();
     planWith(String(new FormData(/** @type {HTMLFormElement} */ (event.target)).get("flags")));
   };
+  const oninput = (/** @type {InputEvent & {target: HTMLInputElement}} */ { target }) => {
+    screenState.set("typed flags", target.value.trim()).delete("bad flags");
+    redraw();
+  };
   const [label, mistake] = ["Flags, as on the command line", screenState.get("bad flags")];
   const input = h("input", {
     id: "flags",
+    oninput,
     name: "flags",
     value: flags,
     "aria-label": label,
@@ -147,13 +152,14 @@ export function plan(cluster) {
   const latest = () =>
     watch(pathOf(name, "plan"), { every: REPLAN_MS, body: flags ? settingsOf(flags) : undefined, version: roll?.id });
   const reply = latest();
+  const isUnplanned = (screenState.get("typed flags") ?? "") !== flags;
   const draw = (/** @type {Preview} */ preview) => {
     const { plan } = preview;
     const hasWork = plan.updates.length > 0 || plan.cleans_up || plan.runs_before_role ||
       plan.groups.some((group) => group.stale_warm.length);
     const start = h("button.primary", {
       type: "button",
-      disabled: !takesOrders(cluster),
+      disabled: !takesOrders(cluster) || isUnplanned,
       onclick: () => orders.start(cluster, preview, flags, latest),
     }, "Start this roll…");
     return [
@@ -164,6 +170,8 @@ export function plan(cluster) {
         h("span.quiet", {}, `Planned ${between(preview.planned, cluster.now)} ago`),
         h("div.buttons", {}, hasWork && start),
       ),
+      isUnplanned &&
+      note("unplanned", "warn", "The flags under Settings are not in this plan yet. Plan with them, or clear them."),
       hasWork && [...estimate(plan, flags), preflight(plan)],
       plan.groups.some((group) => group.selected && group.changes.length) &&
       section("changes", "What would change", changes(plan.groups.filter(({ selected }) => selected))),

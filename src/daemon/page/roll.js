@@ -179,7 +179,7 @@ export function roll(report, cluster) {
       "div.title",
       { id: "title" },
       badge(status),
-      h("h2", {}, progress(report.counts) + took),
+      h("h2", { tabindex: -1 }, progress(report.counts) + took),
       h("div.buttons", { id: "controls" }, isLocked !== null && controls(report, isLocked)),
     ),
     h(

@@ -10,7 +10,7 @@
  * @typedef {{name: string, now: string, as_of: string, auto: boolean, after: string[], after_delay_seconds: number,
  *   stage: number, freezes: Freeze[], next_freeze: ?Freeze, next_window: ?string, error: ?string, held_back: ?string,
  *   held_back_by: ?string, held_back_since: ?string, leader: ?string, drift: ?{checked: string, stale: number},
- *   roll: ?LatestRoll}} Cluster
+ *   roll: ?LatestRoll, settings_error: ?string}} Cluster
  */
 
 /**
