@@ -1,5 +1,6 @@
 # For `promtool test rules`.
 rule_files: [../deploy/alerts.yaml]
+evaluation_interval: 5m
 tests:
   - interval: 1m
     input_series:

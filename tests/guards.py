@@ -121,7 +121,7 @@ GUARDS = [
     guard("daemon: an upstream's roll has ended", Swaps("daemon/promotion", "!report.status.is_final()", "false")),
     guard("daemon: afterDelay passes", Swaps("roll/promotion", "now < after(latest.since, delay)", "false")),
     guard("daemon: nothing starts during a freeze", Returns("app/freezes", "override_for", "Ok(None)")),
-    guard("daemon: a freeze pauses a running roll", Swaps("runner/mod", "freeze.binds(Some(roll))", "false")),
+    guard("daemon: a freeze pauses a running roll", Swaps("runner/mod", "roll.is_bound_by(freeze)", "false")),
     guard("daemon: an order is for the roll that was seen", Returns("daemon/context", "require_meant_for")),
     guard("a shortage narrows the surge", Returns("roll/decide/surge/narrowing", "ensure_noted")),
     guard("nothing waits for an idle poll", Swaps("roll/decide/engine/driver", "self.notes().polls_once_idle && !self.notes().is_busy", "false")),

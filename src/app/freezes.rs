@@ -4,9 +4,6 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use super::failure::{Exit, Failure};
 use super::journals::shared_copy;
 use crate::journal::{self, Folder, SharedCopy};
@@ -16,15 +13,6 @@ use crate::roll::freeze::Freeze;
 use crate::roll::state::Roll;
 use crate::roll::text::list;
 use crate::roll::time::Timestamp;
-
-/// The answer to `freeze` and `unfreeze`.
-#[derive(Default, Serialize, Deserialize, JsonSchema)]
-pub struct Frozen {
-    /// Those that are in force now.
-    pub freezes: Vec<Freeze>,
-    /// The one that the command has ended or replaced.
-    pub ended: Option<Freeze>,
-}
 
 /// The freeze that a person has set for one cluster.
 pub struct StoredFreeze {
@@ -117,7 +105,7 @@ impl DuringFreezes<'_> {
     /// The event that records the override, if one is needed. `roll` is absent for a new one.
     pub fn override_for(self, roll: Option<&Roll>, is_request: bool) -> Result<Option<Event>, Failure> {
         let Self { mut freezes, by, overrides } = self;
-        freezes.retain(|freeze| freeze.binds(roll));
+        freezes.retain(|freeze| roll.is_none_or(|roll| roll.is_bound_by(freeze)));
         // A roll that has lost its runner must still finish what it has begun. It then pauses by itself.
         let is_under_way = !is_request && roll.is_some_and(|roll| roll.status().is_active());
         if overrides && !freezes.is_empty() {

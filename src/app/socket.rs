@@ -13,9 +13,9 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 
 use super::failure::Failure;
-use super::freezes::Frozen;
 use super::planning::Paces;
 use crate::roll::admit::Command;
+use crate::roll::freeze::Freeze;
 use crate::roll::ids::RollId;
 use crate::roll::report::Report;
 use crate::roll::strategy::Strategy;
@@ -65,6 +65,15 @@ pub enum FreezeCommand {
     Freeze { by: String, body: String },
     Unfreeze { by: String, body: String },
     Show,
+}
+
+/// The answer to `freeze` and `unfreeze`.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+pub struct Frozen {
+    /// Those that are in force now.
+    pub freezes: Vec<Freeze>,
+    /// The one that the command has ended or replaced.
+    pub ended: Option<Freeze>,
 }
 
 /// A daemon's answer to a command.

@@ -26,6 +26,7 @@
 //! `cargo test config::` fails until 3 and 4 are done. It is no new journal format, so `migrations/` stays as it is,
 //! and so does `tests/released-surface.txt` until the next release.
 
+mod cluster;
 mod command_line;
 pub mod daemon;
 mod document;
@@ -47,6 +48,7 @@ mod values;
 mod webhook;
 mod window;
 
+pub use self::cluster::ClusterSettings;
 pub use self::command_line::{Redacted, from_pairs};
 pub use self::document::{LARGEST_FILE, read_file};
 pub use self::error::SettingsError;

@@ -1,6 +1,6 @@
 //! The order in which the daemon's clusters take an image, from each one's `after`.
 
-use super::daemon::ClusterSettings;
+use super::cluster::ClusterSettings;
 use crate::roll::ids::ClusterName;
 use crate::roll::text::nearest;
 

@@ -10,8 +10,7 @@ use super::takeover::{self, OtherRunner};
 use super::{plans, promotion};
 use crate::app::failure::Failure;
 use crate::app::process::runner_name;
-use crate::config::Settings;
-use crate::config::daemon::ClusterSettings;
+use crate::config::{ClusterSettings, Settings};
 use crate::journal::Store;
 use crate::ports::Journal;
 use crate::roll::actor::Actor;
@@ -88,7 +87,9 @@ fn wish(
     let held_back = |kind, why| Ok(Wish::HeldBack(Hold { kind, why }));
     let board = context.board.borrow();
     let unfinished = board.roll.as_ref().filter(|roll| !roll.status().is_final());
-    let freezes = Vec::from_iter(context.freezes().into_iter().filter(|freeze| freeze.binds(unfinished)));
+    let freezes = Vec::from_iter(
+        context.freezes().into_iter().filter(|freeze| unfinished.is_none_or(|roll| roll.is_bound_by(freeze))),
+    );
     let frozen = || held_back(HoldKind::Freeze, format!("the cluster is {}", list(&freezes)));
     if let Some(roll) = unfinished {
         let needs_window = roll.set_going_by == Actor::Daemon;

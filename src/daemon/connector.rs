@@ -5,7 +5,7 @@ use async_trait::async_trait;
 use crate::app::connect::{Connections, kube_source};
 use crate::app::failure::Failure;
 use crate::aws::CallCounts;
-use crate::config::daemon::ClusterSettings;
+use crate::config::ClusterSettings;
 use crate::kubernetes::Direct;
 use crate::roll::event::Access;
 use crate::roll::time::Timestamp;

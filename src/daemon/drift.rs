@@ -10,7 +10,7 @@ use super::images;
 use super::upstream::{self, FirstLaunches};
 use crate::app::connect::Connections;
 use crate::app::failure::Failure;
-use crate::config::daemon::ClusterSettings;
+use crate::config::ClusterSettings;
 use crate::journal::Store;
 use crate::roll::cluster::{ClusterView, Node};
 use crate::roll::drift::Target;

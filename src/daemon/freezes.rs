@@ -3,8 +3,7 @@
 
 use super::context::{ClusterContext, require_meant_for};
 use crate::app::failure::Failure;
-use crate::app::freezes::Frozen;
-use crate::app::socket::{FreezeCommand, Response};
+use crate::app::socket::{FreezeCommand, Frozen, Response};
 use crate::config::{freeze_from_request, roll_in_request};
 use crate::roll::text::printable;
 

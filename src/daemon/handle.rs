@@ -14,7 +14,7 @@ use super::previews::Previews;
 use crate::app::failure::Failure;
 use crate::app::socket::{Request, Response};
 use crate::aws::CallCounts;
-use crate::config::daemon::ClusterSettings;
+use crate::config::ClusterSettings;
 use crate::journal::Folder;
 use crate::roll::actor::Actor;
 use crate::roll::admit::awaits_daemon;

@@ -19,7 +19,7 @@ pub fn sources<'a>(group: &'a Group, target: &'a Target) -> BTreeSet<&'a LaunchS
 }
 
 pub fn described(ids: impl IntoIterator<Item = String>, cloud: &CloudView) -> Vec<Image> {
-    BTreeSet::from_iter(ids).iter().map(|id| Image::of(id, cloud)).collect()
+    BTreeSet::from_iter(ids).iter().map(|id| cloud.image(id)).collect()
 }
 
 /// The images of the `stale` groups' targets. It fails unless each is known.

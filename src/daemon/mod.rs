@@ -54,8 +54,8 @@ use crate::app::failure::{Exit, Failure};
 use crate::app::journals::Journals;
 use crate::app::notices::Webhooks;
 use crate::app::signals::{self, STOP_PATIENCE, Signals};
-use crate::config::daemon::{self, ClusterSettings, DaemonSettings};
-use crate::config::read_file;
+use crate::config::daemon::{self, DaemonSettings};
+use crate::config::{ClusterSettings, read_file};
 use crate::roll::ids::ClusterName;
 use crate::roll::text::list;
 

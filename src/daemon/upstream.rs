@@ -11,7 +11,6 @@ use crate::roll::changes::image_of;
 use crate::roll::cluster::ClusterView;
 use crate::roll::fleet::{Fleet, Group, Instance, Lifecycle};
 use crate::roll::health::mismatch;
-use crate::roll::image::Image;
 use crate::roll::plan::Plan;
 use crate::roll::promotion::Upstream;
 use crate::roll::strategy::Strategy;
@@ -86,7 +85,7 @@ async fn images(
     }
     Ok(Upstream {
         stale_groups: Vec::new(),
-        running: running.into_iter().map(|(id, since)| (Image::of(&id, &cloud), since)).collect(),
+        running: running.into_iter().map(|(id, since)| (cloud.image(&id), since)).collect(),
         targets: described(targets, &cloud),
         rejected: described(scope.images, &cloud),
     })

@@ -6,7 +6,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::actor::Actor;
-use super::state::Roll;
 use super::time::{Timestamp, format_time};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -23,11 +22,6 @@ impl Freeze {
     pub fn covers(&self, now: Timestamp) -> bool {
         // One that a person set is in force at once, even where this machine's clock is behind theirs.
         (self.by.is_some() || self.since <= now) && self.until.is_none_or(|until| now < until)
-    }
-
-    /// Whether it holds back this roll, or else a new one.
-    pub fn binds(&self, roll: Option<&Roll>) -> bool {
-        roll.is_none_or(|roll| !roll.overridden_freezes.contains(self))
     }
 
     pub fn actor(&self) -> Actor {

@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use super::world::CloudView;
-
 #[derive(Clone, Debug, PartialEq)]
 pub struct Image {
     pub id: String,
@@ -22,10 +20,6 @@ pub struct ImageDetails {
 }
 
 impl Image {
-    pub fn of(id: &str, cloud: &CloudView) -> Self {
-        Self { id: id.to_owned(), details: cloud.image_details.get(id).cloned() }
-    }
-
     /// Each region has ids of its own. A publisher gives an image the same name in all of them, and EC2 records what a
     /// copy was made from. Within one region, a name that comes back is a new build.
     pub fn is_same(&self, other: &Self) -> bool {

@@ -10,7 +10,7 @@ use super::cluster::ClusterView;
 use super::drift::LaunchSource;
 use super::fleet::{Balancer, Fleet, Instance};
 use super::ids::{GroupName, InstanceId, NodeName, Uid};
-use super::image::ImageDetails;
+use super::image::{Image, ImageDetails};
 use super::node_leases::NodeLeases;
 use super::read::{ReadError, Timed};
 use super::time::{Duration, Timestamp};
@@ -76,6 +76,12 @@ pub struct CloudView {
     pub warm_pools: BTreeMap<GroupName, Vec<Instance>>,
     /// The newest failed launch, if any, of each group that was asked about.
     pub failures: BTreeMap<GroupName, Option<LaunchFailure>>,
+}
+
+impl CloudView {
+    pub fn image(&self, id: &str) -> Image {
+        Image { id: id.to_owned(), details: self.image_details.get(id).cloned() }
+    }
 }
 
 /// What a cloud read covers besides the fleet. Each part costs calls.

@@ -281,7 +281,7 @@ impl<'a> Runner<'a> {
         self.outcomes.iter().try_for_each(|event| roll.apply(event, now))?;
         let mut decision = Decision::default();
         if roll.status().is_active() {
-            let frozen = freezes.iter().find(|freeze| freeze.binds(Some(roll))).map(Freeze::actor);
+            let frozen = freezes.iter().find(|freeze| roll.is_bound_by(freeze)).map(Freeze::actor);
             let world = self.observer.world(frozen.as_ref().or(pause_wanted.as_ref()), *window_closes, now);
             decision = tracing::trace_span!("decide").in_scope(|| decide(roll, &world, &mut self.memory, now))?;
             *waits = std::mem::take(&mut decision.waits);

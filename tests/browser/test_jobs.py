@@ -51,11 +51,11 @@ def test_a_roll_is_planned_started_followed_and_found_again(bed, page, check_scr
     order(page, "Start this roll…", reason="the January patch")
 
     expect(page.locator("#verdict")).to_contain_text("Paused by --pause-after")
-    order(page, "Resume…", flags="--pause-after none")
+    order(page, "Resume…", flags="--pause-after none --soak 8s")
     expect(page.locator("#phases [aria-current]")).to_contain_text("Workers")
     bed.kubelet.hold_pods = True
-    expect(page.locator("#waits")).to_contain_text(re.compile(r"pods to stop.*[2-9]s so far"))
     expect(page.locator("#workloads")).to_contain_text("Moved from ip-")
+    expect(page.locator("#waits")).to_contain_text(re.compile(r"pods to stop.*[2-9]s so far"))
     expect(page.locator("#marks")).to_contain_text("cordon")
     check_screen("roll")
 
@@ -138,7 +138,7 @@ def test_by_keyboard_a_roll_is_paused_and_a_failed_abort_is_tried_again(bed, pag
     pause = row.locator(".stop.Paused").bounding_box()
     bars = [bar.bounding_box() for bar in row.locator("i.Pending, i.Terminating").all()]
     middle = pause["x"] + pause["width"] / 2
-    assert len(bars) >= 3
+    assert (len(bars) >= 3, row.locator(".stop.Aborted").count()) == (True, 1)
     assert not any(bar["x"] < middle < bar["x"] + bar["width"] for bar in bars)
     assert (page.title(), page.locator("img").count()) == (f"{CLUSTER} · noderoll", 0)
     check_screen("aborted")

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use super::controller::parse;
 use crate::app::failure::Failure;
 use crate::app::socket::{Accepted, FreezeCommand, Request, Response};
-use crate::config::daemon::ClusterSettings;
+use crate::config::ClusterSettings;
 use crate::daemon::context::ClusterContext;
 use crate::daemon::controller::ClusterController;
 use crate::daemon::handle::{ClusterHandle, View};

@@ -5,6 +5,7 @@
 mod fold;
 mod fold_narrowing;
 mod fold_operator;
+mod fold_past;
 mod fold_workloads;
 mod following;
 mod ledger;

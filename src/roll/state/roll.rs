@@ -257,6 +257,10 @@ impl Roll {
         if let RollPhase::Paused { by, .. } = self.standing_phase() { Some(by) } else { None }
     }
 
+    pub fn is_bound_by(&self, freeze: &Freeze) -> bool {
+        !self.overridden_freezes.contains(freeze)
+    }
+
     /// The settings that the next runner takes over. `--cloudonly` as a way past an outage lasts for one run.
     pub fn standing_strategy(&self) -> Strategy {
         let strategy = self.interlude.as_ref().map_or(&self.strategy, |interlude| &interlude.strategy);
