@@ -91,6 +91,7 @@ GUARDS = [
     guard(
         "3: high availability covers the whole fleet",
         Swaps("roll/plan/planner", "fleet.control_plane()", "{ let mut picked = Fleet::default(); self.picked().for_each(|group| picked.add(group.clone())); picked.control_plane() }"),
+        Swaps("roll/preflight/members", "ControlPlane::of(u32::try_from(by_nodes).unwrap_or(u32::MAX).max(by_store))", "plan.control_plane"),
         regressions=("a_selection_hides", "does_not_hide_high_availability"),
     ),
     guard(

@@ -70,8 +70,9 @@ fn after_the_machine_has_slept_a_canary_settles_again() {
             trial.until(|world| world.pods_on(2).any(|pod| pod.pod.ready)).await;
             sleep(50.0).await;
             trial.network.weather.borrow_mut().clock_skew = 3600.0;
-            sleep(55.0).await;
-            assert_eq!((trial.lost_originals().len(), is_draining(&trial.world())), (0, false));
+            let woke = trial.world().now;
+            trial.until(is_draining).await;
+            assert!(trial.world().now.duration_since(woke) >= Duration::from_mins(1));
         })
         .await;
     });
