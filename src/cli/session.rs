@@ -4,6 +4,7 @@
 use std::cell::{Cell, OnceCell, RefCell};
 
 use async_trait::async_trait;
+use futures::future::LocalBoxFuture;
 use tokio::sync::{mpsc, oneshot};
 
 use super::live;
@@ -51,7 +52,17 @@ impl Session {
     }
 
     /// `prepare` reaches the cluster and gives the first events. `status` is answered meanwhile.
-    pub async fn run(
+    ///
+    /// The future holds a whole runner. Unboxed, a debug build would copy it into each caller's frame, several times,
+    /// and overflow the stack.
+    pub fn run<'a>(
+        self,
+        prepare: impl Future<Output = Result<(Connections, Vec<Event>), Failure>> + 'a,
+    ) -> LocalBoxFuture<'a, Result<Report, Failure>> {
+        Box::pin(self.prepare_and_roll(prepare))
+    }
+
+    async fn prepare_and_roll(
         self,
         prepare: impl Future<Output = Result<(Connections, Vec<Event>), Failure>>,
     ) -> Result<Report, Failure> {
