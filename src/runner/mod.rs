@@ -50,9 +50,9 @@ pub struct Board {
     pub waits: BTreeMap<Subject, Waiting>,
     /// Set from outside: why no further update is to begin.
     pub pause_wanted: Option<Actor>,
-    /// Set from outside: those in force. They have the same effect, unless the roll has overridden them.
+    /// Set from outside: those in force. Each acts like `pause_wanted`, unless the roll has overridden it.
     pub freezes: Vec<Freeze>,
-    /// Set from outside: when either is next going to be so.
+    /// Set from outside: when the roll's window closes or the next dated freeze begins.
     pub window_closes: Option<Timestamp>,
 }
 

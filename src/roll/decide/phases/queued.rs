@@ -101,8 +101,8 @@ pub fn ensure_no_pause_due(cx: &Context<'_>) -> Ensured {
     record(Event::Paused { by: by.clone(), reason: None })
 }
 
-/// Once the daemon's maintenance window has closed or a freeze has begun, the updates in flight finish and then the roll pauses. What a
-/// person has requested needs no window.
+/// Once the daemon's maintenance window has closed or a freeze has begun, the updates in flight finish and then the roll
+/// pauses. What a person has requested needs no window.
 fn ensure_window_open(cx: &Context<'_>, group: &Group, update: &Update, old: &Instance) -> Ensured {
     let Some(by) = cx.world.pause_wanted.filter(|_| !cx.roll.is_requested(update)) else { return Ok(()) };
     if cx.roll.groups.values().all(|group| group.begun.is_empty()) && cx.roll.requested.is_empty() {
